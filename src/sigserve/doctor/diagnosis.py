@@ -1,0 +1,110 @@
+"""Apply every rule to a model, once and in order, so that each sees the repairs of those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from sigserve.doctor.findings import BrokenModel, Finding, blocks, sentence
+from sigserve.doctor.overrides import Overrides
+from sigserve.doctor.rule import Examination, Fault, Rule
+from sigserve.doctor.rules import RULES, RULES_BY_NAME
+from sigserve.errors import ModelError, UnreadableModel
+from sigserve.formats.read import read_model
+from sigserve.model.model import Format, Location, Model
+
+_NEEDS = {
+    "lfs-pointer": "git lfs pull",
+    "bare-checkpoint": "its graph",
+    "remote-fs": "a local copy",
+    "keras-file": "Keras",
+    "wrong-tags": "--tags",
+}
+
+
+@dataclass
+class Diagnosis:
+    model: Model
+    findings: list[Finding]
+
+    def require_usable(self) -> None:
+        """Raise unless at least one signature can be run. The others are marked as broken."""
+        blocking = list(filter(blocks, self.findings))
+        for finding in blocking:
+            for key in finding.signatures or self.model.signatures:
+                self.model.broken_signatures.setdefault(key, sentence(finding))
+        if blocking and self.model.signatures.keys() <= self.model.broken_signatures.keys():
+            raise BrokenModel(self.model.location, blocking)
+
+
+def diagnose(
+    model: Model,
+    overrides: Overrides,
+    *,
+    reads_weights: bool = True,
+    writing: bool = False,
+    skip: Collection[str] = (),
+) -> Diagnosis:
+    """Repair `model` in memory as far as can be done."""
+    exam = Examination(model, overrides, reads_weights)
+    model.op_libraries = [Path(path) for path in overrides.op_libraries]
+    findings = []
+    for rule in RULES if model.format is not Format.TFLITE else ():
+        try:
+            for fault in list(rule.check(exam)) if rule.name not in skip else ():
+                if fault.guess and overrides.strict:
+                    _refuse_guess(fault)
+                if fault.repair and (writing or not fault.only_when_writing):
+                    fault.repair()
+                    model.changed()
+                findings.append(_finding(rule, fault, model.location))
+        except (LookupError, StopIteration) as error:  # no op definition allows such a node
+            cause = f"{model.location} has a node that lacks an input or attribute which its op requires ({error!r})."
+            raise UnreadableModel(
+                "damaged-file", cause, "If it was edited by hand, go back to the original."
+            ) from error
+    return Diagnosis(model, findings)
+
+
+def open_model(location: Location, overrides: Overrides, skip: Collection[str] = ()) -> Diagnosis:
+    """A model that is ready for an engine."""
+    diagnosis = diagnose(read_model(location, overrides.tags), overrides, skip=skip)
+    diagnosis.require_usable()
+    return diagnosis
+
+
+def _refuse_guess(fault: Fault) -> None:
+    fault.repair, fault.needs = None, "a choice in place of a guess"
+    fault.remedy = f"--strict refuses this guess: {fault.remedy}"
+
+
+def _finding(rule: Rule, fault: Fault, location: Location) -> Finding:
+    usual = rule.stock_errors[0] if rule.stock_errors and fault.severity != "note" else ""
+    return Finding(
+        rule=rule.name,
+        severity=fault.severity,
+        cause=location.in_user_terms(fault.cause),
+        remedy=location.in_user_terms(fault.remedy),
+        stock_error=usual if fault.stock_error is None else fault.stock_error,
+        repair="none" if fault.repair is None else "guess" if fault.guess else "auto",
+        alternatives=tuple(fault.alternatives),
+        signatures=tuple(fault.signatures),
+        needs=fault.needs,
+    )
+
+
+def finding_for(error: ModelError) -> Finding:
+    """The finding for a model that could not be examined at all."""
+    if not isinstance(error, UnreadableModel):
+        return Finding(
+            rule="overrides", severity="error", cause=error.message, remedy="", needs="other flags"
+        )
+    return Finding(
+        rule=error.rule,
+        severity="error",
+        cause=error.cause,
+        remedy=error.remedy,
+        stock_error=next(iter(RULES_BY_NAME[error.rule].stock_errors), ""),
+        needs=_NEEDS.get(error.rule, ""),
+    )

@@ -1,0 +1,65 @@
+"""What the doctor reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sigserve.errors import ModelError
+
+Severity = Literal["error", "warning", "note"]
+Repair = Literal["auto", "guess", "none"]
+Verdict = Literal["serves", "repairable", "needs", "lost"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One fault. An error stops the stock tools; a warning can make answers wrong; a note is of interest."""
+
+    rule: str
+    severity: Severity
+    cause: str
+    remedy: str
+    stock_error: str = ""
+    """What the stock tools say about it, with X for the parts that vary."""
+    repair: Repair = "none"
+    alternatives: tuple[str, ...] = ()
+    """The other readings, when the repair is a guess or none was clearly the best."""
+    signatures: tuple[str, ...] = ()
+    """The signatures that it affects; empty if it affects the whole model."""
+    needs: str = ""
+    """What the user could supply to overcome it."""
+
+
+def blocks(finding: Finding) -> bool:
+    return finding.severity == "error" and finding.repair == "none"
+
+
+def verdict(findings: Sequence[Finding]) -> Verdict:
+    if blocking := list(filter(blocks, findings)):
+        return "needs" if all(finding.needs for finding in blocking) else "lost"
+    return "repairable" if any(finding.severity == "error" for finding in findings) else "serves"
+
+
+def needs(findings: Iterable[Finding]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(finding.needs for finding in findings if blocks(finding) and finding.needs))
+
+
+def sentence(finding: Finding) -> str:
+    """The finding in running text, for logs and error messages."""
+    others = f" Alternatives: {'; '.join(finding.alternatives)}." if finding.alternatives else ""
+    guess = " (a guess)" if finding.repair == "guess" else ""
+    return f"[{finding.rule}{guess}] {finding.cause} {finding.remedy}{others}"
+
+
+class BrokenModel(ModelError):
+    """The model has faults that cannot be repaired. `findings` holds them."""
+
+    def __init__(self, place: object, findings: Sequence[Finding]) -> None:
+        lines = [
+            sentence(f) + (f" The stock tools say: {f.stock_error}" if f.stock_error else "")
+            for f in findings
+        ]
+        super().__init__("\n".join([f"{place} cannot be used:", *lines]))
+        self.findings = tuple(findings)

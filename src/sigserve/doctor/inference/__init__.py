@@ -1,0 +1,1 @@
+"""Reasoning about graphs that several rules share."""

@@ -1,0 +1,155 @@
+"""Give a TensorFlow 2 export a signature that calls one of its traced functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from google.protobuf.message import DecodeError
+
+from sigserve.formats import checkpoint_data
+from sigserve.formats.checkpoint import OBJECT_GRAPH_KEY
+from sigserve.model import traced
+from sigserve.model.editing import add_node, add_placeholder, types_attr
+from sigserve.model.graph import Tensor, attr, data_inputs, node_name
+from sigserve.model.model import Model
+from sigserve.model.restoring import restored_variables
+from sigserve.model.signature import PREDICT, TensorSpec, spec_of, tensor_info
+from sigserve.model.traced import Trace, TracedComposite, TracedTensor
+from sigserve.protos.core import AttrValue, SignatureDef, TrackableObjectGraph
+
+_LIKELY_NAMES = ("serve", "serving_default", "predict", "infer", "inference", "__call__", "call", "forward")
+_KERAS_INTERNALS = {"call_and_return_all_conditional_losses", "_default_save_signature"}
+
+
+def usable_functions(model: Model) -> dict[str, list[Trace]]:
+    """The root's functions with their traces, most general and least like training first."""
+    found = {}
+    for name, traces in traced.root_functions(model.meta_graph).items():
+        usable = [t for t in traces if t.function in model.graph.functions and _is_plain(t)]
+        if usable and name not in _KERAS_INTERNALS:
+            found[name] = sorted(usable, key=_rank)
+    return found
+
+
+def likeliest(names: Sequence[str]) -> str | None:
+    return names[0] if len(names) == 1 else next((name for name in _LIKELY_NAMES if name in names), None)
+
+
+def is_ambiguous(traces: Sequence[Trace]) -> bool:
+    """Whether the best traces differ in a Python argument, which can change what is computed."""
+    best = [trace for trace in traces if _rank(trace)[0] == _rank(traces[0])[0]]
+    return len({repr(_settings(trace)) for trace in best}) > 1
+
+
+def describe(trace: Trace) -> str:
+    return ", ".join(f"{key}={leaf!r}" for key, leaf in _arguments(trace))
+
+
+def _arguments(trace: Trace) -> list[tuple[str, object]]:
+    names = [
+        *trace.parameters[: len(trace.args)],
+        *(f"args_{i}" for i in range(len(trace.parameters), len(trace.args))),
+    ]
+    flat = traced.leaves(dict(zip(names, trace.args, strict=True)) | trace.kwargs)
+    return [("_".join(path), leaf) for path, leaf in flat]
+
+
+def _settings(trace: Trace) -> list[tuple[str, object]]:
+    return [
+        (key, leaf)
+        for key, leaf in _arguments(trace)
+        if not isinstance(leaf, TracedTensor) and leaf not in (None, False)
+    ]
+
+
+def _is_plain(trace: Trace) -> bool:
+    results = [leaf for _, leaf in traced.leaves(trace.result)]
+    every = [*results, *(leaf for _, leaf in _arguments(trace))]
+    return any(isinstance(leaf, TracedTensor) for leaf in results) and not any(
+        isinstance(leaf, TracedComposite) for leaf in every
+    )
+
+
+def _rank(trace: Trace) -> tuple[bool, int]:
+    specs = [leaf for _, leaf in _arguments(trace) if isinstance(leaf, TracedTensor)]
+    trains = any("train" in key and leaf is True for key, leaf in _arguments(trace))
+    return trains, -sum(100 if spec.shape is None else spec.shape.count(-1) for spec in specs)
+
+
+def captured_nodes(model: Model, trace: Trace) -> list[str] | None:
+    """The graph nodes for the variables, constants and tables that a trace captured; None if one is lost."""
+    variables = _variable_nodes(model)
+    found = []
+    for object_id in trace.captured:
+        saved = model.meta_graph.object_graph_def.nodes[object_id]
+        name = saved.constant.operation if saved.HasField("constant") else variables.get(object_id)
+        name = name or _resource_node(model, object_id)
+        if name not in model.graph.nodes:
+            return None
+        found.append(name)
+    return found
+
+
+def _variable_nodes(model: Model) -> dict[int, str]:
+    serialized = checkpoint_data.read_string(model.checkpoint, OBJECT_GRAPH_KEY) if model.checkpoint else None
+    try:
+        stored = TrackableObjectGraph.FromString(serialized or b"")
+    except DecodeError:
+        return {}
+    by_key = {binding.key: name for name, binding in restored_variables(model).items() if binding}
+    return {
+        object_id: by_key[attribute.checkpoint_key]
+        for object_id, node in enumerate(stored.nodes)
+        for attribute in node.attributes
+        if attribute.checkpoint_key in by_key
+    }
+
+
+def _resource_node(model: Model, object_id: int) -> str | None:
+    """A table is the node that is passed where some function captured it, or that has its creator's name."""
+    graph, objects = model.graph, model.meta_graph.object_graph_def
+    for node in graph.nodes.values():
+        for callee in (name for name in graph.functions_of(node) if name in objects.concrete_functions):
+            bound = list(objects.concrete_functions[callee].bound_inputs)
+            if object_id in bound:
+                return node_name(data_inputs(node)[bound.index(object_id) - len(bound)])
+    for child in objects.nodes[object_id].children:
+        creators = (
+            objects.nodes[child.node_id].function.concrete_functions
+            if child.local_name == "_create_resource"
+            else ()
+        )
+        for made in (
+            node for name in creators if name in graph.functions for node in graph.body(name).nodes.values()
+        ):
+            if (shared := attr(made, "shared_name")) is not None and shared.s:
+                return next(
+                    (n.name for n in graph.with_op({made.op}) if attr(n, "shared_name") == shared), None
+                )
+    return None
+
+
+def add_call(model: Model, key: str, trace: Trace, captured: list[str]) -> SignatureDef:
+    graph = model.graph
+    signature = SignatureDef(method_name=PREDICT)
+    fed = []
+    for path, spec in ((path, leaf) for path, leaf in _arguments(trace) if isinstance(leaf, TracedTensor)):
+        name = spec.name if spec.name.isidentifier() and spec.name not in signature.inputs else path
+        fed.append(add_placeholder(graph, f"{key}_{name}", spec.dtype, spec.shape))
+        signature.inputs[name].CopyFrom(tensor_info(spec_of(graph, fed[-1])))
+    definition = graph.functions[trace.function].signature
+    call = add_node(
+        graph,
+        f"{key}_call",
+        "StatefulPartitionedCall",
+        [*map(str, fed), *captured],
+        f=AttrValue(func={"name": trace.function}),
+        Tin=types_attr(argument.type for argument in definition.input_arg),
+        Tout=types_attr(argument.type for argument in definition.output_arg),
+    )
+    results = [(path, leaf) for path, leaf in traced.leaves(trace.result) if isinstance(leaf, TracedTensor)]
+    for index, (place, result) in enumerate(results):
+        name = "_".join(place) if isinstance(trace.result, dict) else f"output_{index}"
+        output = TensorSpec(str(Tensor(call.name, index)), result.dtype, result.shape)
+        signature.outputs[name].CopyFrom(tensor_info(output))
+    return signature

@@ -1,0 +1,29 @@
+"""What the user has decided, so that it need not be guessed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overrides:
+    """Choices that replace the doctor's guesses. Tensors are named `node` or `node:1`."""
+
+    tags: Collection[str] | None = None
+    """The tag-set of the graph to use."""
+    signature: str | None = None
+    """The signature, or the traced function, to use as the default."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """Input keys and their tensors."""
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    """Output keys and their tensors."""
+    fixed: Mapping[str, bool | int | float | str] = field(default_factory=dict)
+    """Placeholders to hold at one value, such as a training flag."""
+    op_libraries: Sequence[str | os.PathLike[str]] = ()
+    """Shared libraries with custom ops. They are loaded, and so run, only when the model is."""
+    inference_mode: bool = False
+    """Switch off dropout and batch statistics that were exported in training mode."""
+    strict: bool = False
+    """Refuse every guess."""

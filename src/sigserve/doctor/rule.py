@@ -1,0 +1,77 @@
+"""A rule is one kind of fault: its check, its explanation and its repair."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sigserve.doctor.findings import Severity
+from sigserve.doctor.overrides import Overrides
+from sigserve.formats import checkpoint_data
+from sigserve.model.model import Model
+
+
+@dataclass
+class Examination:
+    model: Model
+    overrides: Overrides
+    reads_weights: bool
+    signature_was_inferred: bool = False
+
+    def needed(self) -> set[str]:
+        """The nodes that answer requests. While there is no signature, that could be any."""
+        return self.model.serving_nodes() if self.model.signatures else set(self.model.graph.nodes)
+
+    @cached_property
+    def survey(self) -> checkpoint_data.Survey:
+        checkpoint = self.model.checkpoint
+        return (
+            checkpoint_data.survey(checkpoint)
+            if checkpoint and self.reads_weights
+            else checkpoint_data.Survey()
+        )
+
+
+@dataclass
+class Fault:
+    """A finding in the making, with the function that repairs it."""
+
+    cause: str
+    remedy: str
+    repair: Callable[[], object] | None = None
+    guess: bool = False
+    severity: Severity = "error"
+    alternatives: Sequence[str] = ()
+    signatures: Sequence[str] = ()
+    needs: str = ""
+    stock_error: str | None = None
+    """By default, the first that the rule lists."""
+    only_when_writing: bool = False
+    """Set when sigserve needs no repair itself, and only the stock tools do."""
+
+
+Check = Callable[[Examination], Iterable[Fault]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    manual: str
+    """A one-line summary, then paragraphs."""
+    stock_errors: tuple[str, ...] = ()
+    check: Check = field(default=lambda exam: (), compare=False)
+
+    @property
+    def summary(self) -> str:
+        return self.manual.partition("\n")[0]
+
+
+def rule(name: str, *stock_errors: str) -> Callable[[Callable[[Examination], Iterator[Fault]]], Rule]:
+    """Make a rule of a check function, whose docstring becomes its manual page."""
+
+    def build(check: Callable[[Examination], Iterator[Fault]]) -> Rule:
+        lines = (check.__doc__ or name).strip().splitlines()
+        return Rule(name, "\n".join(line.strip() for line in lines), stock_errors, check)
+
+    return build

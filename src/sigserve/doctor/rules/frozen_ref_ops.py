@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sigserve.doctor.rule import Examination, Fault, rule
+from sigserve.model.editing import become
+from sigserve.model.graph import Graph, reachable
+from sigserve.protos.core import AttrValue
+from sigserve.text import count, quoted
+
+_VALUE_OPS = {
+    "RefSwitch": "Switch",
+    "RefEnter": "Enter",
+    "RefIdentity": "Identity",
+    "AssignSub": "Sub",
+    "AssignAdd": "Add",
+    "Assign": "Identity",
+}
+
+
+@rule(
+    "frozen-ref-ops",
+    "was passed float from X incompatible with expected float_ref",
+    "Cannot convert a tensor of type float32 to an input of type float32_ref",
+)
+def frozen_ref_ops(exam: Examination) -> Iterator[Fault]:
+    """Freezing turned variables into constants, but left the ops that update them.
+
+    No release of TensorFlow imports such a graph. sigserve replaces each update by the op that computes the same value
+    and stores nothing.
+    """
+    graph = exam.model.graph
+
+    def writers(name: str) -> list[str]:
+        return [use.node.name for use in graph.uses(name) if use.slot == 0 and use.node.op in _VALUE_OPS]
+
+    first = [
+        node.name
+        for node in graph.with_op(_VALUE_OPS)
+        if graph.ops.get(graph.sources[node.name][0]) == "Const"
+    ]
+    if stranded := sorted(reachable(first, writers)):
+        cause = f"{count(len(stranded), 'op')} would write to constants that freezing made of variables: {quoted(stranded, 3)}."
+        yield Fault(cause, "sigserve replaces them by ops on values.", lambda: _use_values(graph, stranded))
+
+
+def _use_values(graph: Graph, names: list[str]) -> None:
+    for node in map(graph.nodes.__getitem__, names):
+        if node.op.startswith("Ref"):
+            node.op = _VALUE_OPS[node.op]
+        else:
+            inputs = node.input[1:] if node.op == "Assign" else node.input
+            become(node, _VALUE_OPS[node.op], inputs, T=AttrValue(type=node.attr["T"].type))

@@ -1,0 +1,114 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from sigserve.doctor.inference import branches, training_ops
+from sigserve.doctor.rule import Examination, Fault, rule
+from sigserve.model import tensors
+from sigserve.model.editing import add_node, become_copy
+from sigserve.model.graph import VARIABLE_OPS, Body, Graph
+from sigserve.protos.core import AttrValue, NodeDef
+from sigserve.text import quoted
+
+
+@rule("training-mode")
+def training_mode(exam: Examination) -> Iterator[Fault]:
+    """Dropout or batch statistics were exported in training mode. No tool reports an error.
+
+    With dropout, the same request gets different answers. With batch statistics, a row's answer depends on the other rows
+    of its request. Some models are random on purpose, so sigserve switches these off only with `--inference-mode`.
+    """
+    model, graph = exam.model, exam.model.graph
+    if not any(
+        training_ops.is_random(op) or op.startswith("FusedBatchNorm") or op == "Mean"
+        for op in graph.all_ops()
+    ):
+        return
+    dropouts: dict[str, Callable[[], None] | None] = {}
+    norms: dict[str, Callable[[], None] | None] = {}
+    for signature in model.signatures.values():
+        known: dict[str, Any] = dict.fromkeys(signature.fed_nodes)
+        for body, node in branches.effective(graph, signature.fetched_nodes, known, certain=True):
+            place = node.name if body.function is None else f"{body.function.signature.name}/{node.name}"
+            if (dropout := training_ops.as_dropout(body, node)) and dropout.is_idle(body, known) is False:
+                dropouts[place] = _dropout_repair(body, node)
+            elif training_ops.uses_batch_statistics(body, node) and _has_moving_averages(graph, body, node):
+                norms[place] = _norm_repair(graph, body, node)
+    if dropouts:
+        yield _fault(
+            exam,
+            f"Dropout is active, at {quoted(dropouts, 3)}, so answers vary from call to call.",
+            list(dropouts.values()),
+        )
+    if norms:
+        cause = f"Batch normalization uses each batch's own statistics, at {quoted(norms, 3)}, so an answer depends on the other rows."
+        yield _fault(exam, cause, list(norms.values()))
+
+
+def _fault(exam: Examination, cause: str, repairs: list[Callable[[], None] | None]) -> Fault:
+    if not all(repairs):
+        remedy = (
+            "Export the model again with training off: this graph's form of it cannot be switched safely."
+        )
+        return Fault(cause, remedy, severity="error" if exam.overrides.inference_mode else "warning")
+    if not exam.overrides.inference_mode:
+        return Fault(
+            cause, "Unless that is intended, switch it off with --inference-mode.", severity="warning"
+        )
+    return Fault(cause, "sigserve switches it off, as asked.", partial(_apply, repairs), severity="warning")
+
+
+def _apply(repairs: list[Callable[[], None] | None]) -> None:
+    for repair in filter(None, repairs):
+        repair()
+
+
+def _dropout_repair(body: Body, mask: NodeDef) -> Callable[[], None] | None:
+    applied = training_ops.masked(body, mask)
+    source = training_ops.unscaled(body, applied[1]) if applied else None
+    return partial(become_copy, body, applied[0], source) if applied and source else None
+
+
+def _moving_averages(graph: Graph, node: NodeDef) -> list[NodeDef]:
+    scope = node.name.partition("/moments/")[0] if "/moments/" in node.name else node.name.rpartition("/")[0]
+    found = [graph.nodes.get(f"{scope}/{name}") for name in ("moving_mean", "moving_variance")]
+    return [
+        variable for variable in found if variable is not None and variable.op in VARIABLE_OPS | {"Const"}
+    ]
+
+
+def _has_moving_averages(graph: Graph, body: Body, node: NodeDef) -> bool:
+    """Layer and instance normalization borrow the fused op, with no averages to fall back on."""
+    if node.op == "Mean":
+        return "variance" not in node.name.rpartition("/")[2]
+    is_borrowed = any(
+        word in node.name.lower() for word in ("layer_norm", "layernorm", "instance", "group_norm")
+    )
+    has_fills = all(body.ops.get(source) in ("Fill", "Const") for source in body.sources[node.name][1:5])
+    return not is_borrowed and (
+        not has_fills or len(_moving_averages(graph, node)) == 2 or "atch" in node.name.rpartition("/")[0]
+    )
+
+
+def _norm_repair(graph: Graph, body: Body, node: NodeDef) -> Callable[[], None] | None:
+    if node.op == "Mean":
+        return None
+    takes_averages = tensors.constant(body, node.input[3]) != []
+    averages = [] if takes_averages or body is not graph else _moving_averages(graph, node)
+    if not takes_averages and len(averages) != 2:
+        return None
+
+    def repair() -> None:
+        node.attr["is_training"].b = False
+        for slot, average in enumerate(averages, 3):
+            dtype = AttrValue(type=average.attr["dtype"].type)
+            is_handle = average.op == "VarHandleOp"
+            node.input[slot] = (
+                add_node(graph, f"{average.name}/read", "ReadVariableOp", [average.name], dtype=dtype).name
+                if is_handle
+                else average.name
+            )
+
+    return repair

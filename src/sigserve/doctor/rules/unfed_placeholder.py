@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from sigserve.doctor.inference.naming import keys_for
+from sigserve.doctor.inference.switches import find_switches
+from sigserve.doctor.rule import Examination, Fault, rule
+from sigserve.model import shapes, tensors
+from sigserve.model.editing import add_constant, become, become_constant, put_signature, type_attr
+from sigserve.model.graph import PLACEHOLDER_OPS, Tensor
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature, spec_of, tensor_info
+from sigserve.protos.core import AttrValue
+from sigserve.text import quoted
+
+
+@rule("unfed-placeholder", "You must feed a value for placeholder tensor X")
+def unfed_placeholder(exam: Examination) -> Iterator[Fault]:
+    """The outputs need a placeholder that is not among the signature's inputs.
+
+    A training switch is held at its value for inference, which sigserve reads from how the graph uses it:
+    whether dropout takes it as the share to keep or to drop, and on which side of a flag training ops run.
+    `--set NAME=VALUE` overrides that.
+
+    If the signature names an unused copy of the placeholder, that input is bound to the real one.
+    Any other placeholder becomes an input.
+    """
+    model, graph = exam.model, exam.model.graph
+    needed = model.serving_nodes()
+    unfed = [node.name for node in graph.with_op(PLACEHOLDER_OPS, needed)]
+    # With a guessed signature nobody chose the defaults either, and some default to training.
+    defaulted = exam.signature_was_inferred and graph.with_op({"PlaceholderWithDefault"}, needed)
+    switches = find_switches(graph, needed) if unfed or defaulted else {}
+    for name, switch in switches.items():
+        if name in unfed or (defaulted and tensors.scalar(graph, graph.nodes[name].input[0]) != switch.value):
+            yield Fault(
+                f"The outputs need the placeholder {quoted([name])}, a training switch that no signature feeds.",
+                f"sigserve holds it at {switch.value}: {switch.reason}. Override with --set {name}=VALUE.",
+                partial(hold_at, model, name, switch.value),
+                guess=True,
+                signatures=model.signatures_needing({name}),
+            )
+    for signature in model.signatures.values():
+        missing = [
+            Tensor(name) for name in unfed if name not in switches and name in model.nodes_for(signature)
+        ]
+        for key, tensor in keys_for(graph, missing, "input", signature.inputs).items():
+            yield _as_input(model, signature, key, tensor, is_only=len(missing) == 1)
+
+
+def _as_input(model: Model, signature: Signature, key: str, tensor: Tensor, is_only: bool) -> Fault:
+    graph, spec = model.graph, spec_of(model.graph, tensor)
+    reached = graph.upstream(signature.fetched_nodes, signature.fed_nodes)
+    unused = {
+        k: s for k, s in signature.inputs.items() if s.tensor and Tensor.parse(s.tensor).node not in reached
+    }
+    copies = [k for k, s in unused.items() if graph.origin(s.tensor) == tensor]
+    lookalikes = [
+        k for k, s in unused.items() if s.dtype == spec.dtype and shapes.compatible(s.shape, spec.shape)
+    ]
+    stands_for = copies or (lookalikes if is_only else [])
+    cause = f"Signature {quoted([signature.key])} needs the placeholder {quoted([tensor.node])}, and does not feed it."
+    if len(stands_for) == 1:
+        key = stands_for[0]
+        remedy = f"Its input {quoted([key])} is bound to a copy that nothing reads, so sigserve binds it to this one."
+    else:
+        remedy = f"sigserve adds it as the input {quoted([key])}."
+
+    def bind() -> None:
+        proto = model.meta_graph.signature_def[signature.key]
+        proto.inputs[key].CopyFrom(tensor_info(spec))
+        put_signature(model, signature.key, proto)
+
+    return Fault(
+        cause,
+        f"{remedy} Override with --input-tensor or --set.",
+        bind,
+        guess=True,
+        signatures=[signature.key],
+    )
+
+
+def hold_at(model: Model, name: str, value: bool | float | str) -> None:
+    """Give a placeholder a value. It stays feedable if some signature feeds it."""
+    graph = model.graph
+    dtype, shape = tensors.dtype_of(graph, Tensor(name)), tensors.shape_of(graph, Tensor(name))
+    convert = {"bool": bool, "int": int, "float": float}.get(dtype.kind, str.encode)
+    values = [convert(value)]  # type: ignore[operator]
+    if any(name in signature.fed_nodes for signature in model.signatures.values()):
+        default = add_constant(graph, f"{name}/default", dtype, values, shape or ())
+        become(
+            graph.nodes[name],
+            "PlaceholderWithDefault",
+            [default],
+            dtype=type_attr(dtype),
+            shape=AttrValue(shape=shapes.to_proto(shape)),
+        )
+    else:
+        become_constant(graph.nodes[name], dtype, values, shape or ())

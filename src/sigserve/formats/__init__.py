@@ -1,0 +1,1 @@
+"""Find, recognise, read and write the formats that models are saved in."""

@@ -1,0 +1,18 @@
+"""The masked CRC-32C that TensorFlow's files store."""
+
+from __future__ import annotations
+
+import google_crc32c
+
+
+def extend(crc: int, data: bytes) -> int:
+    return int(google_crc32c.extend(crc, data))  # type: ignore[no-untyped-call]
+
+
+def mask(crc: int) -> int:
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked(data: bytes) -> bytes:
+    """The four bytes that are stored after `data`."""
+    return mask(extend(0, data)).to_bytes(4, "little")

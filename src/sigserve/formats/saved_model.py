@@ -1,0 +1,110 @@
+"""Read a SavedModel, a TF1 Hub module included."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from sigserve.errors import Code, UnreadableModel
+from sigserve.formats.checkpoint import read_checkpoint
+from sigserve.model.graph import node_name
+from sigserve.model.model import SERVE_TAG, Asset, Format, Location, Model
+from sigserve.model.signature import INIT_OP_KEY
+from sigserve.protos.core import AssetFileDef, MetaGraphDef, SavedModel
+
+INIT_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+ASSETS_COLLECTION = "saved_model_assets"
+_TRAINING_TAGS = {"train", "training", "eval"}
+_ACCELERATOR_TAGS = {"gpu", "tpu"}
+
+
+def read(location: Location, proto: SavedModel, tags: Collection[str] | None) -> Model:
+    graphs = list(proto.meta_graphs)
+    if not graphs:
+        raise UnreadableModel("damaged-file", f"{location.file} holds no graph.", "Copy or export it again.")
+    chosen = best_graphs(graphs)[0] if tags is None else graph_tagged(graphs, tags)
+    if chosen is None:
+        chosen = best_graphs(graphs)[0]
+        if set(tags or ()) != {SERVE_TAG}:
+            raise UnreadableModel(
+                "wrong-tags",
+                f"Could not find meta graph def matching supplied tags: {{ {' '.join(sorted(tags or ()))} }}.",
+                f"{location.file} has the tag-sets {', '.join(map(describe_tags, graphs))}.",
+                Code.NOT_FOUND,
+            )
+    is_module = (location.folder / "tfhub_module.pb").is_file()
+    return Model(
+        location,
+        Format.HUB_MODULE if is_module else Format.SAVED_MODEL,
+        graphs,
+        chosen,
+        read_checkpoint(f"{location.folder}/variables/variables"),
+        read_assets(chosen, location.folder),
+        read_init_op(chosen),
+    )
+
+
+def graph_tagged(graphs: Sequence[MetaGraphDef], tags: Collection[str]) -> MetaGraphDef | None:
+    return next((graph for graph in graphs if set(graph.meta_info_def.tags) == set(tags)), None)
+
+
+def best_graphs(graphs: Sequence[MetaGraphDef]) -> list[MetaGraphDef]:
+    """The graphs that are likeliest to be meant for serving; several if they tie."""
+
+    def rank(graph: MetaGraphDef) -> tuple[bool, ...]:
+        tags = {tag.lower() for tag in graph.meta_info_def.tags}
+        return (
+            list(graph.meta_info_def.tags) == [SERVE_TAG],
+            any(tag.startswith(("serv", "infer", "predict")) for tag in tags),
+            not tags & _TRAINING_TAGS,
+            "eval" in tags,
+            "tpu" not in tags,
+            not tags & _ACCELERATOR_TAGS,
+            not tags,
+            bool(graph.signature_def),
+        )
+
+    best = max(map(rank, graphs))
+    return [graph for graph in graphs if rank(graph) == best]
+
+
+def describe_tags(graph: MetaGraphDef) -> str:
+    return repr(",".join(graph.meta_info_def.tags))
+
+
+def collection(graph: MetaGraphDef, name: str, kind: str) -> Sequence:  # type: ignore[type-arg]
+    """The values of a collection. Plain indexing would add a missing one to the graph."""
+    return list(getattr(graph.collection_def[name], kind).value) if name in graph.collection_def else []
+
+
+def read_assets(graph: MetaGraphDef, folder: Path) -> list[Asset]:
+    try:
+        packed = collection(graph, ASSETS_COLLECTION, "any_list")
+        listed = graph.asset_file_def or [AssetFileDef.FromString(item.value) for item in packed]
+    except DecodeError as error:
+        raise UnreadableModel(
+            "damaged-file", f"The list of assets in {folder} is damaged.", "Copy it again."
+        ) from error
+    return [asset_in(folder, item.tensor_info.name, item.filename) for item in listed]
+
+
+def asset_in(folder: Path, tensor: str, filename: str) -> Asset:
+    """An asset of the model in `folder`. A name that would lead out of `assets/` is cut to its last part."""
+    parts = [
+        part for part in filename.replace("\\", "/").replace("\0", "").split("/") if part not in ("", ".")
+    ]
+    if ".." in parts or filename.startswith(("/", "\\")) or ":" in filename:
+        parts = [part for part in parts[-1:] if part != ".."]
+    name = "/".join(parts) or "unnamed"
+    return Asset(tensor, name, folder / "assets" / name)
+
+
+def read_init_op(graph: MetaGraphDef) -> str | None:
+    if INIT_OP_KEY in graph.signature_def and INIT_OP_KEY in graph.signature_def[INIT_OP_KEY].outputs:
+        return node_name(graph.signature_def[INIT_OP_KEY].outputs[INIT_OP_KEY].name)
+    for name in INIT_OP_COLLECTIONS:
+        if nodes := collection(graph, name, "node_list"):
+            return node_name(nodes[0])
+    return None

@@ -1,0 +1,110 @@
+"""Read a SessionBundle and its `Signatures` manifest, as TensorFlow Serving 1.x did."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from sigserve.errors import Code, UnreadableModel
+from sigserve.formats.checkpoint import read_checkpoint
+from sigserve.formats.saved_model import asset_in, collection
+from sigserve.model import tensors
+from sigserve.model.graph import Tensor, node_name
+from sigserve.model.model import BundleSignature, Format, Location, Model
+from sigserve.model.signature import CLASSIFY, DEFAULT_KEY, PREDICT, REGRESS
+from sigserve.protos.core import MetaGraphDef, SignatureDef
+from sigserve.protos.manifest import AssetFile, Signatures
+
+GRAPH_COLLECTION = "serving_graph"
+SIGNATURES_COLLECTION = "serving_signatures"
+ASSETS_COLLECTION = "serving_assets"
+INIT_OP_COLLECTION = "serving_init_op"
+COLLECTIONS = (GRAPH_COLLECTION, SIGNATURES_COLLECTION, ASSETS_COLLECTION, INIT_OP_COLLECTION)
+_OUTPUT_KEYS = {"output": "outputs", "classes": "classes", "scores": "scores"}
+
+
+def read(location: Location, graph: MetaGraphDef) -> Model:
+    prefix = location.checkpoint or str(location.file).removesuffix(".meta")
+    model = Model(location, Format.SESSION_BUNDLE, [graph], graph, read_checkpoint(prefix))
+    try:
+        if replacement := _single(model, GRAPH_COLLECTION, "any_list", "GraphDef"):
+            graph.graph_def.ParseFromString(replacement.value)
+        for item in collection(graph, ASSETS_COLLECTION, "any_list"):
+            asset = AssetFile.FromString(item.value)
+            model.assets.append(asset_in(location.folder, asset.tensor_binding.tensor_name, asset.filename))
+        if packed := _single(model, SIGNATURES_COLLECTION, "any_list", "Signatures"):
+            model.manifest = _read_manifest(Signatures.FromString(packed.value))
+    except DecodeError as error:
+        raise UnreadableModel(
+            "damaged-file", f"The manifest in {location.file} is damaged.", "Copy it again."
+        ) from error
+    if init_op := _single(model, INIT_OP_COLLECTION, "node_list", "init op"):
+        model.init_op = node_name(init_op)
+    _convert_signatures(model)
+    return model
+
+
+def _single(model: Model, name: str, kind: str, noun: str) -> Any:
+    values = collection(model.meta_graph, name, kind)
+    if len(values) > 1:
+        cause = f"Expected exactly one serving {noun} in : {model.location.folder}. It has {len(values)}."
+        raise UnreadableModel("session-bundle", cause, "Export it again with one.", Code.FAILED_PRECONDITION)
+    return values[0] if values else None
+
+
+def _read_manifest(signatures: Any) -> list[BundleSignature]:
+    named = sorted({entry.key: entry.value for entry in signatures.named_signatures}.items())
+    found = []
+    for name, signature in [(None, signatures.default_signature), *named]:
+        for field, held in signature.ListFields():
+            kind = field.name.removesuffix("_signature")
+            pairs = (
+                [(e.key, e.value) for e in held.map]
+                if kind == "generic"
+                else [(f.name, v) for f, v in held.ListFields()]
+            )
+            found.append(
+                BundleSignature(name, kind, {key: b.tensor_name for key, b in pairs if b.tensor_name})
+            )
+    return found
+
+
+def generic_pair(model: Model) -> tuple[BundleSignature, BundleSignature] | None:
+    """The generic signatures named `inputs` and `outputs`, which together make a predict signature."""
+    generic = {signature.name: signature for signature in model.manifest if signature.kind == "generic"}
+    return (generic["inputs"], generic["outputs"]) if {"inputs", "outputs"} <= generic.keys() else None
+
+
+def _convert_signatures(model: Model) -> None:
+    converted = model.meta_graph.signature_def
+    typed = [signature for signature in model.manifest if signature.kind != "generic"]
+
+    def convert(key: str, signature: BundleSignature) -> None:
+        inputs = {"inputs": name for role, name in signature.bindings.items() if role == "input"}
+        outputs = {_OUTPUT_KEYS[role]: name for role, name in signature.bindings.items() if role != "input"}
+        method = REGRESS if signature.kind == "regression" else CLASSIFY
+        converted[key].CopyFrom(_signature_def(model, method, inputs, outputs))
+
+    if typed and typed[0].name is None and DEFAULT_KEY not in converted:
+        convert(DEFAULT_KEY, typed[0])
+    if pair := generic_pair(model):
+        key = f"{DEFAULT_KEY}_from_named" if DEFAULT_KEY in converted else DEFAULT_KEY
+        converted[key].CopyFrom(
+            _signature_def(model, PREDICT, dict(pair[0].bindings), dict(pair[1].bindings))
+        )
+    for signature in typed:
+        if signature.name is not None:
+            convert(signature.name, signature)
+
+
+def _signature_def(
+    model: Model, method: str, inputs: dict[str, str], outputs: dict[str, str]
+) -> SignatureDef:
+    def infos(bound: dict[str, str]) -> dict[str, dict[str, object]]:
+        return {
+            key: {"name": name, "dtype": tensors.dtype_of(model.graph, Tensor.parse(name)).number}
+            for key, name in bound.items()
+        }
+
+    return SignatureDef(inputs=infos(inputs), outputs=infos(outputs), method_name=method)

@@ -1,0 +1,180 @@
+"""A model as read from any format, broken or not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from sigserve.model.dtypes import DType
+from sigserve.model.graph import Graph, Tensor, node_name
+from sigserve.model.signature import INIT_OP_KEY, TRAIN_OP_KEY, Signature, read_signature
+from sigserve.protos.core import MetaGraphDef
+
+SERVE_TAG = "serve"
+
+
+class Format(StrEnum):
+    SAVED_MODEL = "saved_model"
+    SESSION_BUNDLE = "session_bundle"
+    FROZEN_GRAPH = "frozen_graph"
+    CHECKPOINT = "checkpoint"
+    HUB_MODULE = "hub_module"
+    TFLITE = "tflite"
+    KERAS = "keras"
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a model was found."""
+
+    given: Path
+    """What the user pointed at."""
+    file: Path
+    """The file that holds the graph, or failing that the one that shows that a model is here."""
+    checkpoint: str | None = None
+    """The prefix of the weights, where the format does not fix it."""
+    archive: Path | None = None
+    member: str = ""
+    """The path of `file` inside `archive`."""
+    scratch: object = field(default=None, compare=False, repr=False)
+    """Keeps unpacked files alive for as long as the location is."""
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @property
+    def version(self) -> int | None:
+        return version_number(self.folder.name)
+
+    def __str__(self) -> str:
+        return f"{self.archive}!{self.member}" if self.archive else str(self.file)
+
+    def in_user_terms(self, message: str) -> str:
+        """Replace the paths of unpacked files by their places in the archive."""
+        if self.archive is None:
+            return message
+        root = str(self.file).removesuffix(self.member.rpartition("!")[2])
+        return message.replace(root, f"{self.archive}!").replace(root.rstrip("/"), str(self.archive))
+
+
+def version_number(name: str) -> int | None:
+    """The version that a folder name stands for."""
+    return int(name) if name.isascii() and name.isdigit() and len(name) < 100 and int(name) < 2**63 else None
+
+
+class StoredTensor(NamedTuple):
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+class Damage(NamedTuple):
+    """Bytes of a checkpoint that are lost. With no `tensors` listed, all of them are."""
+
+    rule: str
+    file: Path
+    description: str
+    tensors: tuple[str, ...] = ()
+
+
+@dataclass
+class Checkpoint:
+    prefix: str
+    """What the restore op is fed; a pattern for the shards of a V1 checkpoint."""
+    version: int
+    files: list[Path]
+    tensors: dict[str, StoredTensor] = field(default_factory=dict)
+    damage: list[Damage] = field(default_factory=list)
+    lost: set[str] = field(default_factory=set)
+    """Damaged tensors that the model was made to do without."""
+
+
+class Asset(NamedTuple):
+    """A file whose path is fed to `tensor` while the model loads."""
+
+    tensor: str
+    name: str
+    """Its path under `assets/`."""
+    path: Path
+
+
+class BundleSignature(NamedTuple):
+    """A SessionBundle signature in its own terms. The default one has no name."""
+
+    name: str | None
+    kind: str
+    bindings: Mapping[str, str]
+
+
+@dataclass
+class Model:
+    """Repairs change `meta_graph` and the fields after it in memory, then call `changed`."""
+
+    location: Location
+    format: Format
+    stored_graphs: list[MetaGraphDef]
+    meta_graph: MetaGraphDef
+    checkpoint: Checkpoint | None = None
+    assets: list[Asset] = field(default_factory=list)
+    init_op: str | None = None
+    manifest: list[BundleSignature] = field(default_factory=list)
+    is_text: bool = False
+    skipped_field: str | None = None
+    """Set when a text file had fields that this TensorFlow does not know."""
+    op_modules: list[str] = field(default_factory=list)
+    op_libraries: list[Path] = field(default_factory=list)
+    broken_signatures: dict[str, str] = field(default_factory=dict)
+    """Why each of these cannot be run."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.meta_graph.graph_def)
+
+    @cached_property
+    def signatures(self) -> dict[str, Signature]:
+        stored = self.meta_graph.signature_def
+        keys = sorted(key for key in stored if key not in (INIT_OP_KEY, TRAIN_OP_KEY))
+        return {key: read_signature(self.graph, key, stored[key]) for key in keys}
+
+    @cached_property
+    def _needs(self) -> dict[str, set[str]]:
+        return {}
+
+    def changed(self) -> None:
+        for derived in ("graph", "signatures", "_needs"):
+            self.__dict__.pop(derived, None)
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.meta_graph.meta_info_def.tags)
+
+    @property
+    def restore_op(self) -> str | None:
+        return node_name(self.meta_graph.saver_def.restore_op_name) or None
+
+    def nodes_for(self, signature: Signature) -> set[str]:
+        """The nodes that run when the signature is called. Fed nodes do not run."""
+        if signature.key not in self._needs:
+            fed = signature.fed_nodes
+            self._needs[signature.key] = self.graph.upstream(signature.fetched_nodes, fed) - fed
+        return self._needs[signature.key]
+
+    def serving_nodes(self) -> set[str]:
+        return set().union(*map(self.nodes_for, self.signatures.values()))
+
+    def init_nodes(self) -> set[str]:
+        return self.graph.upstream([self.init_op] if self.init_op else [])
+
+    def loading_nodes(self) -> set[str]:
+        restoring = [self.restore_op] if self.restore_op and self.checkpoint else []
+        return self.init_nodes() | self.graph.upstream(restoring)
+
+    def signatures_needing(self, names: set[str]) -> list[str]:
+        return [key for key, signature in self.signatures.items() if names & self.nodes_for(signature)]
+
+    def asset_nodes(self) -> set[str]:
+        return {Tensor.parse(asset.tensor).node for asset in self.assets}

@@ -1,0 +1,128 @@
+"""What a graph says about its tensors: their types, shapes and constant values."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+from sigserve.model import dtypes, shapes
+from sigserve.model.dtypes import DType
+from sigserve.model.graph import PASS_THROUGH_OPS, PLACEHOLDER_OPS, VARIABLE_OPS, Body, Graph, Tensor, attr
+from sigserve.model.shapes import Shape
+from sigserve.protos.core import NodeDef, TensorProto
+from sigserve.protos.op_registry import op_definitions
+from sigserve.protos.wire import read_varint
+
+# Up to this producer version, a placeholder's empty shape means "unknown" and not "scalar".
+_LAST_AMBIGUOUS_PRODUCER = 21
+_LARGEST_READ_CONSTANT = 100_000
+_PACKING = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bool": "?"}
+
+
+def output_types(graph: Graph, node: NodeDef) -> list[int] | None:
+    """The `DT_` number of each output; None if the op is unknown."""
+    function = graph.functions.get(node.op)
+    definition = function.signature if function is not None else op_definitions().get(node.op)
+    if definition is None:
+        return None
+
+    def setting(name: str) -> Any:
+        value = attr(node, name)
+        return next(a.default_value for a in definition.attr if a.name == name) if value is None else value
+
+    types: list[int] = []
+    for output in definition.output_arg:
+        if output.type_list_attr:
+            types.extend(setting(output.type_list_attr).list.type)
+        else:
+            number = setting(output.type_attr).type if output.type_attr else output.type
+            repeats = min(setting(output.number_attr).i, 1_000_000) if output.number_attr else 1
+            types.extend([number + dtypes.REF_OFFSET * output.is_ref] * repeats)
+    return types
+
+
+def exists(graph: Graph, tensor: Tensor) -> bool:
+    if tensor.node not in graph.nodes:
+        return False
+    types = output_types(graph, graph.nodes[tensor.node])
+    return types is None or tensor.output < len(types)
+
+
+def dtype_of(graph: Graph, tensor: Tensor) -> DType:
+    """The tensor's type; `INVALID` where the graph does not tell."""
+    node = graph.nodes.get(tensor.node)
+    types = (node is not None and output_types(graph, node)) or []
+    return dtypes.from_number(types[tensor.output]) if tensor.output < len(types) else dtypes.INVALID
+
+
+def shape_of(graph: Graph, tensor: Tensor) -> Shape:
+    """The shape recorded in the graph. Nothing is inferred."""
+    node = graph.nodes.get(tensor.node)
+    if node is None:
+        return None
+    if node.op in PLACEHOLDER_OPS | {"PlaceholderWithDefault"} and "shape" in node.attr:
+        declared = shapes.from_proto(node.attr["shape"].shape)
+        if declared or (declared == () and graph.proto.versions.producer > _LAST_AMBIGUOUS_PRODUCER):
+            return declared
+    if node.op == "Const" and "value" in node.attr:
+        return shapes.from_proto(node.attr["value"].tensor.tensor_shape)
+    for key in ("_output_shapes", "output_shapes"):
+        if key in node.attr and tensor.output < len(node.attr[key].list.shape):
+            return shapes.from_proto(node.attr[key].list.shape[tensor.output])
+    return None
+
+
+def weight_shape(graph: Graph, reference: str) -> Shape:
+    """The shape of the variable or constant that `reference` reads."""
+    source = graph.origin(reference, PASS_THROUGH_OPS | {"ReadVariableOp", "Enter"})
+    node = graph.nodes.get(source.node)
+    if node is not None and node.op in VARIABLE_OPS and "shape" in node.attr:
+        return shapes.from_proto(node.attr["shape"].shape)
+    return shape_of(graph, source)
+
+
+def constant(body: Body, reference: str) -> list[Any] | None:
+    """The flat values of a small constant; None if `reference` is anything else."""
+    node = body.nodes.get(body.origin(reference).node)
+    if node is None or node.op != "Const" or "value" not in node.attr:
+        return None
+    return plain_values(node.attr["value"].tensor)
+
+
+def scalar(body: Body, reference: str) -> Any:
+    values = constant(body, reference)
+    return values[0] if values and len(values) == 1 else None
+
+
+def plain_values(tensor: TensorProto) -> list[Any] | None:
+    """Decode a small tensor without NumPy, whose import would double the time of a quick look."""
+    dtype = dtypes.from_number(tensor.dtype)
+    size = math.prod(dim.size for dim in tensor.tensor_shape.dim)
+    if not 0 <= size <= _LARGEST_READ_CONSTANT or (dtype.name not in _PACKING and dtype is not dtypes.STRING):
+        return None
+    if content := tensor.tensor_content:
+        try:
+            if dtype is dtypes.STRING:
+                return unpack_strings(content, size)
+            return list(struct.unpack(f"<{size}{_PACKING[dtype.name]}", content))
+        except (ValueError, struct.error):
+            return None
+    values = list(getattr(tensor, dtype.field))[:size]
+    filler = values[-1] if values else b"" if dtype is dtypes.STRING else 0
+    return values + [filler] * (size - len(values))
+
+
+def unpack_strings(content: bytes, size: int) -> list[bytes]:
+    """Read `size` lengths and then as many strings. Raises ValueError unless they fill `content` exactly."""
+    lengths, position = [], 0
+    for _ in range(size):
+        length, position = read_varint(content, position)
+        lengths.append(length)
+    if position + sum(lengths) != len(content):
+        raise ValueError("the string lengths do not add up to the content")
+    strings = []
+    for length in lengths:
+        strings.append(content[position : position + length])
+        position += length
+    return strings

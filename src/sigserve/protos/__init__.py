@@ -1,0 +1,1 @@
+"""The installed packages' protobuf messages, loaded without importing TensorFlow."""

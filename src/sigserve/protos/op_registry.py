@@ -1,0 +1,69 @@
+"""The ops that the installed TensorFlow knows, without importing it into this process.
+
+No file lists them, so a child process asks the runtime once and the answer is cached.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from sigserve import cache
+from sigserve.errors import Code, SigserveError
+from sigserve.protos.core import OpDef, OpList
+from sigserve.protos.loader import package_folder
+
+
+def op_definitions() -> Mapping[str, OpDef]:
+    """The ops of TensorFlow's core library."""
+    return _registry("library") or _required(_registry("import"))
+
+
+def is_registered(op: str) -> bool:
+    # Importing TensorFlow registers a few ops more, which is worth its seconds only after a miss.
+    return op in op_definitions() or op in _registry("import")
+
+
+@functools.cache
+def graph_version() -> int | None:
+    """The GraphDef version of the installed TensorFlow, if its headers tell."""
+    header = package_folder("tensorflow") / "include/tensorflow/core/public/version.h"
+    try:
+        found = re.search(r"#define TF_GRAPH_DEF_VERSION (\d+)", header.read_text())
+    except OSError:
+        return None
+    return int(found[1]) if found else None
+
+
+@functools.cache
+def _registry(method: str) -> Mapping[str, OpDef]:
+    package = package_folder("tensorflow")
+    status = (package / "__init__.py").stat()
+    installation = zlib.crc32(f"{package}:{status.st_size}:{status.st_mtime_ns}".encode())
+    name = f"ops-{method}-{installation:08x}"
+    serialized = cache.read(name)
+    if serialized is None and (serialized := _ask_child(method, package)):
+        cache.write(name, serialized)
+    return {op.name: op for op in OpList.FromString(serialized).op}
+
+
+def _ask_child(method: str, package: Path) -> bytes:
+    import subprocess
+
+    script = Path(__file__).with_name("op_registry_child.py")
+    command = [sys.executable, "-P", str(script), method, str(package)]
+    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    return done.stdout if done.returncode == 0 else b""
+
+
+def _required(registry: Mapping[str, OpDef]) -> Mapping[str, OpDef]:
+    if not registry:
+        raise SigserveError(
+            'TensorFlow does not start on this machine. Run `python -c "import tensorflow"` to see why.',
+            Code.FAILED_PRECONDITION,
+        )
+    return registry

@@ -1,0 +1,64 @@
+"""Small helpers for reading people's text and for wording messages."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Decode UTF-8, or the UTF-16 and marked UTF-8 that Windows tools write."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, errors)
+    if len(data) >= 4 and data[0] and data[2] and data[1] == data[3] == 0:
+        return data.decode("utf-16-le", errors)
+    return data.decode("utf-8", errors)
+
+
+def printable(text: str) -> str:
+    """Escape control characters other than newline and tab, so that a name cannot drive a terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def quoted(names: Iterable[object], limit: int = 8) -> str:
+    """`"a", "b" and 3 more`, or `none`."""
+    every = [f'"{one_line(shorten(str(name)))}"' for name in names]
+    rest = f" and {len(every) - limit} more" if len(every) > limit else ""
+    return (", ".join(every[:limit]) or "none") + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def nearest(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that `name` is most likely a slip for."""
+    import difflib
+
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(name[:200].strip().casefold(), folded, 1, 0.6)
+    return folded[close[0]] if close else None
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    close = nearest(name, choices)
+    return f" Did you mean {quoted([close])}?" if close else ""
