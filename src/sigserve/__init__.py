@@ -1,0 +1,74 @@
+"""Open, diagnose, repair and serve any saved TensorFlow model.
+
+The names in `__all__` are the public API; every module below is private. They are imported on first use,
+since the command line starts here and its start-up time is a feature.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sigserve._version import __version__
+
+if TYPE_CHECKING:
+    from sigserve.api.check import Report, check
+    from sigserve.api.compare import Comparison, compare
+    from sigserve.api.export import Endpoint, export
+    from sigserve.api.fix import Fixed, fix
+    from sigserve.api.run import Distribution, LoadedModel, load, run
+    from sigserve.api.serve import Server, serve
+    from sigserve.api.show import Summary, show
+    from sigserve.doctor.findings import BrokenModel, Finding
+    from sigserve.doctor.overrides import Overrides
+    from sigserve.errors import InputError, ModelError, SigserveError
+
+__all__ = [
+    "BrokenModel",
+    "Comparison",
+    "Distribution",
+    "Endpoint",
+    "Finding",
+    "Fixed",
+    "InputError",
+    "LoadedModel",
+    "ModelError",
+    "Overrides",
+    "Report",
+    "Server",
+    "SigserveError",
+    "Summary",
+    "__version__",
+    "check",
+    "compare",
+    "export",
+    "fix",
+    "load",
+    "run",
+    "serve",
+    "show",
+]
+
+_HOMES = {
+    "api.check": ("Report", "check"),
+    "api.compare": ("Comparison", "compare"),
+    "api.export": ("Endpoint", "export"),
+    "api.fix": ("Fixed", "fix"),
+    "api.run": ("Distribution", "LoadedModel", "load", "run"),
+    "api.serve": ("Server", "serve"),
+    "api.show": ("Summary", "show"),
+    "doctor.findings": ("BrokenModel", "Finding"),
+    "doctor.overrides": ("Overrides",),
+    "errors": ("InputError", "ModelError", "SigserveError"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"sigserve.{home}"), name)
+        raise AttributeError(f"module 'sigserve' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

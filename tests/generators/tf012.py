@@ -146,7 +146,9 @@ def bundle_v2_checkpoint():
 
 @case("checkpoint", "model/model.ckpt-10", ["training checkpoint, no signature", "V1 checkpoint"])
 def checkpoint_v1_rnn():
-    """A 2016 training checkpoint (V1 file and .meta): dynamic_rnn on the old TensorArray ops, summaries, Adagrad."""
+    """A 2016 training checkpoint (V1 file and .meta): dynamic_rnn on the old TensorArray ops, summaries,
+    Adagrad.
+    """
     x = tf.placeholder(tf.float32, [None, 5, 2], name="sequence")
     target = tf.placeholder(tf.float32, [None, 1], name="target")
     _, state = tf.nn.dynamic_rnn(tf.nn.rnn_cell.GRUCell(4), x, dtype=tf.float32)

@@ -61,7 +61,9 @@ def word_vectors(table):
     ["training checkpoint, no signature", "keep_prob must be fed", "training ops left in"],
 )
 def checkpoint_training():
-    """A training folder with two checkpoints (the later one counts): Adam, labels, keep_prob, accuracy, summaries."""
+    """A training folder with two checkpoints (the later one counts): Adam, labels, keep_prob, accuracy,
+    summaries.
+    """
     keep_prob = tf.placeholder(tf.float32, name="keep_prob")
     inputs, outputs = mlp(keep_prob)
     labels = tf.placeholder(tf.int64, [None], name="labels")
@@ -105,7 +107,9 @@ def frozen_pbtxt():
     ["frozen graph, no signature", "is_training must be fed", "batch norm updates assign to constants"],
 )
 def frozen_batchnorm_updates():
-    """Frozen with in-place batch norm updates: RefSwitch and AssignSub now read constants, so no release imports it."""
+    """Frozen with in-place batch norm updates: RefSwitch and AssignSub now read constants, so no release
+    imports it.
+    """
     x = tf.placeholder(tf.float32, [None, 4], name="x")
     training = tf.placeholder(tf.bool, [], name="is_training")
     hidden = tf.contrib.layers.batch_norm(

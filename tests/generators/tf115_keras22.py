@@ -18,7 +18,9 @@ def save(model):
 
 @case("keras_h5", "model/model.h5")
 def keras22_lstm():
-    """Masked embedding, bidirectional LSTM and GRU with the era's defaults (hard_sigmoid gates, reset_after=False)."""
+    """Masked embedding, bidirectional LSTM and GRU with the era's defaults (hard_sigmoid gates,
+    reset_after=False).
+    """
     model = keras.Sequential(
         [
             L.Embedding(

@@ -10,7 +10,9 @@ SERVE = dict(tags=["serve"], signature="serving_default")
 
 @case("saved_model", faults=["no signature"])
 def tf2_no_signatures():
-    """A tf.Module whose __call__ was traced once but given no signature: only __saved_model_init_op is listed."""
+    """A tf.Module whose __call__ was traced once but given no signature: only __saved_model_init_op is
+    listed.
+    """
 
     class Scorer(tf.Module):
         def __init__(self):
@@ -31,8 +33,9 @@ def tf2_no_signatures():
 
 @case("saved_model")
 def tf2_ragged_strings():
-    """Text in, text out. Signatures of this release cannot return a RaggedTensor, so serving_default gives its
-    values and row splits, and the ragged result itself comes from the saved function `tokenize`."""
+    """Text in, text out. Signatures of this release cannot return a RaggedTensor, so serving_default gives
+    its values and row splits, and the ragged result itself comes from the saved function `tokenize`.
+    """
 
     class Tokenizer(tf.Module):
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")])
@@ -73,7 +76,9 @@ def tf2_keras():
 
 @case("saved_model")
 def tf2_counter():
-    """Stateful: signatures that add to and reset a resource variable. Make the calls in order on one loaded model."""
+    """Stateful: signatures that add to and reset a resource variable. Make the calls in order on one loaded
+    model.
+    """
     module = tf.Module()
     module.count = tf.Variable(3.0)
     spec = [tf.TensorSpec([], name="amount")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,10 @@ def diagnose(
                     model.changed()
                 findings.append(_finding(rule, fault, model.location))
         except (LookupError, StopIteration) as error:  # no op definition allows such a node
-            cause = f"{model.location} has a node that lacks an input or attribute which its op requires ({error!r})."
+            cause = (
+                f"{model.location} has a node that lacks an input or attribute which its op requires "
+                f"({error!r})."
+            )
             raise UnreadableModel(
                 "damaged-file", cause, "If it was edited by hand, go back to the original."
             ) from error
@@ -108,3 +112,10 @@ def finding_for(error: ModelError) -> Finding:
         stock_error=next(iter(RULES_BY_NAME[error.rule].stock_errors), ""),
         needs=_NEEDS.get(error.rule, ""),
     )
+
+
+def announce(findings: Collection[Finding]) -> None:
+    """Say what was repaired in memory, and what could make answers wrong."""
+    for finding in findings:
+        if finding.severity != "note" or finding.repair == "guess":
+            logging.getLogger("sigserve").warning("%s", sentence(finding))

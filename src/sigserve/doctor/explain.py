@@ -25,8 +25,10 @@ def _matches(stock_error: str, pasted: str) -> bool:
     if len(pasted) >= _SHORTEST_EXCERPT and any(pasted in fragment for fragment in fragments):
         return True
     for fragment in fragments:
-        if (position := pasted.find(fragment, position)) < 0:
+        position = pasted.find(fragment, position)
+        if position < 0:
             return False
+        position += len(fragment)
     return True
 
 
@@ -51,7 +53,8 @@ def reference() -> str:
     """The text of docs/rules.md."""
     introduction = (
         "# Rules\n\n"
-        "Each kind of fault that `sigserve check` reports, with the stock errors that it explains (X varies).\n"
+        "Each kind of fault that `sigserve check` reports, with the stock errors that it explains (X "
+        "varies).\n"
         "This page is generated from the rules: `sigserve check --explain all` prints it.\n\n"
     )
     return introduction + page(sorted(RULES, key=lambda rule: rule.name))

@@ -18,6 +18,7 @@ class Examination:
     overrides: Overrides
     reads_weights: bool
     signature_was_inferred: bool = False
+    signature_was_traced: bool = False
 
     def needed(self) -> set[str]:
         """The nodes that answer requests. While there is no signature, that could be any."""

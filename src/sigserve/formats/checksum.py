@@ -6,7 +6,7 @@ import google_crc32c
 
 
 def extend(crc: int, data: bytes) -> int:
-    return int(google_crc32c.extend(crc, data))  # type: ignore[no-untyped-call]
+    return int(google_crc32c.extend(crc, data))
 
 
 def mask(crc: int) -> int:

@@ -61,15 +61,20 @@ def _locate(path: Path, given: Path, nesting: int) -> Location:
         return _locate_file(path, given, nesting)
     if path.name in MODEL_PARTS and (owner := Folder(path.parent, given).exported_model()):
         return owner
-    level, archives = [Folder(path, given)], []
+    level, models, archives = [Folder(path, given)], [], []
     for _ in range(SEARCH_DEPTH + 1):
-        if found := _highest_versions([location for folder in level for location in _own_models(folder)]):
-            if len(found) > 1:
-                raise SeveralModels(given, [str(location.file.relative_to(path)) for location in found])
-            return found[0]
-        archives += [archive for folder in level for archive in folder.archives()]
-        below = [folder.path / name for folder in level for name in folder.subfolders]
+        below = []
+        for folder in level:
+            own = _own_models(folder)
+            models += own
+            archives += [] if own else folder.archives()
+            below += [] if own else [folder.path / name for name in folder.subfolders]
         level = [Folder(sub, given) for sub in below[:MOST_SEARCHED_FOLDERS] if os.access(sub, os.R_OK)]
+    found = _highest_versions(models)
+    if len(found) > 1:
+        raise SeveralModels(given, [str(location.file.relative_to(path)) for location in found])
+    if found:
+        return found[0]
     if len(archives) > 1:
         raise SeveralModels(given, [str(archive.relative_to(path)) for archive in archives])
     if archives:
@@ -89,7 +94,7 @@ def _own_models(folder: Folder) -> list[Location]:
 
 def _highest_versions(locations: list[Location]) -> list[Location]:
     """Of the models in sibling folders named `1`, `v2` or `0.3`, only those of the highest."""
-    ranks = {location: _version_rank(location.folder) for location in locations}
+    ranks = {location: version_rank(location.folder) for location in locations}
     return [
         location
         for location, rank in ranks.items()
@@ -98,7 +103,7 @@ def _highest_versions(locations: list[Location]) -> list[Location]:
     ]
 
 
-def _version_rank(folder: Path) -> list[int]:
+def version_rank(folder: Path) -> list[int]:
     found = re.fullmatch(
         r"(?:v|version)?[-_ ]?(\d{1,18}(?:\.\d{1,18})*)", folder.name, re.IGNORECASE | re.ASCII
     )
@@ -109,7 +114,10 @@ def no_model_in(path: Path, given: Path) -> UnreadableModel:
     names = sorted(os.listdir(path))
     found = f"holds no model, only {quoted(names)}" if names else "is empty"
     if (path / "saved_model.pb").is_dir():
-        found = "has a folder named saved_model.pb, as a container makes when it mounts a file that does not exist"
+        found = (
+            "has a folder named saved_model.pb, as a container makes when it mounts a file that "
+            "does not exist"
+        )
     hint = "" if names else " If it is a mount, check its source."
     return UnreadableModel("wrong-path", f"{given} {found}.", _GIVE_A_MODEL + hint, Code.NOT_FOUND)
 
@@ -253,3 +261,27 @@ def _discover_file(path: Path, nesting: int) -> Iterator[Location | tuple[Path, 
         yield path, error
     except OSError as error:
         yield path, unreadable_path(error, path)
+
+
+def holds_several(path: PathLike) -> bool:
+    """Whether `path` is a tree of models, and not one model or the versions of one."""
+    try:
+        locate(path)
+    except SeveralModels:
+        return True
+    except UnreadableModel:
+        return as_path(path).is_dir() and any(isinstance(found, Location) for found in discover(path))
+    return False
+
+
+def model_name(location: Location) -> str:
+    """A name for URLs: that of the file, or of the folder above the versions."""
+    given = Path(os.path.abspath(location.given))
+    stem = given.name.partition(".")[0]
+    is_own_file = given.is_file() and (
+        location.archive or not (location.checkpoint or stem in ("saved_model", "export", "variables", ""))
+    )
+    folder = given if given.is_dir() else given.parent
+    while not is_own_file and folder.parent.name and (version_rank(folder) or folder.name in MODEL_PARTS):
+        folder = folder.parent
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", stem if is_own_file else folder.name).strip(".") or "model"

@@ -30,7 +30,8 @@ def read(location: Location, proto: SavedModel, tags: Collection[str] | None) ->
         if set(tags or ()) != {SERVE_TAG}:
             raise UnreadableModel(
                 "wrong-tags",
-                f"Could not find meta graph def matching supplied tags: {{ {' '.join(sorted(tags or ()))} }}.",
+                "Could not find meta graph def matching supplied tags: "
+                f"{{ {' '.join(sorted(tags or ()))} }}.",
                 f"{location.file} has the tag-sets {', '.join(map(describe_tags, graphs))}.",
                 Code.NOT_FOUND,
             )

@@ -81,7 +81,7 @@ def _convert_signatures(model: Model) -> None:
     typed = [signature for signature in model.manifest if signature.kind != "generic"]
 
     def convert(key: str, signature: BundleSignature) -> None:
-        inputs = {"inputs": name for role, name in signature.bindings.items() if role == "input"}
+        inputs = {"inputs": signature.bindings["input"]} if "input" in signature.bindings else {}
         outputs = {_OUTPUT_KEYS[role]: name for role, name in signature.bindings.items() if role != "input"}
         method = REGRESS if signature.kind == "regression" else CLASSIFY
         converted[key].CopyFrom(_signature_def(model, method, inputs, outputs))

@@ -20,6 +20,10 @@ def list_versions(base: Path) -> dict[int, Path]:
     return {number: base / name for number, name in numbered if number is not None}
 
 
+def staging_prefix(process: int) -> str:
+    return f".partial-{process}-"
+
+
 @dataclass
 class NewVersion:
     folder: Path
@@ -30,7 +34,7 @@ class NewVersion:
 def new_version(base: Path, wanted: int | None = None, digits: int = 1) -> Iterator[NewVersion]:
     """Stage a version, and publish it as `wanted` or the next free number if the block succeeds."""
     created = [folder for folder in (base, *base.parents) if not folder.exists()]
-    version = NewVersion(base / f".partial-{os.urandom(6).hex()}")
+    version = NewVersion(base / f"{staging_prefix(os.getpid())}{os.urandom(4).hex()}")
     staging = version.folder
     try:
         try:

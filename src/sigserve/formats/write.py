@@ -31,7 +31,7 @@ def write_graph(model: Model, folder: Path) -> None:
         _keep_live_collections(model, graph)
     _record_init_op(model, graph)
     _record_assets(model, graph, folder)
-    if model.checkpoint is None:
+    if model.checkpoint is None or model.restore_op is None:
         graph.ClearField("saver_def")
     (folder / "variables").mkdir(exist_ok=True)
     proto = SavedModel(saved_model_schema_version=1, meta_graphs=[graph])
@@ -99,15 +99,20 @@ def _record_assets(model: Model, graph: MetaGraphDef, folder: Path) -> None:
     graph.ClearField("asset_file_def")
     for name in (saved_model.ASSETS_COLLECTION, *session_bundle.COLLECTIONS):
         graph.collection_def.pop(name, None)
-    # Files that no tensor is bound to can still be read: by an op that is given their folder, say.
-    if (model.location.folder / "assets").is_dir():
-        copy_files(model.location.folder / "assets", folder / "assets")
     for asset in model.assets:
         listed = graph.asset_file_def.add(
             filename=asset.name, tensor_info={"name": str(Tensor.parse(asset.tensor))}
         )
         # Older loaders read only the collection.
         graph.collection_def[saved_model.ASSETS_COLLECTION].any_list.value.add().Pack(listed)
+    copy_assets(model, folder)
+
+
+def copy_assets(model: Model, folder: Path) -> None:
+    # Files that no tensor is bound to can still be read: by an op that is given their folder, say.
+    if (model.location.folder / "assets").is_dir():
+        copy_files(model.location.folder / "assets", folder / "assets")
+    for asset in model.assets:
         if asset.path.is_file():
             (folder / "assets" / asset.name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(asset.path, folder / "assets" / asset.name)

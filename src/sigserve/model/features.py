@@ -42,10 +42,15 @@ class Content(NamedTuple):
 
 
 def string_contents(model: Model, signature: Signature) -> dict[str, Content]:
-    strings = {
-        key: spec for key, spec in signature.inputs.items() if spec.dtype is dtypes.STRING and spec.tensor
-    }
-    return {key: _content(model, signature, Tensor.parse(spec.tensor)) for key, spec in strings.items()}
+    known = model.derived.setdefault("contents", {})
+    if signature.key not in known:
+        strings = {
+            key: spec for key, spec in signature.inputs.items() if spec.dtype is dtypes.STRING and spec.tensor
+        }
+        known[signature.key] = {
+            key: _content(model, signature, Tensor.parse(spec.tensor)) for key, spec in strings.items()
+        }
+    return dict(known[signature.key])
 
 
 def _content(model: Model, signature: Signature, tensor: Tensor) -> Content:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sigserve.model.dtypes import DType
 from sigserve.model.graph import Graph, Tensor, node_name
@@ -141,12 +141,13 @@ class Model:
         return {key: read_signature(self.graph, key, stored[key]) for key in keys}
 
     @cached_property
-    def _needs(self) -> dict[str, set[str]]:
+    def derived(self) -> dict[str, dict[str, Any]]:
+        """What was worked out for each signature, by topic, until the model changes."""
         return {}
 
     def changed(self) -> None:
-        for derived in ("graph", "signatures", "_needs"):
-            self.__dict__.pop(derived, None)
+        for name in ("graph", "signatures", "derived"):
+            self.__dict__.pop(name, None)
 
     @property
     def tags(self) -> list[str]:
@@ -158,10 +159,11 @@ class Model:
 
     def nodes_for(self, signature: Signature) -> set[str]:
         """The nodes that run when the signature is called. Fed nodes do not run."""
-        if signature.key not in self._needs:
+        needs: dict[str, set[str]] = self.derived.setdefault("needs", {})
+        if signature.key not in needs:
             fed = signature.fed_nodes
-            self._needs[signature.key] = self.graph.upstream(signature.fetched_nodes, fed) - fed
-        return self._needs[signature.key]
+            needs[signature.key] = self.graph.upstream(signature.fetched_nodes, fed) - fed
+        return needs[signature.key]
 
     def serving_nodes(self) -> set[str]:
         return set().union(*map(self.nodes_for, self.signatures.values()))

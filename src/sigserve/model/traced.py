@@ -19,7 +19,10 @@ class TracedTensor:
     shape: Shape
 
     def __repr__(self) -> str:
-        return f"TensorSpec(shape={_shape_text(self.shape)}, dtype=tf.{self.dtype.name}, name={self.name or None!r})"
+        return (
+            f"TensorSpec(shape={_shape_text(self.shape)}, dtype=tf.{self.dtype.name}, "
+            f"name={self.name or None!r})"
+        )
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,11 @@ _OPTIMIZER_OP = re.compile(
     r"(Resource)?(Sparse)?Apply[A-Z].*|.*Grad(V\d)?|BroadcastGradientArgs|.*BackpropFilter(V\d)?"
 )
 _HOUSEKEEPING_OP = re.compile(
-    r"Save.*|Restore.*|ShardedFile.*|MergeV2Checkpoints|.*Summary.*|Assign.*|(Resource)?Scatter(Nd)?(Add|Sub|Update)"
+    r"Save.*|Restore.*|ShardedFile.*|MergeV2Checkpoints|.*Summary.*|Assign.*"
+    r"|(Resource)?Scatter(Nd)?(Add|Sub|Update)"
     r"|IsVariableInitialized|VarIsInitializedOp|Queue(Enqueue|Close|Size).*|InitializeTable.*"
-    r"|LookupTable(Import|Export|Insert).*|MakeIterator|IteratorToStringHandle|.*Dataset(V\d)?|NoOp|Assert|Abort"
+    r"|LookupTable(Import|Export|Insert).*|MakeIterator|IteratorToStringHandle|.*Dataset(V\d)?|NoOp"
+    r"|Assert|Abort"
     r"|PrintV2|WriteFile|ControlTrigger|Stack(Push|Pop)(V2)?"
 )
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
@@ -39,7 +41,8 @@ _LABEL_NAME = re.compile(
     r"(^|[/_])(labels?|targets?|y_?|y_true|ground_?truth|gt|sample_weights?)(_\d+)?$", re.IGNORECASE
 )
 _LAYER_OP = re.compile(
-    r".*MatMul.*|.*Conv[23]D.*|DepthwiseConv.*|(Resource)?Gather(V2)?|BiasAdd.*|Einsum|FusedBatchNorm.*|.*(LSTM|GRU|RNN).*"
+    r".*MatMul.*|.*Conv[23]D.*|DepthwiseConv.*|(Resource)?Gather(V2)?|BiasAdd.*|Einsum|FusedBatchNorm.*"
+    r"|.*(LSTM|GRU|RNN).*"
 )
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "TensorArraySizeV3"})
 LOSS_OPS = frozenset(

@@ -18,8 +18,9 @@ _MOVING_VARIANCE = re.compile(r"(^|/)moving_variance(_\d+)?$")
 def bad_weights(exam: Examination) -> Iterator[Fault]:
     """The weights hold NaN, or look as if they were never trained. No tool reports an error.
 
-    Variables are often initialized again just before an export. The signs are biases that are all exactly zero, and
-    batch-normalization variances that are all exactly one. They are hints: sigserve changes nothing.
+    Variables are often initialized again just before an export. The signs are biases that are all exactly
+    zero, and batch-normalization variances that are all exactly one. They are hints: sigserve changes
+    nothing.
     """
     ranges = _ranges(exam) if exam.reads_weights else {}
     if broken := [name for name, values in ranges.items() if values.has_nan]:
@@ -30,7 +31,10 @@ def bad_weights(exam: Examination) -> Iterator[Fault]:
     signs = ["every bias is exactly zero"] if len(biases) > 1 and all(biases) else []
     signs += ["every moving variance is exactly one"] if variances and all(variances) else []
     if signs:
-        remedy = "Check that the trained weights were loaded, and not initialized again, before the model was saved."
+        remedy = (
+            "Check that the trained weights were loaded, and not initialized again, "
+            "before the model was saved."
+        )
         yield Fault(f"The weights look untrained: {' and '.join(signs)}.", remedy, severity="warning")
 
 

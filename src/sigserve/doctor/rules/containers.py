@@ -19,13 +19,15 @@ _NO_FILE = "SavedModel file does not exist at: X"
 keras_file = Rule(
     "keras-file",
     "The file holds Keras layers and weights, and no graph.\n\n"
-    "This release does not read such files. Load it in the Keras that wrote it, and pass the model to `sigserve.export`.",
+    "This release does not read such files. Load it in the Keras that wrote it, "
+    "and pass the model to `sigserve.export`.",
     (_NO_FILE,),
 )
 graph_too_big = Rule(
     "graph-too-big",
     "The graph file is larger than the 2 GiB that protobuf allows.\n\n"
-    "Weights were stored as constants. No public reader takes such a file, or the chunked `saved_model.cpb`, so "
+    "Weights were stored as constants. No public reader takes such a file, "
+    "or the chunked `saved_model.cpb`, so "
     "it has to be exported again. The lower limits of old releases no longer apply.",
     ("A protocol message was rejected because it was too big",),
 )
@@ -80,7 +82,8 @@ def bare_checkpoint(exam: Examination) -> Iterator[Fault]:
 def hub_module(exam: Examination) -> Iterator[Fault]:
     """The folder is a TensorFlow 1 Hub module.
 
-    Its graph for inference has no tags, and no saver. sigserve tags that graph `serve` and restores its variables by name.
+    Its graph for inference has no tags, and no saver. sigserve tags that graph `serve` and restores its
+    variables by name.
     """
     model = exam.model
     if model.format is Format.HUB_MODULE:
@@ -104,11 +107,13 @@ def hub_module(exam: Examination) -> Iterator[Fault]:
 def session_bundle(exam: Examination) -> Iterator[Fault]:
     """The model is a SessionBundle, the export format of 2016.
 
-    Signatures are converted as TensorFlow Serving 1.x did. A default regression or classification becomes `serving_default`.
-    The generic signatures `inputs` and `outputs` become one predict signature: `serving_default` if that is free,
-    else `serving_default_from_named`. Named regressions and classifications keep their names.
+    Signatures are converted as TensorFlow Serving 1.x did. A default regression or classification becomes
+    `serving_default`. The generic signatures `inputs` and `outputs` become one predict signature:
+    `serving_default` if that is free, else `serving_default_from_named`. Named regressions and
+    classifications keep their names.
 
-    Any other generic signature, which the old server skipped, becomes a predict signature with its placeholders as inputs.
+    Any other generic signature, which the old server skipped, becomes a predict signature with its
+    placeholders as inputs.
     """
     model = exam.model
     if model.format is not Format.SESSION_BUNDLE:
@@ -124,8 +129,10 @@ def session_bundle(exam: Examination) -> Iterator[Fault]:
         inputs, outputs = _split(model, generic)
         if inputs and outputs:
             yield Fault(
-                f"The generic signature {quoted([generic.name or 'default'])} does not tell inputs from outputs.",
-                f"sigserve takes its placeholders, {quoted(inputs)}, as inputs and {quoted(outputs)} as outputs. "
+                f"The generic signature {quoted([generic.name or 'default'])} does not tell inputs "
+                "from outputs.",
+                f"sigserve takes its placeholders, {quoted(inputs)}, as inputs and {quoted(outputs)} "
+                "as outputs. "
                 "Override with --input-tensor and --output-tensor.",
                 partial(put_signature, model, key, signature_def(model.graph, inputs, outputs)),
                 guess=not exam.overrides.outputs,

@@ -22,9 +22,9 @@ from sigserve.text import quoted
 def dangling_signature(exam: Examination) -> Iterator[Fault]:
     """A signature names a tensor that the graph does not have.
 
-    A wrapper such as an Edward random variable gives its name scope, which ends in `/`, as its name.
-    sigserve takes the sample drawn in that scope, or else the scope's one result of the declared type and shape.
-    A name that only gained or lost a prefix, such as `import/`, is matched to its node.
+    A wrapper such as an Edward random variable gives its name scope, which ends in `/`, as its name. sigserve
+    takes the sample drawn in that scope, or else the scope's one result of the declared type and shape. A
+    name that only gained or lost a prefix, such as `import/`, is matched to its node.
     """
     model = exam.model
     for signature in model.signatures.values():
@@ -39,7 +39,10 @@ def _fault(model: Model, signature: Signature, side: str, key: str, spec: Tensor
     scope = name.rstrip("/") + "/"
     inside = [node for node in graph.nodes if node.startswith(scope)] if name not in graph.nodes else []
     found = "a name scope and not a tensor" if inside else "which is not in the graph"
-    cause = f"The {side} {quoted([key])} of signature {quoted([signature.key])} names {quoted([name if inside else spec.tensor])}, {found}."
+    cause = (
+        f"The {side} {quoted([key])} of signature {quoted([signature.key])} names "
+        f"{quoted([name if inside else spec.tensor])}, {found}."
+    )
     if side == "input":
         unfed = graph.with_op(PLACEHOLDER_OPS, model.nodes_for(signature))
         groups = [_renamed(graph, spec), [Tensor(node.name) for node in unfed]]

@@ -26,8 +26,8 @@ _VALUE_OPS = {
 def frozen_ref_ops(exam: Examination) -> Iterator[Fault]:
     """Freezing turned variables into constants, but left the ops that update them.
 
-    No release of TensorFlow imports such a graph. sigserve replaces each update by the op that computes the same value
-    and stores nothing.
+    No release of TensorFlow imports such a graph. sigserve replaces each update by the op that computes the
+    same value and stores nothing.
     """
     graph = exam.model.graph
 
@@ -40,7 +40,10 @@ def frozen_ref_ops(exam: Examination) -> Iterator[Fault]:
         if graph.ops.get(graph.sources[node.name][0]) == "Const"
     ]
     if stranded := sorted(reachable(first, writers)):
-        cause = f"{count(len(stranded), 'op')} would write to constants that freezing made of variables: {quoted(stranded, 3)}."
+        cause = (
+            f"{count(len(stranded), 'op')} would write to constants that freezing made of variables: "
+            f"{quoted(stranded, 3)}."
+        )
         yield Fault(cause, "sigserve replaces them by ops on values.", lambda: _use_values(graph, stranded))
 
 

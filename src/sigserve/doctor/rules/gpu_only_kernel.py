@@ -33,8 +33,9 @@ _NO_KERNEL = "No OpKernel was registered to support Op 'CudnnRNN'"
 def gpu_only_kernel(exam: Examination) -> Iterator[Fault]:
     """The graph uses ops, or a channels-first layout, that only a GPU runs.
 
-    sigserve runs each channels-first convolution and pooling channels-last, between two transposes, so inputs and outputs
-    keep their layout. cuDNN's recurrent ops have no twin that takes the same weights, so those still need a GPU.
+    sigserve runs each channels-first convolution and pooling channels-last, between two transposes, so inputs
+    and outputs keep their layout. cuDNN's recurrent ops have no twin that takes the same weights, so those
+    still need a GPU.
     """
     model, graph = exam.model, exam.model.graph
     first = [
@@ -43,11 +44,14 @@ def gpu_only_kernel(exam: Examination) -> Iterator[Fault]:
         if (layout := attr(node, "data_format")) and layout.s in _CHANNELS_LAST
     ]
     if first:
-        cause = f"{count(len(first), 'op')} use the channels-first (NCHW) layout, which many CPUs cannot run: {quoted((n.name for _, n in first), 3)}."
+        cause = (
+            f"{count(len(first), 'op')} use the channels-first (NCHW) layout, which many CPUs cannot run: "
+            f"{quoted((n.name for _, n in first), 3)}."
+        )
         yield Fault(
             cause,
             "sigserve runs them channels-last, between transposes.",
-            lambda: [_transpose(*pair) for pair in first],
+            lambda: _transpose_all(first),
         )
     # Keras pairs its cuDNN functions with portable ones, and TensorFlow picks by device.
     fused = [
@@ -74,6 +78,11 @@ def gpu_only_kernel(exam: Examination) -> Iterator[Fault]:
 
 def _has_gpu_driver() -> bool:
     return os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
+
+
+def _transpose_all(found: list[tuple[Body, NodeDef]]) -> None:
+    for body, node in found:
+        _transpose(body, node)
 
 
 def _transpose(body: Body, node: NodeDef) -> None:

@@ -44,9 +44,14 @@ def input_pipeline(exam: Examination) -> Iterator[Fault]:
             f"The model reads from a training input pipeline, at {quoted(node.name for node in readers)}.",
             "sigserve makes inputs of what it delivered, so callers must do any preprocessing that it did. "
             "Cut elsewhere with --input-tensor.",
-            lambda: [_replace(graph, node) for node in readers],
+            lambda: _replace_all(graph, readers),
             guess=not exam.overrides.inputs,
         )
+
+
+def _replace_all(graph: Graph, readers: list[NodeDef]) -> None:
+    for reader in readers:
+        _replace(graph, reader)
 
 
 def _replace(graph: Graph, reader: NodeDef) -> None:

@@ -17,16 +17,19 @@ def already_done() -> None:
 
 remote_fs = Rule(
     "remote-fs",
-    "The path is a URL of an object store.\n\nsigserve reads local files. Copy whole version folders here, or mount the store.",
+    "The path is a URL of an object store.\n\nsigserve reads local files. "
+    "Copy whole version folders here, or mount the store.",
     ("File system scheme X not implemented",),
 )
 server_config = Rule(
     "server-config",
     "A model server's configuration file has a mistake.\n\n"
-    "`sigserve check` takes such a file. It tests every base path, version and label, and then checks each model.",
+    "`sigserve check` takes such a file. It tests every base path, version and label, "
+    "and then checks each model.",
     (
         "Request to assign label to version X which is not currently available for inference",
-        "Illegal setting neither ModelServerConfig::model_type (deprecated) nor ModelServerConfig::model_platform",
+        "Illegal setting neither ModelServerConfig::model_type (deprecated) nor "
+        "ModelServerConfig::model_platform",
         "to have an absolute path or URI",
         "Error parsing text-format tensorflow.serving.ModelServerConfig",
     ),
@@ -80,7 +83,10 @@ def wrong_path(exam: Examination) -> Iterator[Fault]:
     expected = SAVED_MODEL_NAMES[model.is_text]
     if model.format in (Format.SAVED_MODEL, Format.HUB_MODULE) and model.location.file.name != expected:
         form = "text" if model.is_text else "binary"
-        cause = f"{model.location.file} is a SavedModel in {form} form, which the stock tools read only as {expected}."
+        cause = (
+            f"{model.location.file} is a SavedModel in {form} form, which the stock tools read only as "
+            f"{expected}."
+        )
         yield Fault(cause, "sigserve reads it by its content.", already_done)
 
 
@@ -92,8 +98,8 @@ def wrong_path(exam: Examination) -> Iterator[Fault]:
 def no_version_dir(exam: Examination) -> Iterator[Fault]:
     """The model is not in a folder whose name is a version number.
 
-    The stock server takes a base path, and loads only its children with names such as `1`.
-    sigserve serves a model found anywhere else as version 1. Of siblings such as `v1` and `v2` it takes the highest.
+    The stock server takes a base path, and loads only its children with names such as `1`. sigserve serves a
+    model found anywhere else as version 1. Of siblings such as `v1` and `v2` it takes the highest.
     """
     location = exam.model.location
     if exam.model.format is not Format.SAVED_MODEL or location.version is not None or location.archive:
@@ -106,9 +112,15 @@ def no_version_dir(exam: Examination) -> Iterator[Fault]:
         for name in siblings
         if name != location.folder.name and Folder(location.given / name, location.given).exported_model()
     ]
-    cause = f"The folder name {quoted([location.folder.absolute().name])} is no version number, so the stock server would not find it."
+    cause = (
+        f"The folder name {quoted([location.folder.absolute().name])} is no version number, "
+        "so the stock server would not find it."
+    )
     if others and all(version_number(name) is None for name in others):
-        remedy = "sigserve takes the one with the highest number in its name. Give a folder's own path to choose another."
+        remedy = (
+            "sigserve takes the one with the highest number in its name. "
+            "Give a folder's own path to choose another."
+        )
         yield Fault(cause, remedy, already_done, guess=True, alternatives=others)
     else:
         yield Fault(

@@ -24,7 +24,8 @@ _PULL = "Run `git lfs pull` in the repository that it came from."
 def lfs_pointer(exam: Examination) -> Iterator[Fault]:
     """A file is a short text stub, because the repository was cloned without Git LFS.
 
-    sigserve checks the graph, the weights and the assets, and names each stub. `git lfs pull` fetches the real files.
+    sigserve checks the graph, the weights and the assets, and names each stub. `git lfs pull` fetches the
+    real files.
     """
     yield from _faults(exam, "lfs-pointer", _PULL, "git lfs pull")
     for asset in exam.model.assets:
@@ -49,7 +50,8 @@ def half_copied(exam: Examination) -> Iterator[Fault]:
     """Some of the model's files are missing.
 
     With no `variables.index`, the stock server reports the version as available and fails each request.
-    sigserve refuses to load it, so a server keeps the version before. A lost shard that no output needs is passed over.
+    sigserve refuses to load it, so a server keeps the version before. A lost shard that no output needs is
+    passed over.
     """
     model = exam.model
     if model.checkpoint is None and (lost := sorted(restored_variables(model).keys() & exam.needed())):

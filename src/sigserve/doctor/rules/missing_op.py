@@ -23,8 +23,10 @@ class Provider(NamedTuple):
 
 _PROVIDERS = (
     Provider(
-        r"TFText>.*|TFSentencepiece.*|Sentencepiece(Op|Tokenize.*|Detokenize.*|VocabSize.*|IdToString.*|StringToId.*)|CaseFoldUTF8|NormalizeUTF8.*"
-        r"|RegexSplitWithOffsets|Wordpiece.*|.*TokenizeWithOffsets.*|Fast(Wordpiece|Bert).*|SentenceFragments.*|ConstrainedSequence"
+        r"TFText>.*|TFSentencepiece.*|Sentencepiece(Op|Tokenize.*|Detokenize.*|VocabSize.*|IdToString.*"
+        r"|StringToId.*)|CaseFoldUTF8|NormalizeUTF8.*"
+        r"|RegexSplitWithOffsets|Wordpiece.*|.*TokenizeWithOffsets.*|Fast(Wordpiece|Bert).*"
+        r"|SentenceFragments.*|ConstrainedSequence"
         r"|MaxSpanningTree|RougeL|FindSourceOffsets|TokenizerFromLogits",
         "tensorflow-text",
         "tensorflow_text",
@@ -37,8 +39,10 @@ _PROVIDERS = (
     Provider(r"Horovod.*", "horovod", "horovod.tensorflow"),
     Provider(r"TRTEngineOp", "a TensorFlow built with TensorRT"),
     Provider(
-        r"Resampler.*|GatherTree|ImageProjectiveTransform|SkipGram.*|MaskedMatmul|.*DecisionTree.*|TreePredictionsV4|BipartiteMatch"
-        r"|ImageConnectedComponents|AdjustHsvInYiq|PeriodicResample|ReduceSlice.*|SparseFeatureCross.*|DecodeAudio.*|FusedConv2DBiasActivation",
+        r"Resampler.*|GatherTree|ImageProjectiveTransform|SkipGram.*|MaskedMatmul|.*DecisionTree.*"
+        r"|TreePredictionsV4|BipartiteMatch"
+        r"|ImageConnectedComponents|AdjustHsvInYiq|PeriodicResample|ReduceSlice.*|SparseFeatureCross.*"
+        r"|DecodeAudio.*|FusedConv2DBiasActivation",
         "TensorFlow 1's tf.contrib",
     ),
 )
@@ -48,8 +52,8 @@ _PROVIDERS = (
 def missing_op(exam: Examination) -> Iterator[Fault]:
     """The graph uses an op that TensorFlow does not have.
 
-    If no signature needs the op, sigserve cuts it away. Otherwise it names the package that has the op, and imports that
-    package if it is installed. `--op-library` loads a shared library of your own.
+    If no signature needs the op, sigserve cuts it away. Otherwise it names the package that has the op, and
+    imports that package if it is installed. `--op-library` loads a shared library of your own.
     """
     model, graph = exam.model, exam.model.graph
     if absent := [path for path in model.op_libraries if not path.is_file()]:
@@ -112,6 +116,9 @@ def _needed_ops(exam: Examination, provider: Provider | None, ops: list[str]) ->
             provider.package,
         )
     else:
-        fault.remedy = "Give a build of it for this TensorFlow with --op-library, or leave it out with --output-tensor or --input-tensor."
+        fault.remedy = (
+            "Give a build of it for this TensorFlow with --op-library, "
+            "or leave it out with --output-tensor or --input-tensor."
+        )
         fault.needs = f"the op {ops[0]}"
     return fault

@@ -21,9 +21,9 @@ from sigserve.text import quoted
 def newer_producer(exam: Examination) -> Iterator[Fault]:
     """The model was written by a newer TensorFlow than the one installed.
 
-    sigserve drops an attribute that this TensorFlow lacks if it has the default value that the model records for it.
-    With any other value the op would compute something else, which current TensorFlow does with only a log line.
-    sigserve refuses that.
+    sigserve drops an attribute that this TensorFlow lacks if it has the default value that the model records
+    for it. With any other value the op would compute something else, which current TensorFlow does with only
+    a log line. sigserve refuses that.
     """
     model, graph = exam.model, exam.model.graph
     written_by = model.meta_graph.meta_info_def.tensorflow_version
@@ -31,7 +31,10 @@ def newer_producer(exam: Examination) -> Iterator[Fault]:
     needs = f"TensorFlow {written_by}" if written_by else "a newer TensorFlow"
     oldest_reader = graph.proto.versions.min_consumer
     if oldest_reader > (graph_version() or oldest_reader):
-        cause = f"The graph asks for a reader of version {oldest_reader}, and this TensorFlow is of version {graph_version()}."
+        cause = (
+            f"The graph asks for a reader of version {oldest_reader}, "
+            f"and this TensorFlow is of version {graph_version()}."
+        )
         yield Fault(
             cause, upgrade, needs=needs, stock_error="GraphDef min consumer version X above current version"
         )
@@ -72,7 +75,10 @@ def newer_producer(exam: Examination) -> Iterator[Fault]:
         groups["default" if harmless else "blank" if is_blank else "set"].append((node, name))
     for group, found in groups.items():
         if found:
-            cause = f"The graph sets attributes that this TensorFlow does not know: {quoted(sorted({f'{n.op}.{a}' for n, a in found}))}."
+            cause = (
+                "The graph sets attributes that this TensorFlow does not know: "
+                f"{quoted(sorted({f'{n.op}.{a}' for n, a in found}))}."
+            )
             remedy = {
                 "default": "They have their default values or are never run, so sigserve drops them.",
                 "blank": "They are empty or zero, as defaults usually are, so sigserve drops them.",

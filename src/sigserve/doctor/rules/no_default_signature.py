@@ -39,8 +39,11 @@ def no_default_signature(exam: Examination) -> Iterator[Fault]:
             partial(_make_default, model, wanted),
             severity="note",
         )
-    elif wanted is not None and not any(name.startswith(f"{DEFAULT_KEY}_call") for name in model.graph.nodes):
-        message = f"{model.location} has no signature {quoted([wanted])}. It has {quoted(keys)}.{did_you_mean(wanted, keys)}"
+    elif wanted is not None and not exam.signature_was_traced:
+        message = (
+            f"{model.location} has no signature {quoted([wanted])}. It has "
+            f"{quoted(keys)}.{did_you_mean(wanted, keys)}"
+        )
         raise ModelError(message, Code.INVALID_ARGUMENT)
     elif DEFAULT_KEY not in keys:
         cause = f"No signature is called {quoted([DEFAULT_KEY])}; the model has {quoted(keys)}."

@@ -27,11 +27,13 @@ _CAUSE = "The model has no signature, so nothing says which tensors are its inpu
 def no_signature(exam: Examination) -> Iterator[Fault]:
     """Nothing says which tensors are the inputs and outputs.
 
-    For a TensorFlow 2 export, sigserve calls a function that was traced before saving; `--signature` names another.
+    For a TensorFlow 2 export, sigserve calls a function that was traced before saving; `--signature` names
+    another.
 
-    For a plain graph it sets aside gradients, optimizers, savers and summaries, and then the loss with its labels.
-    The outputs are what the loss compared, or what was derived from that, and other results that nothing reads.
-    The inputs are the placeholders that those need. `--output-tensor` and `--input-tensor` override both.
+    For a plain graph it sets aside gradients, optimizers, savers and summaries, and then the loss with its
+    labels. The outputs are what the loss compared, or what was derived from that, and other results that
+    nothing reads. The inputs are the placeholders that those need. `--output-tensor` and `--input-tensor`
+    override both.
     """
     model = exam.model
     if model.meta_graph.HasField("object_graph_def"):
@@ -39,6 +41,7 @@ def no_signature(exam: Examination) -> Iterator[Fault]:
         if not model.signatures or (
             wanted and wanted not in model.signatures and wanted in traced_call.usable_functions(model)
         ):
+            exam.signature_was_traced = True
             yield _from_function(exam)
     elif not model.signatures:
         yield _from_graph(exam)
@@ -48,7 +51,10 @@ def _from_function(exam: Examination) -> Fault:
     model = exam.model
     functions = traced_call.usable_functions(model)
     if not functions:
-        cause = "The model has no signature, and no function with dense inputs and outputs was traced before it was saved."
+        cause = (
+            "The model has no signature, and no function with dense inputs and outputs was traced before "
+            "it was saved."
+        )
         return Fault(cause, "Only its code can run it: export it again with sigserve.export.")
     name = exam.overrides.signature or traced_call.likeliest(list(functions))
     choices = [f"--signature {other}" for other in functions if other != name]
@@ -57,11 +63,17 @@ def _from_function(exam: Examination) -> Fault:
     trace = functions[name][0]
     if traced_call.is_ambiguous(functions[name]):
         traces = [f"{name}({traced_call.describe(other)})" for other in functions[name]]
-        remedy = "Its traces differ in Python arguments. Load it, and pass the call that you want to sigserve.export."
+        remedy = (
+            "Its traces differ in Python arguments. Load it, and pass the call that you want to "
+            "sigserve.export."
+        )
         return Fault(_CAUSE, remedy, alternatives=traces, needs="a choice of trace")
     captured = traced_call.captured_nodes(model, trace)
     if captured is None:
-        cause = f"The model has no signature, and its function {quoted([name])} uses a value that is not among the saved files."
+        cause = (
+            f"The model has no signature, and its function {quoted([name])} uses a value that is not among "
+            "the saved files."
+        )
         return Fault(cause, "Copy the whole folder again, or export it with sigserve.export.")
     return Fault(
         _CAUSE,
@@ -80,7 +92,10 @@ def _from_graph(exam: Examination) -> Fault:
     choice = choose_outputs(roles)
     alternatives = [f"--output-tensor {tensor}" for tensor in choice.alternatives[:20]]
     if not choice.outputs:
-        remedy = "No result stands out. Name the outputs with --output-tensor; `sigserve show MODEL --nodes` lists the nodes."
+        remedy = (
+            "No result stands out. Name the outputs with --output-tensor; `sigserve show MODEL --nodes` "
+            "lists the nodes."
+        )
         return Fault(_CAUSE, remedy, alternatives=alternatives, needs="--output-tensor")
     outputs = keys_for(graph, choice.outputs, "output")
     needed = graph.upstream(map(str, choice.outputs), roles.given_inputs)
@@ -103,7 +118,9 @@ def _from_graph(exam: Examination) -> Fault:
     ]
     return Fault(
         _CAUSE,
-        f"sigserve takes {quoted(name for name in graph.nodes if name in roles.sources and name in needed)} as the inputs, and "
+        "sigserve takes "
+        f"{quoted(name for name in graph.nodes if name in roles.sources and name in needed)} as the "
+        "inputs, and "
         f"{', '.join(f'{quoted([key])} ({tensor})' for key, tensor in outputs.items())} as the outputs. "
         + (f"{quoted(raw)} holds logits, not probabilities. " if raw else "")
         + "Override with --output-tensor and --input-tensor.",

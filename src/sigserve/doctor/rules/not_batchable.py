@@ -9,7 +9,8 @@ from sigserve.text import quoted
 
 @rule(
     "not-batchable",
-    "Batched output tensor's 0th dimension does not equal the sum of the 0th dimension sizes of the input tensors",
+    "Batched output tensor's 0th dimension does not equal the sum of the 0th dimension sizes of the "
+    "input tensors",
     "input tensors must have equal 0th-dimension size",
     "has inconsistent batch size",
     "has no shape information",
@@ -19,7 +20,8 @@ def not_batchable(exam: Examination) -> Iterator[Fault]:
     """An input or output has no leading batch dimension.
 
     The row form of REST (`instances`) and `--enable_batching` both cut tensors along their first dimension.
-    Use the columnar form (`inputs`). sigserve runs such a signature unbatched. `check --run` also compares rows alone with rows together.
+    Use the columnar form (`inputs`). Leave batching off for such a model. `check --run` also compares rows
+    alone with rows together.
     """
     for signature in exam.model.signatures.values():
         if fixed := unbatchable_keys(signature):

@@ -20,8 +20,8 @@ from sigserve.text import did_you_mean, quoted
 def overrides(exam: Examination) -> Iterator[Fault]:
     """The signature, or a placeholder's value, was given by the user.
 
-    `--output-tensor` and `--input-tensor` make the default signature; the graph is cut at an input that is no placeholder.
-    `--set` holds a placeholder at one value, and takes it out of the signatures.
+    `--output-tensor` and `--input-tensor` make the default signature; the graph is cut at an input that is no
+    placeholder. `--set` holds a placeholder at one value, and takes it out of the signatures.
     """
     model, given = exam.model, exam.overrides
     for name, value in given.fixed.items():
@@ -95,7 +95,9 @@ def define_default(
     outputs: Mapping[str, Tensor],
     known: Mapping[str, Tensor],
 ) -> None:
-    """Make the default signature. Placeholders that the outputs need join `inputs`, under `known` keys if any."""
+    """Make the default signature. Placeholders that the outputs need join `inputs`, under `known` keys if
+    any.
+    """
     model = exam.model
     model.meta_graph.signature_def.pop(DEFAULT_KEY, None)
     model.changed()

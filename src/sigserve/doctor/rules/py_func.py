@@ -37,8 +37,10 @@ def py_func(exam: Examination) -> Iterator[Fault]:
         for source in data_inputs(node)[:1]
     ]
     yield Fault(
-        f"The outputs pass through {quoted(node.name for _, node in calls)}, a py_func call ({calls[0][1].op}). The Python function was not saved.",
-        "Export the model again with TensorFlow ops in its place, or cut the graph there and do that step in the caller.",
+        f"The outputs pass through {quoted(node.name for _, node in calls)}, "
+        f"a py_func call ({calls[0][1].op}). The Python function was not saved.",
+        "Export the model again with TensorFlow ops in its place, "
+        "or cut the graph there and do that step in the caller.",
         alternatives=[flag for pair in cuts[:4] for flag in pair],
         signatures=[
             key

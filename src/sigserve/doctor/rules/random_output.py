@@ -15,8 +15,9 @@ from sigserve.text import quoted
 def random_output(exam: Examination) -> Iterator[Fault]:
     """An output is a random draw, and not a point prediction.
 
-    Bayesian and generative models sample on each call. `sigserve run --samples N` reports the mean, the standard deviation
-    and quantiles of N draws. A graph that fixes its seed starts with the same draw after every load.
+    Bayesian and generative models sample on each call. `sigserve run --samples N` reports the mean, the
+    standard deviation and quantiles of N draws. A graph that fixes its seed starts with the same draw after
+    every load.
     """
     model = exam.model
     if not any(map(training_ops.is_random, model.graph.all_ops())):
@@ -29,7 +30,8 @@ def random_output(exam: Examination) -> Iterator[Fault]:
     if drawn:
         outputs = sorted({output for outputs in drawn.values() for output in outputs})
         yield Fault(
-            f"The output {quoted(outputs)} is a random draw, not a point prediction: each call gives another value.",
+            f"The output {quoted(outputs)} is a random draw, not a point prediction: "
+            "each call gives another value.",
             "For its mean, standard deviation and quantiles, use `sigserve run MODEL --samples 1000`.",
             severity="warning",
             signatures=list(drawn),

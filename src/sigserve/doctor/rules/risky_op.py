@@ -7,9 +7,11 @@ from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.text import quoted
 
 _RISKS = {
-    "reads files": r"ReadFile|MatchingFiles.*|ReaderRead.*|ImmutableConst|(TextLine|TFRecord|FixedLengthRecord|CSV|Load|Sql|LMDB)Dataset.*"
+    "reads files": r"ReadFile|MatchingFiles.*|ReaderRead.*|ImmutableConst|(TextLine|TFRecord|FixedLengthRecord|CSV"
+    r"|Load|Sql|LMDB)Dataset.*"
     r"|InitializeTableFromTextFile.*|Restore.*|LoadAndRemapMatrix|GenerateVocabRemapping",
-    "writes files": r"WriteFile|Save.*|MergeV2Checkpoints|CreateSummary(File|Db)Writer|DatasetToTFRecord|Snapshot(Chunk)?Dataset.*"
+    "writes files": r"WriteFile|Save.*|MergeV2Checkpoints|CreateSummary(File|Db)Writer|DatasetToTFRecord"
+    r"|Snapshot(Chunk)?Dataset.*"
     r"|Debug(Identity|NanCount|NumericSummary).*|PrintV2",
     "uses the network": r"Rpc.*|TryRpc|DataServiceDataset.*|RegisterDataset.*|RemoteCall|IO>.*",
     "calls Python": r"PyFunc.*|EagerPyFunc|GeneratorDataset",
@@ -22,8 +24,8 @@ _LOADING = re.compile(r"Restore.*|InitializeTableFromTextFile.*")
 def risky_op(exam: Examination) -> Iterator[Fault]:
     """Loading or calling the model touches files, the network or Python.
 
-    A model is a program, and runs with the server's rights. sigserve looks through functions, branches, loops and
-    dataset maps, which the stock `scan` misses. It reports such ops and does not block them.
+    A model is a program, and runs with the server's rights. sigserve looks through functions, branches, loops
+    and dataset maps, which the stock `scan` misses. It reports such ops and does not block them.
     """
     model, graph = exam.model, exam.model.graph
     ops = graph.all_ops()

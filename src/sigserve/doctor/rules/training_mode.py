@@ -17,8 +17,9 @@ from sigserve.text import quoted
 def training_mode(exam: Examination) -> Iterator[Fault]:
     """Dropout or batch statistics were exported in training mode. No tool reports an error.
 
-    With dropout, the same request gets different answers. With batch statistics, a row's answer depends on the other rows
-    of its request. Some models are random on purpose, so sigserve switches these off only with `--inference-mode`.
+    With dropout, the same request gets different answers. With batch statistics, a row's answer depends on
+    the other rows of its request. Some models are random on purpose, so sigserve switches these off only with
+    `--inference-mode`.
     """
     model, graph = exam.model, exam.model.graph
     if not any(
@@ -43,7 +44,10 @@ def training_mode(exam: Examination) -> Iterator[Fault]:
             list(dropouts.values()),
         )
     if norms:
-        cause = f"Batch normalization uses each batch's own statistics, at {quoted(norms, 3)}, so an answer depends on the other rows."
+        cause = (
+            f"Batch normalization uses each batch's own statistics, at {quoted(norms, 3)}, "
+            "so an answer depends on the other rows."
+        )
         yield _fault(exam, cause, list(norms.values()))
 
 

@@ -35,7 +35,8 @@ def unfed_placeholder(exam: Examination) -> Iterator[Fault]:
     for name, switch in switches.items():
         if name in unfed or (defaulted and tensors.scalar(graph, graph.nodes[name].input[0]) != switch.value):
             yield Fault(
-                f"The outputs need the placeholder {quoted([name])}, a training switch that no signature feeds.",
+                f"The outputs need the placeholder {quoted([name])}, "
+                "a training switch that no signature feeds.",
                 f"sigserve holds it at {switch.value}: {switch.reason}. Override with --set {name}=VALUE.",
                 partial(hold_at, model, name, switch.value),
                 guess=True,
@@ -60,10 +61,16 @@ def _as_input(model: Model, signature: Signature, key: str, tensor: Tensor, is_o
         k for k, s in unused.items() if s.dtype == spec.dtype and shapes.compatible(s.shape, spec.shape)
     ]
     stands_for = copies or (lookalikes if is_only else [])
-    cause = f"Signature {quoted([signature.key])} needs the placeholder {quoted([tensor.node])}, and does not feed it."
+    cause = (
+        f"Signature {quoted([signature.key])} needs the placeholder {quoted([tensor.node])}, "
+        "and does not feed it."
+    )
     if len(stands_for) == 1:
         key = stands_for[0]
-        remedy = f"Its input {quoted([key])} is bound to a copy that nothing reads, so sigserve binds it to this one."
+        remedy = (
+            f"Its input {quoted([key])} is bound to a copy that nothing reads, "
+            "so sigserve binds it to this one."
+        )
     else:
         remedy = f"sigserve adds it as the input {quoted([key])}."
 
@@ -85,8 +92,9 @@ def hold_at(model: Model, name: str, value: bool | float | str) -> None:
     """Give a placeholder a value. It stays feedable if some signature feeds it."""
     graph = model.graph
     dtype, shape = tensors.dtype_of(graph, Tensor(name)), tensors.shape_of(graph, Tensor(name))
-    convert = {"bool": bool, "int": int, "float": float}.get(dtype.kind, str.encode)
-    values = [convert(value)]  # type: ignore[operator]
+    values = [
+        value.encode() if isinstance(value, str) else {"bool": bool, "int": int}.get(dtype.kind, float)(value)
+    ]
     if any(name in signature.fed_nodes for signature in model.signatures.values()):
         default = add_constant(graph, f"{name}/default", dtype, values, shape or ())
         become(

@@ -38,9 +38,10 @@ _UNINITIALIZED = "Attempting to use uninitialized value X"
 def unrestored_variables(exam: Examination) -> Iterator[Fault]:
     """The outputs read variables that loading never fills.
 
-    A Keras 3 model saved with `tf.saved_model.save` restores copies of its variables, and not those that it reads.
-    Hub modules and bare graphs have no saver at all. sigserve restores each such variable from its own checkpoint entry,
-    and runs the initializers of local variables. It never initializes a weight afresh: that would give answers, and wrong ones.
+    A Keras 3 model saved with `tf.saved_model.save` restores copies of its variables, and not those that it
+    reads. Hub modules and bare graphs have no saver at all. sigserve restores each such variable from its own
+    checkpoint entry, and runs the initializers of local variables. It never initializes a weight afresh: that
+    would give answers, and wrong ones.
     """
     model, graph, checkpoint = exam.model, exam.model.graph, exam.model.checkpoint
     if not model.signatures or (checkpoint and not checkpoint.tensors and checkpoint.damage):
@@ -76,7 +77,10 @@ def unrestored_variables(exam: Examination) -> Iterator[Fault]:
     known |= _stored_bindings(model)
     bindings = {v.name: binding for v in unfilled if (binding := _binding(model, v, known.get(v.name)))}
     if bindings:
-        cause = f"The outputs read {count(len(bindings), 'variable')} that loading never restores: {quoted(bindings, 3)}."
+        cause = (
+            f"The outputs read {count(len(bindings), 'variable')} that loading never restores: "
+            f"{quoted(bindings, 3)}."
+        )
         yield Fault(
             cause, "sigserve restores them from the checkpoint.", partial(add_restore, model, bindings)
         )
@@ -113,7 +117,8 @@ def _absent_keys(model: Model, absent: list[str]) -> Fault:
     if bindings is None or not {binding.key for binding in bindings.values()}.isdisjoint(absent):
         return Fault(
             cause,
-            "The two come from different models. Put the checkpoint that was saved with this graph beside it.",
+            "The two come from different models. Put the checkpoint that was saved with this graph "
+            "beside it.",
             stock_error=stock_error,
         )
     return Fault(

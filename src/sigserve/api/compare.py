@@ -1,0 +1,255 @@
+"""Whether two models, or a model and a running server, take the same requests and give the same answers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sigserve.api import agreement, remote, trial
+from sigserve.api.requests import gather
+from sigserve.api.run import fit
+from sigserve.codecs.arrays import Array
+from sigserve.codecs.request_files import Request
+from sigserve.doctor.diagnosis import announce, open_model
+from sigserve.doctor.overrides import Overrides
+from sigserve.engines import runner
+from sigserve.engines.open import open_runner
+from sigserve.errors import InputError
+from sigserve.formats.locate import PathLike, locate
+from sigserve.model import traits
+from sigserve.model.model import Model
+from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
+from sigserve.text import quoted, shorten
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputComparison:
+    signature: str
+    output: str
+    """Empty if the calls themselves failed."""
+    same: bool
+    requests: int
+    largest_difference: float | None
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    same: bool
+    """No signature changed in a way that breaks callers, some output was compared, and all agree."""
+    breaking_changes: tuple[str, ...]
+    other_changes: tuple[str, ...]
+    outputs: tuple[OutputComparison, ...]
+
+
+class _Side(Protocol):
+    model: Model
+
+    def call(self, signature: Signature, inputs: Mapping[str, Array]) -> dict[str, Array]: ...
+
+    def close(self) -> None: ...
+
+
+class _Local:
+    def __init__(self, path: PathLike, overrides: Overrides) -> None:
+        diagnosis = open_model(locate(path), overrides)
+        announce(diagnosis.findings)
+        self.model = diagnosis.model
+        self._runner = open_runner(self.model)
+
+    def call(self, signature: Signature, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if signature.key in self.model.broken_signatures:
+            raise InputError(self.model.broken_signatures[signature.key])
+        return runner.call(self._runner, signature, inputs, trial.TIMEOUT)
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+def compare(
+    first: PathLike,
+    second: PathLike,
+    overrides: Overrides | None = None,
+    *,
+    requests: Iterable[Any] = (),
+    count: int = 3,
+    rtol: float = agreement.RTOL,
+    atol: float = agreement.ATOL,
+) -> Comparison:
+    """Compare two paths, or URLs such as `http://host:8501/v1/models/m` and `grpc://host:8500/m`.
+
+    `requests` are inputs, or files of JSON requests or PredictionLog records. With none, `count` are made up
+    for each signature. `overrides` apply to the first model. Changes are those from the first to the second.
+    """
+    given = gather(requests)
+    with contextlib.ExitStack() as stack:
+        sides: list[_Side] = [
+            stack.enter_context(
+                contextlib.closing(
+                    remote.connect(str(place)) if remote.is_url(place) else _Local(place, chosen)
+                )
+            )
+            for place, chosen in (
+                (first, overrides or Overrides()),
+                (second, Overrides(op_libraries=overrides.op_libraries if overrides else ())),
+            )
+        ]
+        old, new = (side.model.signatures for side in sides)
+        changes = list(_changes(old, new))
+        shared = [key for key in old if key in new]
+        if stray := {request.signature or DEFAULT_KEY for request in given} - set(shared):
+            raise InputError(
+                f"A request is for the signature {quoted(sorted(stray))}, "
+                f"and the two models share {quoted(shared)}."
+            )
+        outputs = [
+            found
+            for key in shared
+            for found in _Pair(sides, key, rtol, atol).compare(
+                [r for r in given if (r.signature or DEFAULT_KEY) == key], 0 if given else count
+            )
+        ]
+    breaking = tuple(text for breaks, text in changes if breaks)
+    return Comparison(
+        same=bool(outputs) and not breaking and all(output.same for output in outputs),
+        breaking_changes=breaking,
+        other_changes=tuple(text for breaks, text in changes if not breaks),
+        outputs=tuple(outputs),
+    )
+
+
+def _changes(old: Mapping[str, Signature], new: Mapping[str, Signature]) -> Iterator[tuple[bool, str]]:
+    """Each change, and whether it can break a caller."""
+    for key in sorted(old.keys() | new.keys()):
+        name = quoted([key])
+        if key not in old or key not in new:
+            yield key in old, f"Signature {name} was {'removed' if key in old else 'added'}."
+            continue
+        if old[key].method != new[key].method:
+            yield (
+                False,
+                f"Signature {name} changed its method from {old[key].method!r} to {new[key].method!r}.",
+            )
+        for side, before, after in (
+            ("input", old[key].dense_inputs, new[key].dense_inputs),
+            ("output", old[key].dense_outputs, new[key].dense_outputs),
+        ):
+            for item in sorted(before.keys() | after.keys()):
+                place = f"The {side} {quoted([item])} of {name}"
+                if item not in after:
+                    yield True, f"{place} was removed."
+                elif item not in before:
+                    # REST drops the name of a lone output, so a second one changes the form of the answer.
+                    yield (
+                        (item not in new[key].defaults if side == "input" else len(before) == 1),
+                        f"{place} was added.",
+                    )
+                elif before[item].describe() != after[item].describe():
+                    breaks = before[item].dtype != after[item].dtype or _narrows(
+                        before[item], after[item], side
+                    )
+                    yield (
+                        breaks,
+                        f"{place} changed from {before[item].describe()} to {after[item].describe()}.",
+                    )
+
+
+def _narrows(before: TensorSpec, after: TensorSpec, side: str) -> bool:
+    if before.shape is None or after.shape is None:
+        return False
+    sizes = zip(before.shape, after.shape, strict=False)
+    return len(before.shape) != len(after.shape) or any(
+        a != b and b != -1 and (a != -1 or side == "input") for a, b in sizes
+    )
+
+
+def _partners(first: Mapping[str, TensorSpec], second: Mapping[str, TensorSpec]) -> dict[str, str]:
+    """The key in `second` for each in `first`: the same, that of the same tensor, or the only one left."""
+    pairs = {key: key for key in first if key in second}
+    for key in sorted(first.keys() - pairs.keys()):
+        free = [other for other in second if other not in pairs.values()]
+        matches = [other for other in free if second[other].tensor == first[key].tensor]
+        if matches or len(free) == len(first) - len(pairs) == 1:
+            pairs[key] = (matches or free)[0]
+    return pairs
+
+
+class _Pair:
+    """One signature on both sides."""
+
+    def __init__(self, sides: Sequence[_Side], key: str, rtol: float, atol: float) -> None:
+        self._sides, self._key, self._tolerances = sides, key, (rtol, atol)
+        self._old, self._new = (side.model.signatures[key] for side in sides)
+        self._inputs = _partners(self._old.dense_inputs, self._new.dense_inputs)
+        self._outputs = _partners(self._old.dense_outputs, self._new.dense_outputs)
+        # A server tells nothing of its graph, so a side that has one knows better what to send.
+        same_keys = self._old.inputs.keys() == self._new.inputs.keys()
+        self._informant = next(
+            (side.model for side in sides if side.model.graph.nodes and (side is sides[0] or same_keys)),
+            sides[0].model,
+        )
+
+    def compare(self, given: Sequence[Request], count: int) -> list[OutputComparison]:
+        model, signature = self._informant, self._informant.signatures[self._key]
+        batches = [fit(model, signature, request.body) for request in given]
+        batches += [trial.made_up(model, signature, seed, rows=1 + seed % 3) for seed in range(count)]
+        results: dict[str, list[agreement.Difference]] = {}
+        rejected = ""
+        for inputs in batches:
+            found = self._compare_one(inputs)
+            rejected = found if isinstance(found, str) else rejected
+            for key, item in () if isinstance(found, str) else found.items():
+                results.setdefault(key, []).append(item)
+        if rejected and not results:
+            results[""] = [
+                agreement.Difference(
+                    False,
+                    detail=f"nothing was compared, since both reject the requests ({rejected}); give "
+                    "real ones",
+                )
+            ]
+        return [self._summary(key, items) for key, items in results.items()]
+
+    def _compare_one(self, inputs: Mapping[str, Array]) -> dict[str, agreement.Difference] | str:
+        def first() -> agreement.Outputs:
+            return self._sides[0].call(self._old, inputs)
+
+        def second() -> agreement.Outputs:
+            outputs = self._sides[1].call(
+                self._new, {self._inputs[key]: value for key, value in inputs.items() if key in self._inputs}
+            )
+            return {key: outputs[other] for key, other in self._outputs.items()}
+
+        answers, errors = [], {}
+        for name, side in (("first", first), ("second", second)):
+            try:
+                answers.append(side())
+            except InputError as error:
+                errors[name] = shorten(" ".join(error.message.split()))
+        if len(errors) == 2:
+            return errors["first"]
+        if errors:
+            return {"": agreement.Difference(False, detail="only the {} fails: {}".format(*errors.popitem()))}
+        found = agreement.differences(answers[0], answers[1], *self._tolerances)
+        if not any(
+            traits.changes_state(s.model.graph, s.model.nodes_for(s.model.signatures[self._key]))
+            for s in self._sides
+        ):
+            for key in [key for key, item in found.items() if not item.same]:
+                if any(not agreement.difference(answers[0][key], first()[key]).same for _ in range(5)):
+                    found[key] = agreement.in_distribution(first, second, key)
+        return found
+
+    def _summary(self, output: str, items: list[agreement.Difference]) -> OutputComparison:
+        gaps = [item.largest for item in items if item.largest is not None]
+        worst = min(items, key=lambda item: (item.same, not item.detail))
+        return OutputComparison(
+            signature=self._key,
+            output=output,
+            same=worst.same,
+            requests=len(items),
+            largest_difference=max(gaps, default=None),
+            detail=worst.detail,
+        )

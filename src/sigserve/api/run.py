@@ -1,0 +1,140 @@
+"""Call a model in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from sigserve.codecs import arrays, composite, request_files, values
+from sigserve.codecs.arrays import Array
+from sigserve.codecs.samples import Sampler
+from sigserve.doctor.diagnosis import Diagnosis, announce, open_model
+from sigserve.doctor.findings import Finding
+from sigserve.doctor.overrides import Overrides
+from sigserve.engines import runner
+from sigserve.engines.open import open_runner
+from sigserve.errors import InputError, ModelError
+from sigserve.formats.locate import PathLike, locate
+from sigserve.model.features import string_contents
+from sigserve.model.model import Model
+from sigserve.model.signature import DEFAULT_KEY, Signature
+from sigserve.text import did_you_mean, quoted
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MOST_DRAWN_ELEMENTS = 250_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distribution:
+    """The draws of one numeric output, summarised element by element."""
+
+    mean: Array
+    stddev: Array
+    quantiles: Mapping[float, Array]
+
+
+class LoadedModel:
+    """A model that was repaired in memory and is ready for calls. Get one from `load`."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self._model = diagnosis.model
+        self._runner = open_runner(self._model)
+        self.findings: tuple[Finding, ...] = tuple(diagnosis.findings)
+
+    def run(self, inputs: Any = None, *, signature: str | None = None) -> dict[str, Any]:
+        """Outputs by key: arrays, nested lists for a ragged one, and a dict of parts for a sparse one.
+
+        `inputs` maps keys to arrays or lists; with one input, it may be just the value. A tf.Example input
+        takes dicts of features. With None, fitting inputs are made up.
+        """
+        chosen = pick_signature(self._model, signature)
+        outputs = runner.call(self._runner, chosen, fit(self._model, chosen, inputs))
+        return composite.gather(chosen.outputs, outputs, lambda array, key: array)
+
+    def sample(
+        self, inputs: Any = None, *, samples: int, signature: str | None = None
+    ) -> dict[str, Distribution]:
+        """Call the model `samples` times, and summarise each numeric output."""
+        if samples < 2:
+            raise InputError(f"A standard deviation takes at least 2 samples, not {samples}.")
+        chosen = pick_signature(self._model, signature)
+        fitted = fit(self._model, chosen, inputs)
+        first = runner.call(self._runner, chosen, fitted)
+        draws = {
+            key: [value]
+            for key, value in first.items()
+            if key in chosen.outputs and arrays.dtype_of(value).kind in ("float", "int", "bool")
+        }
+        if not draws:
+            raise InputError(f"Signature {quoted([chosen.key])} has no dense numeric output to summarise.")
+        if samples * sum(first[key].size + 16 for key in draws) > MOST_DRAWN_ELEMENTS:
+            raise InputError(
+                f"{samples:,} samples would be more than {MOST_DRAWN_ELEMENTS:,} numbers. "
+                "Ask for fewer, or send fewer rows."
+            )
+        for _ in range(samples - 1):
+            outputs = runner.call(self._runner, chosen, fitted)
+            for key, listed in draws.items():
+                listed.append(outputs[key])
+        return {key: _summarise(key, listed) for key, listed in draws.items()}
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+
+def _summarise(key: str, listed: list[Array]) -> Distribution:
+    if len({draw.shape for draw in listed}) > 1:
+        raise InputError(
+            f"Output {quoted([key])} changes its shape from call to call, so its draws have no mean."
+        )
+    draws = arrays.plain(np.stack(listed)).astype(np.float64)
+    with np.errstate(all="ignore"):
+        quantiles = dict(zip(QUANTILES, map(np.asarray, np.quantile(draws, QUANTILES, axis=0)), strict=True))
+        return Distribution(
+            mean=np.asarray(draws.mean(0)), stddev=np.asarray(draws.std(0, ddof=1)), quantiles=quantiles
+        )
+
+
+def fit(model: Model, signature: Signature, inputs: Any) -> dict[str, Array]:
+    """The arrays to feed, from inputs in any of the forms that `LoadedModel.run` takes."""
+    given = (
+        Sampler(model, signature).inputs() if inputs is None else request_files.to_inputs(inputs, signature)
+    )
+    return values.fit_inputs(signature, string_contents(model, signature), given)
+
+
+def pick_signature(model: Model, key: str | None) -> Signature:
+    key = key or DEFAULT_KEY
+    if key not in model.signatures:
+        hint = did_you_mean(key, model.signatures) if key != DEFAULT_KEY else " Choose one with --signature."
+        raise InputError(
+            f"{model.location} has no signature {quoted([key])}. It has {quoted(model.signatures, 20)}.{hint}"
+        )
+    if key in model.broken_signatures:
+        raise ModelError(f"Signature {quoted([key])} cannot be run: {model.broken_signatures[key]}")
+    return model.signatures[key]
+
+
+def load(path: PathLike, overrides: Overrides | None = None) -> LoadedModel:
+    """Repair a model in memory and load it. Repairs are logged as warnings to the logger `sigserve`."""
+    diagnosis = open_model(locate(path), overrides or Overrides())
+    announce(diagnosis.findings)
+    return LoadedModel(diagnosis)
+
+
+def run(path: PathLike, inputs: Any = None, overrides: Overrides | None = None) -> dict[str, Any]:
+    """Load a model, call its default signature once, and close it. See `LoadedModel.run`."""
+    with load(path, overrides) as model:
+        return model.run(inputs)

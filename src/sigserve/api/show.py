@@ -1,0 +1,179 @@
+"""What a model is."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sigserve.codecs.samples import Sampler
+from sigserve.doctor.diagnosis import diagnose
+from sigserve.doctor.findings import BrokenModel, Finding, Verdict, verdict
+from sigserve.doctor.overrides import Overrides
+from sigserve.errors import InputError
+from sigserve.formats.checkpoint import OBJECT_GRAPH_KEY
+from sigserve.formats.locate import PathLike, locate, model_name
+from sigserve.formats.read import read_model
+from sigserve.formats.repair_record import read_record
+from sigserve.model.features import Content, string_contents
+from sigserve.model.model import Model
+from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
+
+# The first GraphDef version that each release wrote, for files that do not name theirs.
+_ERAS = ((716, "2.5 or later"), (175, "2.1 to 2.4"), (27, "1.13 to 2.0"), (21, "1.0 to 1.12"), (1, "0.x"))
+_LONGEST_INLINE_BODY = 4000
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSummary:
+    dtype: str
+    shape: tuple[int, ...] | None
+    required: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorSummary:
+    dtype: str
+    shape: tuple[int, ...] | None
+    """-1 is an unknown size, and None an unknown rank."""
+    tensor: str
+    layout: str
+    holds: str
+    """For a string input: "tf.Example", "image" or ""."""
+    features: Mapping[str, FeatureSummary]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignatureSummary:
+    method: str
+    inputs: Mapping[str, TensorSummary]
+    outputs: Mapping[str, TensorSummary]
+    repaired: bool
+    """Whether sigserve made or changed it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleRequest:
+    path: str
+    body: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    path: str
+    name: str
+    format: str
+    written_by: str
+    tag_sets: tuple[tuple[str, ...], ...]
+    signatures: Mapping[str, SignatureSummary]
+    manifest: tuple[Mapping[str, Any], ...]
+    """A SessionBundle's signatures in its own terms."""
+    ops: Mapping[str, int]
+    variables: Mapping[str, Mapping[str, Any]]
+    assets: tuple[Mapping[str, Any], ...]
+    init_op: str | None
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    repair_record: Mapping[str, Any] | None
+    request: SampleRequest | None
+    """A REST request that `sigserve serve` answers."""
+
+
+def show(path: PathLike, overrides: Overrides | None = None) -> Summary:
+    """Describe a model. This runs no part of it and does not import TensorFlow."""
+    overrides = overrides or Overrides()
+    location = locate(path)
+    model = read_model(location, overrides.tags)
+    stored = model.signatures
+    as_stored: dict[str, Any] = {
+        "tag_sets": tuple(tuple(graph.meta_info_def.tags) for graph in model.stored_graphs),
+        "ops": dict(Counter(op for body in model.graph.bodies() for op in body.ops.values()).most_common()),
+        "assets": tuple(
+            {"name": asset.name, "tensor": asset.tensor, "present": asset.path.exists()}
+            for asset in model.assets
+        ),
+        "init_op": model.init_op,
+    }
+    diagnosis = diagnose(model, overrides, reads_weights=False)
+    try:
+        diagnosis.require_usable()
+        request = sample_request(model, model_name(location))
+    except BrokenModel:
+        request = None
+    weights = model.checkpoint.tensors if model.checkpoint else {}
+    return Summary(
+        path=str(location),
+        name=model_name(location),
+        format=model.format.value,
+        written_by=_era(model),
+        signatures={
+            key: _signature(model, signature, stored.get(key) != signature)
+            for key, signature in model.signatures.items()
+        },
+        manifest=tuple(signature._asdict() for signature in model.manifest),
+        variables={
+            name: {"dtype": t.dtype.name, "shape": t.shape}
+            for name, t in sorted(weights.items())
+            if name != OBJECT_GRAPH_KEY
+        },
+        verdict=verdict(diagnosis.findings),
+        findings=tuple(diagnosis.findings),
+        repair_record=read_record(location.folder),
+        request=request,
+        **as_stored,
+    )
+
+
+def _era(model: Model) -> str:
+    version = model.meta_graph.meta_info_def.tensorflow_version
+    producer = model.meta_graph.graph_def.versions.producer
+    era = version or next((name for first, name in _ERAS if producer >= first), "")
+    return f"TensorFlow {era}" if era else "unknown"
+
+
+def _signature(model: Model, signature: Signature, repaired: bool) -> SignatureSummary:
+    contents = string_contents(model, signature)
+    return SignatureSummary(
+        method=signature.method,
+        inputs={key: _tensor(spec, contents.get(key, Content())) for key, spec in signature.inputs.items()},
+        outputs={key: _tensor(spec, Content()) for key, spec in signature.outputs.items()},
+        repaired=repaired,
+    )
+
+
+def _tensor(spec: TensorSpec, content: Content) -> TensorSummary:
+    return TensorSummary(
+        dtype=spec.dtype.name,
+        shape=spec.shape,
+        tensor=spec.tensor or ", ".join(part.tensor for part in spec.parts.values()),
+        layout=spec.layout,
+        holds="tf.Example" if content.features else "image" if content.decodes_image else "",
+        features={
+            f.name: FeatureSummary(dtype=f.dtype.name, shape=f.shape, required=f.required)
+            for f in content.features
+        },
+    )
+
+
+def sample_request(model: Model, name: str) -> SampleRequest | None:
+    from urllib.parse import quote
+
+    working = [s for key, s in model.signatures.items() if key not in model.broken_signatures]
+    for signature in sorted(working, key=lambda s: (s.key != DEFAULT_KEY, not s.inputs)):
+        try:
+            verb, body = Sampler(model, signature).request()
+        except InputError:
+            continue
+        return SampleRequest(path=f"/v1/models/{quote(name, safe='')}:{verb}", body=body)
+    return None
+
+
+def curl_command(request: SampleRequest, origin: str, show_arguments: list[str]) -> str:
+    """A shell line. A body too long to read is piped in from `sigserve show --request`."""
+    body, url = json.dumps(request.body, separators=(",", ":")), shlex.quote(origin + request.path)
+    if len(body) <= _LONGEST_INLINE_BODY:
+        return f"curl -d {shlex.quote(body)} {url}"
+    return f"{shlex.join(['sigserve', 'show', *show_arguments, '--request'])} | curl -d @- {url}"

@@ -1,0 +1,1 @@
+"""Parse flags, call the API, print."""

@@ -1,0 +1,88 @@
+"""Writing to the terminal. Whatever a model or a user supplied comes out as plain text."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from sigserve.text import printable
+
+Item = TypeVar("Item")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            print(printable(self.format(record)), file=sys.stderr, flush=True)
+
+
+_handler = _Handler()
+
+
+def set_up() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    _handler.setFormatter(logging.Formatter("sigserve: %(message)s"))
+    logger = logging.getLogger("sigserve")
+    logger.addHandler(_handler)
+    logger.propagate = False
+
+
+def log_as_a_server() -> None:
+    """With times, and with the routine events too."""
+    _handler.setFormatter(logging.Formatter("%(asctime)s %(levelname).1s %(message)s"))
+    logger = logging.getLogger("sigserve")
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+
+
+def be_verbose() -> None:
+    logging.getLogger("sigserve").setLevel(logging.DEBUG)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    text = printable(text)
+    coloured = style and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and coloured else text)
+
+
+def note(text: str) -> None:
+    logging.getLogger("sigserve").warning("%s", text)
+
+
+def error(text: str) -> None:
+    print(printable(f"error: {text}"), file=sys.stderr)
+
+
+def table(rows: Iterable[Iterable[str]], indent: str = "  ") -> None:
+    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_json(document: Any) -> None:
+    def plain(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return str(value)
+
+    print(json.dumps(document, indent=2, default=plain))
+
+
+def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
+    if total < 2 or not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import track
+
+    yield from track(items, description, total, console=Console(stderr=True), transient=True)

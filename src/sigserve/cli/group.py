@@ -1,0 +1,39 @@
+"""The `sigserve` command, which finds its subcommands by name."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from sigserve._version import __version__
+
+_COMMANDS = ("show", "check", "fix", "run", "serve", "compare")
+_STOCK_HELP = {
+    "saved_model_cli": "The stock tool's show, run and scan, with its flags.",
+    "tensorflow_model_server": "The stock server, with its flags.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_COMMANDS, *_STOCK_HELP]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _STOCK_HELP:  # only to be listed: `main` runs these before it gets here
+            return click.Command(cmd_name, help=_STOCK_HELP[cmd_name])
+        command: Any = importlib.import_module(f"sigserve.cli.{cmd_name}") if cmd_name in _COMMANDS else None
+        return command and command.command  # type: ignore[no-any-return]
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, prog_name="sigserve")
+def sigserve() -> None:
+    """Open, diagnose, repair and serve any saved TensorFlow model.
+
+    MODEL is whatever you have: a version folder, a base path, a graph file, a checkpoint or an archive.
+    The exit status is 0 when done, 1 when the model or the data is at fault, and 2 when the command line is.
+    """

@@ -1,0 +1,57 @@
+"""The entry points. Each command is imported only when it is used."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from sigserve.cli import console
+from sigserve.errors import SigserveError
+
+# These read their own flags, by the stock tools' rules.
+STOCK_COMMANDS = {
+    "saved_model_cli": "sigserve.cli.stock_cli.main",
+    "tensorflow_model_server": "sigserve.cli.stock_server.main",
+}
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    if arguments and arguments[0] in STOCK_COMMANDS:
+        _exit_after(lambda: importlib.import_module(STOCK_COMMANDS[arguments[0]]).main(arguments[1:]))
+    from sigserve.cli.group import sigserve
+
+    _exit_after(lambda: sigserve.main(arguments, "sigserve"))
+
+
+def tensorflow_model_server() -> NoReturn:
+    sys.argv.insert(1, "tensorflow_model_server")
+    main()
+
+
+def _exit_after(command: Callable[[], int | None]) -> NoReturn:
+    console.set_up()
+    try:
+        status = command() or 0
+        sys.stdout.flush()
+    except SigserveError as error:
+        console.error(error.message)
+        status = 1
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = _PIPE_CLOSED
+    except Exception as error:
+        if "--verbose" in sys.argv:
+            raise
+        console.error(
+            f"sigserve did not foresee this: {type(error).__name__}: {error}. Please report it, "
+            "with the output of --verbose."
+        )
+        status = 1
+    sys.exit(status)

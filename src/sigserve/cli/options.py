@@ -1,0 +1,123 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from sigserve.cli import console
+from sigserve.doctor.overrides import Overrides
+from sigserve.model.graph import Tensor
+
+Command = Callable[..., Any]
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+requests = click.option(
+    "--request",
+    "requests",
+    multiple=True,
+    metavar="FILE",
+    help="Real requests: JSON, JSON Lines, .npz or PredictionLog records. May be repeated.",
+)
+
+_OPTIONS = (
+    click.option(
+        "--signature", metavar="KEY", help="The signature, or traced function, to use as the default."
+    ),
+    click.option("--tags", metavar="A,B", help="The tag-set of the graph to use; '' for none."),
+    click.option(
+        "--input-tensor", multiple=True, metavar="[KEY=]TENSOR", help="An input, in place of a guess."
+    ),
+    click.option(
+        "--output-tensor", multiple=True, metavar="[KEY=]TENSOR", help="An output, in place of a guess."
+    ),
+    click.option(
+        "--set", "settings", multiple=True, metavar="TENSOR=VALUE", help="Hold a placeholder at a value."
+    ),
+    click.option("--op-library", multiple=True, metavar="FILE", help="A shared library with custom ops."),
+    click.option(
+        "--inference-mode",
+        is_flag=True,
+        help="Switch off dropout and batch statistics left in training mode.",
+    ),
+    click.option("--strict", is_flag=True, help="Refuse every guess."),
+    click.option("--verbose", is_flag=True, help="Show TensorFlow's logs, and tracebacks."),
+)
+
+
+def model_options(command: Command) -> Command:
+    """Add the flags that override guesses, and pass them on as one `overrides` argument."""
+
+    @functools.wraps(command)
+    def with_overrides(**given: Any) -> Any:
+        if given.pop("verbose"):
+            console.be_verbose()
+        tags = given.pop("tags")
+        overrides = Overrides(
+            tags=None if tags is None else split_tags(tags),
+            signature=given.pop("signature"),
+            inputs=_bindings(given.pop("input_tensor"), "--input-tensor"),
+            outputs=_bindings(given.pop("output_tensor"), "--output-tensor"),
+            fixed=dict(map(_setting, given.pop("settings"))),
+            op_libraries=given.pop("op_library"),
+            inference_mode=given.pop("inference_mode"),
+            strict=given.pop("strict"),
+        )
+        return command(overrides=overrides, **given)
+
+    for option in reversed(_OPTIONS):
+        with_overrides = option(with_overrides)
+    return with_overrides
+
+
+def split_tags(text: str) -> tuple[str, ...]:
+    return tuple(tag.strip() for tag in text.split(",") if tag.strip())
+
+
+def _bindings(items: Sequence[str], flag: str) -> dict[str, str]:
+    bound = {}
+    for item in items:
+        key, _, name = item.rpartition("=")
+        key = key or Tensor.parse(name).node.rpartition("/")[2]
+        if key in bound:
+            raise click.BadParameter(
+                f'two tensors would be called "{key}". Write KEY=TENSOR.', param_hint=flag
+            )
+        bound[key] = name
+    return bound
+
+
+def _setting(item: str) -> tuple[str, bool | int | float | str]:
+    name, equals, text = item.partition("=")
+    if not equals or not name:
+        raise click.BadParameter(f'"{item}" is not of the form TENSOR=VALUE.', param_hint="--set")
+    try:
+        value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except (ValueError, RecursionError):
+        try:
+            return name, float(text)
+        except ValueError:
+            return name, text
+    return name, value if isinstance(value, bool | int | float | str) else text
+
+
+def as_flags(overrides: Overrides) -> list[str]:
+    """The flags that give these overrides, for a command that we suggest."""
+    pairs = [
+        *([("--signature", overrides.signature)] if overrides.signature else []),
+        *([("--tags", ",".join(overrides.tags))] if overrides.tags is not None else []),
+        *(("--input-tensor", f"{key}={name}") for key, name in overrides.inputs.items()),
+        *(("--output-tensor", f"{key}={name}") for key, name in overrides.outputs.items()),
+        *(("--set", f"{name}={json.dumps(value)}") for name, value in overrides.fixed.items()),
+        *(("--op-library", str(path)) for path in overrides.op_libraries),
+    ]
+    return [word for pair in pairs for word in pair] + ["--inference-mode"] * overrides.inference_mode
+
+
+def suggest(*words: object) -> str:
+    return shlex.join(["sigserve", *map(str, words)])

@@ -1,0 +1,109 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sigserve.cli import console, options
+from sigserve.doctor.diagnosis import announce, open_model
+from sigserve.doctor.overrides import Overrides
+from sigserve.errors import InputError
+from sigserve.formats.locate import locate
+
+if TYPE_CHECKING:
+    from sigserve.codecs.images import PixelRange
+
+
+@click.command("run")
+@click.argument("model")
+@click.argument("values", nargs=-1, metavar="[[KEY=]VALUE]...")
+@click.option(
+    "-i", "--input", "flagged", multiple=True, metavar="[KEY=]VALUE", help="The same as an argument."
+)
+@click.option(
+    "--request", metavar="FILE", help="A whole REST body: a file, JSON text, or - for standard input."
+)
+@click.option(
+    "--samples",
+    type=click.IntRange(2),
+    metavar="N",
+    help="Call N times; report mean, standard deviation and quantiles.",
+)
+@click.option(
+    "--pixel-range",
+    type=click.Choice(["0..1", "0..255", "-1..1"]),
+    help="The range that a float image input takes.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Save the outputs as .npz, .npy or .json.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the --output file if it exists.")
+@options.as_json
+@options.model_options
+def command(
+    model: str,
+    values: tuple[str, ...],
+    flagged: tuple[str, ...],
+    request: str | None,
+    samples: int | None,
+    pixel_range: PixelRange | None,
+    output: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    overrides: Overrides,
+) -> None:
+    """Call a model once.
+
+    Each VALUE is JSON, a NumPy expression, plain text, or a file: .npy, .npz, JSON, text or an image.
+    With no values, fitting ones are made up.
+
+    \b
+    sigserve run model 'x=[[1, 2, 3]]'
+    sigserve run model image=cat.jpg 'ids=np.ones((1, 8))' --output result.npz
+    sigserve run model --samples 1000
+    """
+    from sigserve.api import requests
+    from sigserve.api.run import LoadedModel, fit, pick_signature
+    from sigserve.cli import run_outputs
+    from sigserve.cli.run_inputs import InputReader
+
+    if request and (values or flagged):
+        raise click.UsageError("Give either --request or values.")
+    if output:
+        run_outputs.require_writable(output, overwrite)
+    diagnosis = open_model(locate(model), overrides)
+    announce([f for f in diagnosis.findings if not (samples and f.rule == "random-output")])
+    given = requests.read(request) if request else []
+    if len(given) > 1:
+        raise InputError(
+            f"{request} holds {len(given)} requests, and `run` makes one call. Put the rows into one request."
+        )
+    signature = pick_signature(diagnosis.model, given[0].signature if given else None)
+    inputs = given[0].body if given else None
+    if values or flagged:
+        inputs = {
+            "inputs": InputReader(diagnosis.model, signature, pixel_range, overrides.strict).read(
+                [*values, *flagged]
+            )
+        }
+    elif not given and signature.inputs:
+        console.note(f"No inputs were given, so these are made up: {signature.describe_inputs()}.")
+    fitted = {"inputs": fit(diagnosis.model, signature, inputs)}  # before TensorFlow's slow import
+    with LoadedModel(diagnosis) as loaded:
+        if samples:
+            results = run_outputs.statistics(loaded.sample(fitted, samples=samples, signature=signature.key))
+        else:
+            results = loaded.run(fitted, signature=signature.key)
+    if output:
+        run_outputs.save(results, output)
+        console.note(f"Wrote {output}")
+    if as_json:
+        sys.stdout.buffer.write(run_outputs.to_json(results))
+    elif not output:
+        run_outputs.print_readably(results, samples)

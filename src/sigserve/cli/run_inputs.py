@@ -1,0 +1,170 @@
+"""Read the `KEY=VALUE` arguments of `sigserve run`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sigserve import text
+from sigserve.cli import console
+from sigserve.codecs import expressions, images, json_bytes, numpy_files, request_files
+from sigserve.codecs.images import PixelRange
+from sigserve.errors import InputError
+from sigserve.model import dtypes
+from sigserve.model.features import Content, string_contents
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature, TensorSpec
+from sigserve.text import quoted
+
+_KEY = re.compile(r"([^\s=\[\]{}()'\"@]+)=(.*)", re.DOTALL)
+_FILE_NAME = re.compile(
+    r"[^\s\[\]{}()'\"]*\.(npy|npz|jsonl?|txt|csv|jpe?g|png|gif|bmp|webp|tiff?)", re.IGNORECASE
+)
+
+
+class InputReader:
+    def __init__(
+        self, model: Model, signature: Signature, pixel_range: PixelRange | None, strict: bool
+    ) -> None:
+        self._signature, self._pixel_range, self._strict = signature, pixel_range, strict
+        self._contents = string_contents(model, signature)
+
+    def read(self, items: Sequence[str]) -> dict[str, Any]:
+        given: dict[str, Any] = {}
+        for item in items:
+            keyed = None if os.path.isfile(item) else _KEY.fullmatch(item)
+            found = {keyed[1]: self._value(keyed[1], keyed[2])} if keyed else self._unnamed(item)
+            if repeated := given.keys() & found.keys():
+                raise InputError(f"Input {quoted(sorted(repeated))} is given twice.")
+            given |= found
+        return given
+
+    def _unnamed(self, item: str) -> dict[str, Any]:
+        keys = list(self._signature.inputs)
+        value = self._value(keys[0] if len(keys) == 1 else "", item)
+        return dict(request_files.to_inputs(request_files.from_json(value).body, self._signature))
+
+    def _value(self, key: str, source: str) -> Any:
+        spec = self._signature.dense_inputs.get(key) or self._signature.inputs.get(key)
+        if source.startswith("@") or os.path.isfile(source) or _FILE_NAME.fullmatch(source):
+            return self._from_file(key, spec, Path(source.removeprefix("@")).expanduser())
+        takes_text = spec is not None and spec.dtype is dtypes.STRING
+        if spec and takes_text and not source.lstrip().startswith(("[", "{", '"', "'", "np.", "numpy.")):
+            return _batched(source, spec)
+        try:
+            value = json.loads(source)
+        except (ValueError, RecursionError):
+            value = expressions.evaluate(source)
+        return (
+            _batched(value, spec)
+            if spec and (isinstance(value, str | bytes) or json_bytes.is_base64(value))
+            else value
+        )
+
+    def _from_file(self, key: str, spec: TensorSpec | None, path: Path) -> Any:
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+        content = self._contents.get(key, Content())
+        if numpy_files.is_numpy(data):
+            return self._from_numpy(key, numpy_files.load(path))
+        if (
+            spec
+            and spec.dtype is dtypes.STRING
+            and (images.is_image(data) or not (path.suffix.lower() == ".json" or content.features))
+        ):
+            return _batched(_as_string(data, content), spec)
+        if spec and images.is_image(data):
+            return self._pixels(key, spec, data, path)
+        if images.is_image(data):
+            raise InputError(
+                f"Write KEY={path}: signature {quoted([self._signature.key])} takes "
+                f"{self._signature.describe_inputs()}."
+            )
+        if spec and not text.decode(data, "replace").lstrip().startswith(("[", "{")):
+            return _numbers(data, path, spec)
+        documents = request_files.parse_json(data, path)
+        return documents[0] if len(documents) == 1 else documents
+
+    def _from_numpy(self, key: str, loaded: Any) -> Any:
+        if not isinstance(loaded, dict) or not key:
+            return loaded
+        if key not in loaded and len(loaded) != 1:
+            raise InputError(
+                f"The archive for input {quoted([key])} has no array of that name, but {quoted(loaded)}."
+            )
+        return loaded.get(key, next(iter(loaded.values())))
+
+    def _pixels(self, key: str, spec: TensorSpec, data: bytes, path: Path) -> Any:
+        pixels = images.to_pixels(data, spec.shape, path)
+        if spec.dtype.kind != "float":
+            return pixels
+        if self._pixel_range is None:
+            advice = "Choose with --pixel-range: 0..1, 0..255 or -1..1."
+            if self._strict:
+                raise InputError(
+                    f"The model does not say what range of pixel values {quoted([key])} takes. {advice}"
+                )
+            console.note(
+                f"{path} is given as RGB pixels from 0 to 1, which is a guess: "
+                f"models do not record their range. {advice}"
+            )
+        return images.scale(pixels, self._pixel_range or "0..1")
+
+
+def _batched(value: Any, spec: TensorSpec) -> Any:
+    for _ in range(1 if spec.shape is None else len(spec.shape)):
+        value = [value]
+    return value
+
+
+def _as_string(data: bytes, content: Content) -> bytes:
+    """A file's bytes; text as UTF-8, without the mark that some editors put first."""
+    if content.decodes_base64 and images.is_image(data):
+        import base64
+
+        return base64.urlsafe_b64encode(data)
+    try:
+        return data if images.is_image(data) or content.decodes_image else text.decode(data).encode()
+    except UnicodeError:
+        return data
+
+
+def _numbers(data: bytes, path: Path, spec: TensorSpec) -> Any:
+    """Rows of numbers, separated by commas, semicolons or white space."""
+    lines = [
+        (number, line.strip()) for number, line in enumerate(text.decode(data, "replace").splitlines(), 1)
+    ]
+    lines = [(number, line) for number, line in lines if line.strip(",; \t") and not line.startswith("#")]
+    separator = next((mark for mark in ";\t," if any(mark in line for _, line in lines)), None)
+    rows = []
+    for number, line in lines:
+        cells = [cell.strip().strip('"') for cell in line.removesuffix(separator or "").split(separator)]
+        try:
+            rows.append(
+                [
+                    int(cell) if re.fullmatch(r"[-+]?[0-9]{1,20}", cell) else float(cell.replace("_", "?"))
+                    for cell in cells
+                ]
+            )
+        except ValueError as error:
+            raise InputError(
+                f"{path}, line {number}: {text.shorten(line, 60)!r} is not a row of plain numbers. "
+                "Leave out headers and empty cells, and use decimal points."
+            ) from error
+    if not rows:
+        raise InputError(f"{path} holds no numbers.")
+    if spec.shape is not None and len(spec.shape) < 2:
+        if len(rows) > 1 and any(len(row) > 1 for row in rows):
+            raise InputError(
+                f"{path} has rows and columns, and the input takes {spec.describe()}. "
+                "If these are decimal commas, use points."
+            )
+        flat = [value for row in rows for value in row]
+        return flat[0] if spec.shape == () and len(flat) == 1 else flat
+    return rows

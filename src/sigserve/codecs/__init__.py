@@ -1,0 +1,1 @@
+"""JSON, TensorProto, tf.Example, files and expressions, to and from arrays."""

@@ -1,0 +1,65 @@
+"""Arrays to JSON, with bare NaN and Infinity, and base64 for bytes."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import orjson
+
+from sigserve.codecs import arrays
+from sigserve.codecs.arrays import Array
+from sigserve.errors import InputError
+
+_OPTIONS = orjson.OPT_SERIALIZE_NUMPY
+
+
+def dumps(document: Any) -> bytes:
+    """Serialize a document whose leaves may be what `jsonable` returns."""
+    text = orjson.dumps(document, option=_OPTIONS)
+    # orjson writes null for NaN and the infinities.
+    return orjson.dumps(_spelled_out(document), option=_OPTIONS) if b"null" in text else text
+
+
+def jsonable(array: Array, key: str = "") -> Any:
+    """An array or scalar that orjson writes at speed; for strings, nested lists."""
+    kind = array.dtype.kind
+    if kind == "O":
+        return _nested(array.tolist(), _encoded if key.endswith("_bytes") else text_or_encoded)
+    if kind not in "fiub":
+        array = arrays.plain(array)
+        if array.dtype.kind not in "fiub":
+            raise InputError(
+                f"Failed to write JSON value for tensor type: {arrays.dtype_of(array).stock_name}"
+            )
+    return np.ascontiguousarray(array) if array.ndim else array[()]
+
+
+def text_or_encoded(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return _encoded(data)
+
+
+def _encoded(data: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def _nested(value: Any, convert: Callable[[Any], Any]) -> Any:
+    return [_nested(item, convert) for item in value] if isinstance(value, list) else convert(value)
+
+
+def _spelled_out(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _spelled_out(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and (value.dtype.kind != "f" or np.isfinite(value).all()):
+        return value
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_spelled_out(item) for item in value]
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        return orjson.Fragment("NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity")
+    return value

@@ -1,0 +1,185 @@
+"""Made-up inputs that fit a signature, as plain JSON values. Nothing here needs NumPy."""
+
+from __future__ import annotations
+
+import base64
+import math
+import random
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sigserve.codecs import examples
+from sigserve.errors import InputError
+from sigserve.model import dtypes, tensors
+from sigserve.model.dtypes import DType
+from sigserve.model.features import Content, string_contents
+from sigserve.model.graph import PASS_THROUGH_OPS, Tensor
+from sigserve.model.model import Model
+from sigserve.model.signature import CLASSIFY, DEFAULT_KEY, REGRESS, Signature, TensorSpec
+
+MOST_ELEMENTS = 20_000_000
+_IMAGE_SIDE = 64
+_SEQUENCE_LENGTH = 8
+_WORDS = ("example", "hello world", "the quick brown fox", "a")
+_KEEPS_SHAPE = PASS_THROUGH_OPS | {"Cast", "Sub", "Mul", "RealDiv", "Add", "AddV2"}
+
+
+class Sampler:
+    """With no seed, values are round and all alike, to be read. With one they vary, to tell models apart."""
+
+    def __init__(self, model: Model, signature: Signature, seed: int | None = None, rows: int = 1) -> None:
+        self._model, self._signature, self._rows = model, signature, rows
+        self._random = None if seed is None else random.Random(seed)
+        self._contents = string_contents(model, signature)
+
+    def inputs(self) -> dict[str, Any]:
+        """A value for each input, as the columnar form of REST takes it."""
+        return {key: self._value(key, spec) for key, spec in self._signature.inputs.items()}
+
+    def request(self) -> tuple[str, dict[str, Any]]:
+        """The REST verb and body that suit the signature best."""
+        signature = self._signature
+        body: dict[str, Any] = {} if signature.key == DEFAULT_KEY else {"signature_name": signature.key}
+        content = self._contents.get("inputs")
+        verb = {CLASSIFY: "classify", REGRESS: "regress"}.get(signature.method)
+        answers = {"outputs"} if verb == "regress" else {"classes", "scores"}
+        if (
+            verb
+            and content
+            and content.features
+            and len(signature.inputs) == 1
+            and signature.outputs.keys() <= answers
+        ):
+            return verb, body | {"examples": [self._features(content)]}
+        return "predict", body | {"inputs": self.inputs()}
+
+    def _value(self, key: str, spec: TensorSpec) -> Any:
+        if spec.layout == "sparse":
+            shape = self._sparse_shape(spec)
+            indices = [[row, *[0] * (len(shape) - 1)] for row in range(shape[0])]
+            return {
+                "indices": indices,
+                "values": [self._element(spec.dtype) for _ in indices],
+                "dense_shape": shape,
+            }
+        if spec.layout == "composite":
+            return {name: self._value(name, part) for name, part in spec.parts.items()}
+        content = self._contents.get(key, Content())
+        shape = self._shape(spec)
+        if math.prod(shape) > MOST_ELEMENTS:
+            raise InputError(
+                f'Input "{key}" has {math.prod(shape):,} elements, too many to make up. Give it a value.'
+            )
+        return _nest(
+            shape, lambda: self._string(content) if spec.dtype is dtypes.STRING else self._element(spec.dtype)
+        )
+
+    def _shape(self, spec: TensorSpec) -> list[int]:
+        shape = self._shape_from_use(spec) if spec.shape is None else spec.shape
+        is_image = len(shape) >= 4
+        inner = [
+            (3 if axis == len(shape) - 1 else _IMAGE_SIDE) if is_image else _SEQUENCE_LENGTH
+            for axis in range(len(shape))
+        ]
+        if len(shape) == 3 and shape[:2] == (-1, -1) and shape[2] == 3 and spec.dtype.name == "uint8":
+            return [_IMAGE_SIDE, _IMAGE_SIDE, 3]  # one image, with no batch axis
+        return [size if size >= 0 else inner[axis] if axis else self._rows for axis, size in enumerate(shape)]
+
+    def _shape_from_use(self, spec: TensorSpec) -> tuple[int, ...]:
+        """For an input of unknown rank: what the first layer's weights ask for."""
+        if spec.layout == "ragged":
+            return (-1,) * len(spec.parts)
+        graph = self._model.graph
+        for body, use in graph.follow(Tensor.parse(spec.tensor), _KEEPS_SHAPE):
+            op = use.node.op
+            if (
+                op.startswith("Decode") and op[6:] in ("Jpeg", "Png", "Image", "Gif", "Bmp", "Wav")
+            ) or op == "ParseSingleExample":
+                return ()
+            if use.slot != 0 or len(use.node.input) < 2 or body is not graph:
+                continue
+            weights = tensors.weight_shape(graph, use.node.input[1]) or ()
+            if op == "MatMul" and len(weights) == 2:
+                return (-1, weights["transpose_b" in use.node.attr and use.node.attr["transpose_b"].b])
+            if op == "Conv2D" and len(weights) == 4:
+                return (-1, -1, -1, weights[2])
+            if op == "Reshape" and (target := tensors.constant(graph, use.node.input[1])):
+                return tuple(target)
+        return (-1,)
+
+    def _sparse_shape(self, spec: TensorSpec) -> list[int]:
+        if spec.shape:
+            return self._shape(spec)
+        graph = self._model.graph
+        for body, use in graph.follow(Tensor.parse(spec.parts["values"].tensor)):
+            if (
+                use.node.op == "SparseTensorDenseMatMul"
+                and body is graph
+                and (weights := tensors.weight_shape(graph, use.node.input[3]))
+            ):
+                return [self._rows, weights[0]]
+        return [self._rows, _SEQUENCE_LENGTH]
+
+    def _element(self, dtype: DType) -> Any:
+        # Small non-negative values are valid as ids, lengths and pixels alike.
+        if dtype.kind == "bool":
+            return False
+        if self._random is None:
+            return {"int": 1, "string": _WORDS[0]}.get(dtype.kind, 0.5)
+        if dtype.kind == "int":
+            return self._random.randint(0, 255) if dtype.name == "uint8" else self._random.choice((1, 1, 0))
+        return (
+            self._random.choice(_WORDS)
+            if dtype.kind == "string"
+            else round(self._random.uniform(0.01, 0.99), 3)
+        )
+
+    def _string(self, content: Content) -> Any:
+        if content.features:
+            return _encoded(examples.serialize(self._features(content), content.features))
+        return (
+            self._file(content)
+            if content.decodes_image or content.decodes_base64
+            else self._element(dtypes.STRING)
+        )
+
+    def _file(self, content: Content) -> Any:
+        data = (
+            _png(self._random.randrange(256) if self._random else 128)
+            if content.decodes_image
+            else _WORDS[0].encode()
+        )
+        return base64.urlsafe_b64encode(data).decode() if content.decodes_base64 else _encoded(data)
+
+    def _features(self, content: Content) -> dict[str, Any]:
+        texts = [feature.name for feature in content.features if feature.dtype is dtypes.STRING]
+        likely = [name for name in texts if any(word in name.lower() for word in ("encoded", "bytes", "raw"))]
+        images = (likely or texts) if content.decodes_image else []
+        return {
+            feature.name: [
+                self._file(content) if feature.name in images else self._element(feature.dtype)
+                for _ in range(math.prod(map(abs, feature.shape or ())))
+            ]
+            for feature in content.features
+        }
+
+
+def _nest(shape: Sequence[int], element: Callable[[], Any]) -> Any:
+    return [_nest(shape[1:], element) for _ in range(shape[0])] if shape else element()
+
+
+def _encoded(data: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def _png(shade: int) -> bytes:
+    """A plain image. TensorFlow's JPEG decoder takes PNG too."""
+
+    def chunk(name: bytes, data: bytes) -> bytes:
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+    header = struct.pack(">IIBBBBB", _IMAGE_SIDE, _IMAGE_SIDE, 8, 2, 0, 0, 0)
+    pixels = zlib.compress((b"\0" + bytes([shade]) * 3 * _IMAGE_SIDE) * _IMAGE_SIDE, 9)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")

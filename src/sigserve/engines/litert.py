@@ -1,0 +1,73 @@
+"""Run a TensorFlow Lite file."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sigserve.codecs import arrays
+from sigserve.codecs.arrays import Array
+from sigserve.engines import runtime
+from sigserve.errors import InputError, ModelError
+from sigserve.model.model import Model
+
+
+class LiteRTRunner:
+    def __init__(self, model: Model) -> None:
+        self._lock = threading.Lock()  # an interpreter holds one call's tensors
+        try:
+            with runtime.native_logs_off():
+                from ai_edge_litert.interpreter import Interpreter
+
+                self._interpreter = Interpreter(model_content=model.location.file.read_bytes())
+                self._interpreter.allocate_tensors()
+            self._signatures = list(
+                map(self._interpreter.get_signature_runner, self._interpreter.get_signature_list())
+            )
+        except (ValueError, RuntimeError, OSError) as error:
+            raise ModelError(f"LiteRT cannot load {model.location}: {error}") from error
+        details = self._interpreter.get_tensor_details()
+        self._indices = {_tensor_name(tensor): tensor["index"] for tensor in details}
+
+    def run(
+        self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None
+    ) -> list[Array]:
+        try:
+            with self._lock:
+                results = self._by_signature(feeds, fetches) or self._by_tensor(feeds, fetches)
+        except (ValueError, RuntimeError, KeyError) as error:
+            raise InputError(f"LiteRT cannot run the model on these inputs: {error}") from error
+        return [
+            arrays.strings(value.ravel().tolist(), value.shape) if value.dtype.kind == "S" else value
+            for value in results
+        ]
+
+    def _by_signature(self, feeds: Mapping[str, Array], fetches: tuple[str, ...]) -> list[Array] | None:
+        for signature in self._signatures:
+            inputs = {_tensor_name(tensor): key for key, tensor in signature.get_input_details().items()}
+            outputs = {_tensor_name(tensor): key for key, tensor in signature.get_output_details().items()}
+            if inputs.keys() == feeds.keys() and outputs.keys() >= set(fetches):
+                results = signature(**{inputs[name]: value for name, value in feeds.items()})
+                return [np.array(results[outputs[name]]) for name in fetches]
+        return None
+
+    def _by_tensor(self, feeds: Mapping[str, Array], fetches: tuple[str, ...]) -> list[Array]:
+        interpreter = self._interpreter
+        for name, value in feeds.items():
+            interpreter.resize_tensor_input(self._indices[name], np.array(value.shape, np.int32))
+        interpreter.allocate_tensors()
+        for name, value in feeds.items():
+            interpreter.set_tensor(self._indices[name], value)
+        interpreter.invoke()
+        return [interpreter.get_tensor(self._indices[name]) for name in fetches]
+
+    def close(self) -> None:
+        self._signatures.clear()
+
+
+def _tensor_name(details: Mapping[str, Any]) -> str:
+    name = str(details["name"])
+    return name if ":" in name else f"{name}:0"

@@ -1,0 +1,19 @@
+"""The choice of an engine for a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sigserve.engines.runner import Runner
+from sigserve.model.model import Format, Model
+
+
+def open_runner(model: Model, session_config: Any = None) -> Runner:
+    """Load a model that the doctor has passed. `session_config` is a TensorFlow ConfigProto."""
+    if model.format is Format.TFLITE:
+        from sigserve.engines.litert import LiteRTRunner
+
+        return LiteRTRunner(model)
+    from sigserve.engines.session import SessionRunner
+
+    return SessionRunner(model, session_config)

@@ -1,0 +1,33 @@
+"""What every engine offers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from sigserve.codecs.arrays import Array
+from sigserve.model.signature import Signature
+
+
+class Runner(Protocol):
+    """A loaded model. It is safe to call from several threads, and raises only sigserve's errors."""
+
+    def run(
+        self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None
+    ) -> list[Array]:
+        """The values of the tensors `fetches`. A graph that could run for ever is stopped after `timeout`
+        seconds.
+        """
+
+    def close(self) -> None: ...
+
+
+def call(
+    runner: Runner, signature: Signature, inputs: Mapping[str, Array], timeout: float | None = None
+) -> dict[str, Array]:
+    """Run a signature, with its sparse and ragged values in parts."""
+    feeds = {signature.dense_inputs[key].tensor: value for key, value in inputs.items()}
+    outputs = signature.dense_outputs
+    return dict(
+        zip(outputs, runner.run(feeds, tuple(spec.tensor for spec in outputs.values()), timeout), strict=True)
+    )

@@ -1,0 +1,95 @@
+"""Import TensorFlow without its start-up noise, and translate its errors."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sigserve.errors import Code, ModelError, SigserveError
+from sigserve.model.model import Model
+
+_lock = threading.Lock()
+_loaded_libraries: set[str] = set()
+
+
+def is_verbose() -> bool:
+    return logging.getLogger("sigserve").isEnabledFor(logging.DEBUG)
+
+
+def tensorflow() -> Any:
+    with _lock:
+        if "tensorflow" not in sys.modules and not is_verbose():
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            with native_logs_off():
+                importlib.import_module("tensorflow").get_logger().setLevel(logging.ERROR)
+        return importlib.import_module("tensorflow")
+
+
+@contextlib.contextmanager
+def native_logs_off() -> Iterator[None]:
+    """Some native code logs before it reads its settings, so only closing the descriptor quiets it."""
+    if is_verbose():
+        yield
+        return
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def is_pattern(path: str) -> bool:
+    """Whether TensorFlow would take the path of a checkpoint for a pattern, and so not find it."""
+    return any(character in path for character in "[]*?\\")
+
+
+@contextlib.contextmanager
+def plain_alias(folder: Path) -> Iterator[Path]:
+    if not is_pattern(str(folder.absolute())):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
+        Path(scratch, "model").symlink_to(folder.absolute())
+        yield Path(scratch, "model")
+
+
+def load_custom_ops(model: Model) -> None:
+    tf = tensorflow()
+    for name in model.op_modules:
+        try:
+            importlib.import_module(name)
+        except Exception as error:  # a package built for another TensorFlow fails in many ways
+            raise ModelError(
+                f"The model needs {name}, which does not load: {error}. "
+                f"Install the release that matches TensorFlow {tf.__version__}."
+            ) from error
+    for path in {os.path.abspath(path) for path in model.op_libraries} - _loaded_libraries:
+        try:
+            tf.load_op_library(path)
+        except tf.errors.OpError as error:
+            raise ModelError(
+                f"--op-library {path} does not load: {error.message}. "
+                f"Build it against TensorFlow {tf.__version__}."
+            ) from error
+        _loaded_libraries.add(path)
+
+
+def translated(error: Exception, kind: type[SigserveError]) -> SigserveError:
+    """TensorFlow's error, with its code and its own words, but not the Python stack that it appends."""
+    while getattr(error.__context__, "error_code", None) is not None:
+        error = error.__context__  # type: ignore[assignment]
+    code = getattr(error, "error_code", None)
+    return kind(str(getattr(error, "message", error)), Code.INVALID_ARGUMENT if code is None else Code(code))

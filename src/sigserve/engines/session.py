@@ -1,0 +1,122 @@
+"""The reference engine: a TensorFlow Session, loaded as the stock server loads one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sigserve.codecs import arrays
+from sigserve.codecs.arrays import Array
+from sigserve.engines import callables, runtime
+from sigserve.errors import InputError, ModelError
+from sigserve.model import traits
+from sigserve.model.editing import essential_nodes, subgraph
+from sigserve.model.graph import Tensor, node_name
+from sigserve.model.model import Checkpoint, Model
+from sigserve.protos.core import GraphDef
+
+# Each set of outputs that callers ask for is compiled on its own.
+_MOST_COMPILED_CALLS = 128
+_LOAD_TIMEOUT = 600.0
+
+
+class SessionRunner:
+    def __init__(self, model: Model, config: Any = None) -> None:
+        tf = runtime.tensorflow()
+        runtime.load_custom_ops(model)
+        self._errors = (tf.errors.OpError, ValueError, TypeError, KeyError)
+        self._inline = config is None or config.inter_op_parallelism_threads <= 0
+        self._graph = model.graph
+        self._compiled = functools.lru_cache(_MOST_COMPILED_CALLS)(self._compile)
+        self.session: Any = None
+        try:
+            with tf.Graph().as_default():
+                tf.import_graph_def(runnable_graph(model), name="")
+                self.session = tf.compat.v1.Session(config=config)
+            self._restore(model)
+        except self._errors as error:
+            self.close()
+            problem = runtime.translated(error, ModelError)
+            raise ModelError(
+                f"TensorFlow cannot load {model.location}: {problem.message}", problem.code
+            ) from error
+
+    def _restore(self, model: Model) -> None:
+        assets = {
+            str(Tensor.parse(asset.tensor)): os.fsencode(asset.path)
+            for asset in model.assets
+            if node_name(asset.tensor) in model.graph.nodes
+        }
+        if model.restore_op and model.checkpoint:
+            with readable_prefix(model.checkpoint) as prefix:
+                filename = str(Tensor.parse(model.meta_graph.saver_def.filename_tensor_name))
+                self.session.run(model.restore_op, assets | {filename: os.fsencode(prefix)})
+        if model.init_op:
+            self.session.run(model.init_op, assets, callables.run_options(_LOAD_TIMEOUT))
+
+    def run(
+        self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None
+    ) -> list[Array]:
+        try:
+            call, computed = self._compiled(tuple(feeds), fetches)
+            results = list(map(arrays.from_tensorflow, call(tuple(feeds.values()), timeout)))
+        except self._errors as error:
+            raise runtime.translated(error, InputError) from error
+        if computed is None:
+            return results
+        known = {**feeds, **dict(zip(computed, results, strict=True))}
+        return [known[name] for name in fetches]
+
+    def _compile(
+        self, feeds: tuple[str, ...], fetches: tuple[str, ...]
+    ) -> tuple[callables.Call, Sequence[str] | None]:
+        """The call, and what it fetches if that is not just `fetches`: TensorFlow refuses repeats and fed
+        tensors.
+        """
+        computed = tuple(name for name in dict.fromkeys(fetches) if name not in feeds)
+        differs = None if computed == fetches else computed
+        if not computed:
+            return lambda values, timeout: [], differs
+        fed = set(map(node_name, feeds))
+        try:
+            if traits.may_never_finish(self._graph, self._graph.upstream(computed, fed) - fed):
+                return callables.interruptible(self.session, feeds, computed), differs
+            return callables.direct(self.session, feeds, computed, self._inline), differs
+        except (AttributeError, ImportError):
+            return callables.public(self.session, feeds, computed), differs
+
+    def close(self) -> None:
+        self._compiled.cache_clear()
+        if self.session is not None:
+            self.session.close()
+
+
+def runnable_graph(model: Model) -> GraphDef:
+    """Only what the working signatures need, so that a broken one cannot stop the rest from loading."""
+    working = [key for key in model.signatures if key not in model.broken_signatures]
+    graph = subgraph(model.graph, essential_nodes(model, working))
+    for node in graph.node:
+        # Old releases recorded shapes that the importer now rejects, and it infers them anyway.
+        if "_output_shapes" in node.attr and node.op not in ("PartitionedCall", "StatefulPartitionedCall"):
+            del node.attr["_output_shapes"]
+    return graph
+
+
+@contextlib.contextmanager
+def readable_prefix(checkpoint: Checkpoint) -> Iterator[str]:
+    """TensorFlow reads a prefix as a pattern, so one with brackets or stars in it needs a plain alias."""
+    folder, _, stem = checkpoint.prefix.rpartition("/")
+    name = re.sub(r"-\?{5}-of-\d{5}$", "", stem)
+    if not runtime.is_pattern(f"{os.path.abspath(folder)}/{name}"):
+        yield f"{os.path.abspath(folder)}/{stem}"
+        return
+    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
+        for file in checkpoint.files:
+            Path(scratch, "weights" + file.name.removeprefix(name)).symlink_to(file.absolute())
+        yield f"{scratch}/weights{stem.removeprefix(name)}"

@@ -1,0 +1,62 @@
+"""Write a `Model` as a SessionBundle, for the TensorFlow 1 servers and loaders that still want one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sigserve.formats import session_bundle, write
+from sigserve.formats.folder import BUNDLE_NAME
+from sigserve.model.model import BundleSignature, Model
+from sigserve.protos.core import MetaGraphDef
+from sigserve.protos.manifest import AssetFile, Signatures
+from sigserve.protos.op_registry import op_definitions
+
+WEIGHTS_NAME = "export"
+
+
+def write_bundle(model: Model, manifest: Sequence[BundleSignature], folder: Path) -> None:
+    graph = MetaGraphDef(graph_def=model.meta_graph.graph_def, saver_def=model.meta_graph.saver_def)
+    _strip_default_attributes(graph)
+    graph.collection_def[session_bundle.SIGNATURES_COLLECTION].any_list.value.add().Pack(
+        _signatures(manifest)
+    )
+    if model.init_op:
+        graph.collection_def[session_bundle.INIT_OP_COLLECTION].node_list.value.append(model.init_op)
+    for asset in model.assets:
+        listed = AssetFile(tensor_binding={"tensor_name": asset.tensor}, filename=asset.name)
+        graph.collection_def[session_bundle.ASSETS_COLLECTION].any_list.value.add().Pack(listed)
+    write.copy_assets(model, folder)
+    if model.checkpoint:
+        write.copy_weights(model.checkpoint, f"{folder}/{WEIGHTS_NAME}")
+    (folder / BUNDLE_NAME).write_bytes(graph.SerializeToString(deterministic=True))
+
+
+def _signatures(manifest: Sequence[BundleSignature]) -> Signatures:
+    signatures = Signatures()
+    for name, kind, bindings in manifest:
+        holder = (
+            signatures.default_signature if name is None else signatures.named_signatures.add(key=name).value
+        )
+        for key, tensor in bindings.items():
+            own = getattr(holder, f"{kind}_signature")
+            (own.map.add(key=key).value if kind == "generic" else getattr(own, key)).tensor_name = tensor
+    return signatures
+
+
+def _strip_default_attributes(graph: MetaGraphDef) -> None:
+    """An old reader refuses attributes that were added since, even at their defaults."""
+    definitions, library = op_definitions(), graph.graph_def.library
+    for node in [
+        *graph.graph_def.node,
+        *(node for function in library.function for node in function.node_def),
+    ]:
+        for attribute in definitions[node.op].attr if node.op in definitions else ():
+            # Types stay, since the old op may have had no default for them.
+            is_optional = attribute.HasField("default_value") and "type" not in attribute.type
+            if (
+                is_optional
+                and attribute.name in node.attr
+                and node.attr[attribute.name] == attribute.default_value
+            ):
+                del node.attr[attribute.name]

@@ -1,0 +1,105 @@
+"""The stock server's configuration files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sigserve.errors import Code, InputError
+from sigserve.formats import proto_file
+from sigserve.formats.locate import as_path
+
+PLATFORM = "tensorflow"
+_TENSORFLOW_TYPE = 1
+
+
+@dataclass(frozen=True)
+class VersionPolicy:
+    latest: int | None = 1
+    """How many of the highest versions to serve; None for all."""
+    specific: frozenset[int] | None = None
+
+    def wanted(self, on_disk: Collection[int]) -> set[int]:
+        if self.specific is not None:
+            return set(self.specific.intersection(on_disk))
+        return set(sorted(on_disk, reverse=True)[: self.latest])
+
+
+@dataclass(frozen=True)
+class RequestLogging:
+    prefix: str
+    sampling_rate: float
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str
+    base_path: Path
+    policy: VersionPolicy = field(default_factory=VersionPolicy)
+    labels: Mapping[str, int] = field(default_factory=dict)
+    logging: RequestLogging | None = None
+
+
+def read_settings(path: str | Path, message: Any) -> Any:
+    """Parse a file in protobuf's text format."""
+    try:
+        return proto_file.parse_text(Path(path).read_bytes(), message)
+    except OSError as error:
+        raise InputError(f"{path}; {error.strerror or error}", Code.NOT_FOUND) from error
+    except ValueError as error:
+        raise InputError(
+            f"Error parsing text-format {message.DESCRIPTOR.full_name}: {path}:{error}"
+        ) from error
+
+
+def model_configs(proto: Any) -> list[ModelConfig]:
+    """Validate a ModelServerConfig. A relative path and an absent platform are accepted, having one reading."""
+    if proto.HasField("custom_model_config"):
+        raise InputError("custom_model_config is not supported. Use model_config_list.")
+    configs: dict[str, ModelConfig] = {}
+    for model in proto.model_config_list.config:
+        if model.name in configs:
+            raise InputError(f"Illegal to list model {model.name} multiple times in config list")
+        if model.model_type and model.model_platform:
+            raise InputError(
+                "Illegal setting both ModelServerConfig::model_type (deprecated) and "
+                f"ModelServerConfig::model_platform, model name is {model.name}"
+            )
+        if model.model_type not in (0, _TENSORFLOW_TYPE) or model.model_platform not in ("", PLATFORM):
+            raise InputError(
+                f"Model {model.name} requests unsupported platform {model.model_platform or 'OTHER'}"
+            )
+        if not model.base_path or "\0" in model.base_path:
+            raise InputError(
+                f"Expected model {model.name} to have an absolute path or URI; got "
+                f"base_path()={model.base_path}"
+            )
+        if not model.name:
+            raise InputError(f"The model at {model.base_path} has no name. Add a name field.")
+        configs[model.name] = ModelConfig(
+            model.name,
+            as_path(model.base_path).absolute(),
+            _policy(model.model_version_policy),
+            dict(model.version_labels),
+            _logging(model) if model.HasField("logging_config") else None,
+        )
+    return list(configs.values())
+
+
+def _policy(proto: Any) -> VersionPolicy:
+    if proto.HasField("specific"):
+        return VersionPolicy(specific=frozenset(proto.specific.versions))
+    return VersionPolicy(None if proto.HasField("all") else max(proto.latest.num_versions, 1))
+
+
+def _logging(model: Any) -> RequestLogging:
+    prefix = model.logging_config.log_collector_config.filename_prefix
+    rate = model.logging_config.sampling_config.sampling_rate
+    if not prefix or "\0" in prefix or not 0 <= rate <= 1:
+        raise InputError(
+            f"The logging_config of model {model.name} needs a filename_prefix, "
+            "and a sampling_rate from 0 to 1."
+        )
+    return RequestLogging(prefix, rate)

@@ -1,0 +1,1 @@
+"""Versions, leases, batching and metrics. They know `Runner`, not TensorFlow."""
