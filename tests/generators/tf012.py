@@ -128,7 +128,9 @@ def bundle_sharded_v1():
 
 @case("session_bundle", "model/00000002", OLD)
 def bundle_v2_checkpoint():
-    """V2 checkpoint (export.index, export.data-*); a default regression and a named classification signature."""
+    """V2 checkpoint (export.index, export.data-*); a default regression and a named classification
+    signature.
+    """
     x = tf.placeholder(tf.float32, [None, 3], name="x")
     y, scores = affine(x, 1, "value"), tf.nn.softmax(affine(x, 2, "kind"))
     sess = export(

@@ -201,7 +201,9 @@ def missing_variables_shard():
 
 @case("saved_model", faults=["asset file missing"], repairable=False)
 def missing_asset():
-    """The vocabulary file was lost, and the assets folder with it. The outputs are those of the intact model."""
+    """The vocabulary file was lost, and the assets folder with it. The outputs are those of the
+    intact model.
+    """
     write("vocab.txt", "cat\ndog\neel\n")
     table = tf.contrib.lookup.index_table_from_file("vocab.txt", default_value=3)
     golden = export(*word_vectors(table), main_op=tf.tables_initializer())
@@ -218,7 +220,9 @@ def py_func():
 
 @case("saved_model", faults=["contrib op that TensorFlow 2 lacks"], repairable=False)
 def contrib_op():
-    """The output needs Resampler from tf.contrib. Only a reimplementation (bilinear sampling) could run it."""
+    """The output needs Resampler from tf.contrib. Only a reimplementation (bilinear sampling) could
+    run it.
+    """
     image = tf.placeholder(tf.float32, [None, 4, 4, 1], name="image")
     points = tf.placeholder(tf.float32, [None, 3, 2], name="points")
     sampled = tf.contrib.resampler.resampler(tf.layers.conv2d(image, 2, 1), points)
@@ -279,7 +283,9 @@ def jpeg_bytes():
 
 @case("saved_model")
 def counter_ref_variable():
-    """Stateful: each call adds to a ref variable, saved at 10. Make the calls in order on one loaded model."""
+    """Stateful: each call adds to a ref variable, saved at 10. Make the calls in order on one
+    loaded model.
+    """
     step = tf.placeholder(tf.int64, [], name="step")
     total = tf.identity(tf.assign_add(tf.Variable(np.int64(10), name="count"), step), name="total")
     sess = start()

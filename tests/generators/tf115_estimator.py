@@ -36,7 +36,9 @@ def golden(exported, key, values, tags=("serve",), examples=None):
 
 @case("saved_model", "model/1570000000")
 def estimator_classifier():
-    """A binary DNNClassifier on tf.Example with a vocabulary asset: classify, regress and predict signatures."""
+    """A binary DNNClassifier on tf.Example with a vocabulary asset: classify, regress and predict
+    signatures.
+    """
     write("cities.txt", "oslo\nlima\npune\n")
     city = columns.categorical_column_with_vocabulary_file("city", "cities.txt", num_oov_buckets=1)
     features = [columns.numeric_column("age"), columns.embedding_column(city, 2)]

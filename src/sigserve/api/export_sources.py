@@ -1,4 +1,6 @@
-"""Save a live TensorFlow object as a first draft of a SavedModel, and call it as the reference for the proof."""
+"""Save a live TensorFlow object as a first draft of a SavedModel, and call it as the reference for
+the proof.
+"""
 
 from __future__ import annotations
 

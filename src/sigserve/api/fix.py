@@ -98,7 +98,9 @@ def _require_elsewhere(location: Location, output: Path) -> None:
 
 
 def require_whole(diagnosis: Diagnosis, may_drop: bool = False) -> None:
-    """Raise unless every signature works and one is the default. If `may_drop`, broken others are left out."""
+    """Raise unless every signature works and one is the default. If `may_drop`, broken others are
+    left out.
+    """
     model = diagnosis.model
     if model.format is Format.TFLITE:
         raise ModelError(

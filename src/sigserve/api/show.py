@@ -161,8 +161,8 @@ def _tensor(spec: TensorSpec, content: Content) -> TensorSummary:
 def sample_request(model: Model, name: str) -> SampleRequest | None:
     from urllib.parse import quote
 
-    working = [s for key, s in model.signatures.items() if key not in model.broken_signatures]
-    for signature in sorted(working, key=lambda s: (s.key != DEFAULT_KEY, not s.inputs)):
+    working = [s for key, s in model.signatures.items() if s.inputs and key not in model.broken_signatures]
+    for signature in sorted(working, key=lambda s: s.key != DEFAULT_KEY):
         try:
             verb, body = Sampler(model, signature).request()
         except InputError:

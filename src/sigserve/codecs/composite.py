@@ -86,7 +86,9 @@ def stack_rows(key: str, spec: TensorSpec, rows: list[Any], convert: Convert) ->
 def gather(
     specs: Mapping[str, TensorSpec], dense: Mapping[str, Array], leaf: Callable[[Array, str], Any]
 ) -> dict[str, Any]:
-    """Whole outputs from their parts: nested lists for a ragged one, and an object of parts for the others."""
+    """Whole outputs from their parts: nested lists for a ragged one, and an object of parts for the
+    others.
+    """
     whole: dict[str, Any] = {}
     for key, spec in specs.items():
         if not spec.parts:

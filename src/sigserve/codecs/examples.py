@@ -66,7 +66,9 @@ def _leaf(name: str, item: Any) -> tuple[str, Any]:
 
 
 def serialize(values: Mapping[str, Any], parsed: Iterable[Feature] = (), strict: bool = True) -> bytes:
-    """One record, typed by what the graph parses where that is known. If `strict`, other names are refused."""
+    """One record, typed by what the graph parses where that is known. If `strict`, other names are
+    refused.
+    """
     known = {feature.name: feature for feature in parsed}
     example = Example()
     example.features.SetInParent()

@@ -1,4 +1,6 @@
-"""Parse JSON as the stock server does: bare NaN and Infinity are numbers, and text after the root is ignored."""
+"""Parse JSON as the stock server does: bare NaN and Infinity are numbers, and text after the root
+is ignored.
+"""
 
 from __future__ import annotations
 

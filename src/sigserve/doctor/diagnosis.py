@@ -71,9 +71,9 @@ def diagnose(
     return Diagnosis(model, findings)
 
 
-def open_model(location: Location, overrides: Overrides, skip: Collection[str] = ()) -> Diagnosis:
+def open_model(location: Location, overrides: Overrides) -> Diagnosis:
     """A model that is ready for an engine."""
-    diagnosis = diagnose(read_model(location, overrides.tags), overrides, skip=skip)
+    diagnosis = diagnose(read_model(location, overrides.tags), overrides)
     diagnosis.require_usable()
     return diagnosis
 
@@ -114,8 +114,8 @@ def finding_for(error: ModelError) -> Finding:
     )
 
 
-def announce(findings: Collection[Finding]) -> None:
+def announce(findings: Collection[Finding], prefix: str = "") -> None:
     """Say what was repaired in memory, and what could make answers wrong."""
     for finding in findings:
         if finding.severity != "note" or finding.repair == "guess":
-            logging.getLogger("sigserve").warning("%s", sentence(finding))
+            logging.getLogger("sigserve").warning("%s%s", prefix, sentence(finding))

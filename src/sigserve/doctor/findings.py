@@ -6,11 +6,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sigserve.errors import ModelError
+from sigserve.errors import Code, ModelError
 
 Severity = Literal["error", "warning", "note"]
 Repair = Literal["auto", "guess", "none"]
 Verdict = Literal["serves", "repairable", "needs", "lost"]
+# The status that the stock server gives a version with each of these faults.
+_CODES = {
+    "missing-op": Code.NOT_FOUND,
+    "py-func": Code.NOT_FOUND,
+    "wrong-tags": Code.NOT_FOUND,
+    "missing-asset": Code.NOT_FOUND,
+    "half-copied": Code.NOT_FOUND,
+    "damaged-file": Code.DATA_LOSS,
+    "lfs-pointer": Code.DATA_LOSS,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,5 +71,6 @@ class BrokenModel(ModelError):
             sentence(f) + (f" The stock tools say: {f.stock_error}" if f.stock_error else "")
             for f in findings
         ]
-        super().__init__("\n".join([f"{place} cannot be used:", *lines]))
+        code = _CODES.get(findings[0].rule) if findings else None
+        super().__init__("\n".join([f"{place} cannot be used:", *lines]), code)
         self.findings = tuple(findings)

@@ -55,7 +55,9 @@ def read_settings(path: str | Path, message: Any) -> Any:
 
 
 def model_configs(proto: Any) -> list[ModelConfig]:
-    """Validate a ModelServerConfig. A relative path and an absent platform are accepted, having one reading."""
+    """Validate a ModelServerConfig. A relative path and an absent platform are accepted, having one
+    reading.
+    """
     if proto.HasField("custom_model_config"):
         raise InputError("custom_model_config is not supported. Use model_config_list.")
     configs: dict[str, ModelConfig] = {}

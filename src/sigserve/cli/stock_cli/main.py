@@ -13,7 +13,8 @@ USAGE = """\
 usage: sigserve saved_model_cli show --dir DIR [--all] [--tag_set TAGS [--signature_def KEY] [--list_ops]]
        sigserve saved_model_cli run --dir DIR --tag_set TAGS --signature_def KEY
                 [--inputs 'KEY=FILE[NAME];...'] [--input_exprs 'KEY=EXPRESSION;...']
-                [--input_examples 'KEY=[{"feature": [VALUE]}];...'] [--outdir DIR [--overwrite]] [--allow_pickle]
+                [--input_examples 'KEY=[{"feature": [VALUE]}];...']
+                [--outdir DIR [--overwrite]] [--allow_pickle]
        sigserve saved_model_cli scan --dir DIR [--tag_set TAGS] [--op_denylist A,B] [--fail_on_findings]
 
 The stock tool's commands, on any model that sigserve can open. Faults are explained on standard error."""

@@ -12,7 +12,9 @@ _PARSE_FAULTS = ("damaged-file", "lfs-pointer", "graph-too-big")
 
 
 def read(directory: str, tags: tuple[str, ...] | None = None) -> Model:
-    """The model with the graph that has these tags. `serve` also stands for the graph that a repair tags so."""
+    """The model with the graph that has these tags. `serve` also stands for the graph that a repair
+    tags so.
+    """
     try:
         location = locate(directory)
         model = read_model(location)

@@ -1,4 +1,6 @@
-"""`show` and `scan`. Standard output has the model as it is stored, and standard error what is wrong with it."""
+"""`show` and `scan`. Standard output has the model as it is stored, and standard error what is
+wrong with it.
+"""
 
 from __future__ import annotations
 

@@ -7,7 +7,8 @@ from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.text import quoted
 
 _RISKS = {
-    "reads files": r"ReadFile|MatchingFiles.*|ReaderRead.*|ImmutableConst|(TextLine|TFRecord|FixedLengthRecord|CSV"
+    "reads files": r"ReadFile|MatchingFiles.*|ReaderRead.*|ImmutableConst|(TextLine|TFRecord"
+    r"|FixedLengthRecord|CSV"
     r"|Load|Sql|LMDB)Dataset.*"
     r"|InitializeTableFromTextFile.*|Restore.*|LoadAndRemapMatrix|GenerateVocabRemapping",
     "writes files": r"WriteFile|Save.*|MergeV2Checkpoints|CreateSummary(File|Db)Writer|DatasetToTFRecord"

@@ -149,7 +149,9 @@ def _copied_bindings(graph: Graph, restored: dict[str, Binding | None]) -> dict[
 
 
 def _stored_bindings(model: Model) -> dict[str, Binding]:
-    """What a saver that is in the graph but not on record would do, and the slices of partitioned variables."""
+    """What a saver that is in the graph but not on record would do, and the slices of partitioned
+    variables.
+    """
     found = {}
     for name, variable in _variable_defs(model, "variables").items():
         if (part := variable.save_slice_info_def).full_name:

@@ -1,0 +1,1 @@
+"""The command line of `tensorflow_model_server`."""

@@ -1,0 +1,162 @@
+"""From the stock flags, and the files that they name, to a server's settings."""
+
+from __future__ import annotations
+
+import logging
+import re
+import ssl
+from typing import Any
+
+from sigserve.cli.stock_server.flags import FLAGS, Parsed
+from sigserve.doctor.overrides import Overrides
+from sigserve.errors import InputError
+from sigserve.formats.server_config import read_settings
+from sigserve.model.model import SERVE_TAG
+from sigserve.protos.serving import ConfigProto, MonitoringConfig, SSLConfig
+from sigserve.serving import batch_settings
+from sigserve.serving.settings import BatchSettings, Settings
+from sigserve.transports.fronts import Listening
+
+log = logging.getLogger("sigserve")
+_METRICS_PATH = "/monitoring/prometheus/metrics"
+_MOST_THREADS = 4096
+# A slip in one of these would leave a port unprotected, so it is not passed over as other unknown flags are.
+_SECURITY_WORDS = re.compile(r"(?<![a-z])(ssl|tls|alts)(?![a-z])", re.IGNORECASE)
+
+
+def validate(flag: Parsed) -> None:
+    parallelism = [flag(f"tensorflow_{kind}_parallelism") for kind in ("session", "intra_op", "inter_op")]
+    refusals = {
+        "At least one of server_options.grpc_port or server_options.grpc_socket_path must be set.": not flag(
+            "port"
+        )
+        and not flag("grpc_socket_path"),
+        "Either use_alts_credentials must be false or ssl_config_file must be empty.": flag(
+            "use_alts_credentials"
+        )
+        and flag("ssl_config_file"),
+        "Both server_options.model_base_path and server_options.model_config_file are empty!": not flag(
+            "model_base_path"
+        )
+        and not flag("model_config_file"),
+        "server_options.batching_parameters_file is set without setting "
+        "server_options.enable_batching to true.": flag("batching_parameters_file")
+        and not flag("enable_batching"),
+        "Either configure server_options.tensorflow_session_parallelism or "
+        "(server_options.tensorflow_intra_op_parallelism, "
+        "server_options.tensorflow_inter_op_parallelism) separately. You cannot configure all.": min(
+            parallelism
+        )
+        > 0,
+        "--use_alts_credentials is not supported, and ignoring it would leave the port open. "
+        "Use --ssl_config_file.": flag("use_alts_credentials"),
+        "--platform_config_file is not supported, and ignoring it could change results. "
+        "Use the batching, thread, tag and warm-up flags.": flag("platform_config_file"),
+        "A port must be a number from 0 to 65535.": not all(
+            0 <= flag(name) <= 65535 for name in ("port", "rest_api_port")
+        ),
+    }
+    for argument in flag.unknown:
+        refusals[
+            f"{argument} is no flag of this server, and looks meant to secure it. Use --ssl_config_file=FILE."
+        ] = argument.startswith("-") and _SECURITY_WORDS.search(argument.partition("=")[0])
+    if problem := next((text for text, applies in refusals.items() if applies), None):
+        raise InputError(problem)
+    for name in flag.given:
+        if not FLAGS[name].has_effect:
+            log.warning("--%s has no effect: %s.", name, FLAGS[name].help)
+
+
+def settings(flag: Parsed) -> Settings:
+    tags = tuple(filter(None, flag("saved_model_tags").split(","))) or (SERVE_TAG,)
+    batching = (
+        batch_settings.read(flag("batching_parameters_file"))
+        if flag("batching_parameters_file")
+        else BatchSettings()
+    )
+    if flag("enable_per_model_batching_parameters") and not flag("enable_batching"):
+        log.warning("--enable_per_model_batching_parameters has no effect without --enable_batching.")
+    return Settings(
+        overrides=Overrides(tags=tags),
+        is_drop_in=True,
+        scan_period=flag("file_system_poll_wait_seconds"),
+        load_retries=flag("max_num_load_retries"),
+        retry_pause=max(flag("load_retry_interval_micros"), 0) / 1e6,
+        load_threads=max(flag("num_load_threads"), 1),
+        run_threads=max(flag("rest_api_num_threads"), flag("grpc_max_threads"), 0) or Settings.run_threads,
+        allows_early_labels=flag("allow_version_labels_for_unavailable_models"),
+        warmup_rounds=max(flag("num_request_iterations_for_warmup"), 1) if flag("enable_model_warmup") else 0,
+        prefers_tflite=flag("prefer_tflite_model"),
+        session_config=_session_config(flag),
+        batching=batching if flag("enable_batching") else None,
+        batching_per_model=flag("enable_per_model_batching_parameters"),
+        checks_method_name=flag("enable_signature_method_name_check"),
+        uses_tensor_content=flag("enable_serialization_as_tensor_content"),
+    )
+
+
+def _session_config(flag: Parsed) -> Any:
+    file = flag("tensorflow_session_config_file")
+    config = read_settings(file, ConfigProto) if file else ConfigProto()
+    counts = [flag("tensorflow_intra_op_parallelism"), flag("tensorflow_inter_op_parallelism")]
+    counts = counts if max(counts) > 0 else [flag("tensorflow_session_parallelism")] * 2
+    config.intra_op_parallelism_threads, config.inter_op_parallelism_threads = (
+        min(max(count, 0), _MOST_THREADS) for count in counts
+    )
+    config.gpu_options.per_process_gpu_memory_fraction = flag("per_process_gpu_memory_fraction")
+    return config
+
+
+def listening(flag: Parsed) -> Listening:
+    return Listening(
+        host=None,
+        rest_port=flag("rest_api_port") or None,
+        grpc_port=flag("port") or None,
+        grpc_socket=flag("grpc_socket_path") or None,
+        rest_timeout=flag("rest_api_timeout_in_ms") / 1000 if flag("rest_api_timeout_in_ms") > 0 else None,
+        allows_cors=flag("rest_api_enable_cors_support"),
+        metrics_path=_metrics_path(flag),
+        tls=_tls(flag),
+        grpc_options=dict(map(_channel_argument, filter(None, flag("grpc_channel_arguments").split(",")))),
+        has_health_service=flag("enable_grpc_healthcheck_service"),
+    )
+
+
+def _metrics_path(flag: Parsed) -> str | None:
+    if not flag("monitoring_config_file"):
+        return None
+    if not flag("rest_api_port"):
+        log.warning("--monitoring_config_file has no effect without --rest_api_port.")
+        return None
+    config = read_settings(flag("monitoring_config_file"), MonitoringConfig).prometheus_config
+    return (config.path or _METRICS_PATH) if config.enable else None
+
+
+def _tls(flag: Parsed) -> Any:
+    file = flag("ssl_config_file")
+    if not file:
+        return None
+    config = read_settings(file, SSLConfig)
+    for name in ("server_key", "server_cert", *(["custom_ca"] if config.client_verify else [])):
+        if "-----BEGIN" not in getattr(config, name):
+            raise InputError(
+                f"{file}: {name} must hold the PEM text itself, with \\n between its lines, "
+                "and not a file name."
+            )
+    if config.client_verify:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(cadata=config.custom_ca)
+        except (ssl.SSLError, TypeError) as error:
+            raise InputError(f"{file}: custom_ca is no valid certificate: {error}") from error
+    if flag("rest_api_port"):
+        log.warning("--ssl_config_file covers gRPC only. REST stays plain HTTP, as in the stock server.")
+    return config
+
+
+def _channel_argument(item: str) -> tuple[str, int | str]:
+    key, equals, value = (part.strip() for part in item.partition("="))
+    if not equals:
+        raise InputError(f'--grpc_channel_arguments has "{item}", which is not of the form key=value.')
+    return key, max(min(int(value), 2**31 - 1), -(2**31)) if re.fullmatch(
+        r"[-+]?[0-9]{1,30}", value
+    ) else value

@@ -1,0 +1,68 @@
+"""Start the drop-in server, and keep it in step with its configuration file."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from sigserve.cli.signals import serve_until_signalled
+from sigserve.cli.stock_server import options
+from sigserve.cli.stock_server.flags import Parsed
+from sigserve.errors import ModelError, SigserveError
+from sigserve.formats.server_config import model_configs, read_settings
+from sigserve.protos.serving import ModelServerConfig
+from sigserve.serving.service import Service, unavailable
+from sigserve.transports.fronts import Fronts
+
+log = logging.getLogger("sigserve")
+
+
+def start(flag: Parsed) -> NoReturn:
+    options.validate(flag)
+    file, period = flag("model_config_file"), flag("model_config_file_poll_wait_seconds")
+    if file:
+        first = read_settings(file, ModelServerConfig)
+    else:
+        only = {"name": flag("model_name"), "base_path": flag("model_base_path")}
+        first = ModelServerConfig(model_config_list={"config": [only]})
+    configs = model_configs(first)
+
+    async def load(service: Service) -> None:
+        names = await service.configure(configs)
+        if file and period > 0:
+            service.manager.spawn(_poll(service, file, period))
+        if failures := await service.manager.failures(names):
+            raise unavailable(failures, "servable")
+
+    def ready(service: Service, fronts: Fronts) -> None:
+        if fronts.grpc_port:
+            log.info("Running gRPC ModelServer at 0.0.0.0:%d ...", fronts.grpc_port)
+        if flag("grpc_socket_path"):
+            log.info("Running gRPC ModelServer at UNIX socket %s ...", flag("grpc_socket_path"))
+        if fronts.rest_port:
+            log.info("Exporting HTTP/REST API at:localhost:%d ...", fronts.rest_port)
+
+    serve_until_signalled(options.settings(flag), options.listening(flag), load, ready)
+
+
+async def _poll(service: Service, file: str, period: float) -> None:
+    """A file that cannot be applied leaves the running models as they are."""
+    complaint = ""
+    while True:
+        await asyncio.sleep(period)
+        try:
+            config = await asyncio.to_thread(read_settings, file, ModelServerConfig)
+            if config.WhichOneof("config") is None and any(
+                entry.source for entry in service.manager.entries.values()
+            ):
+                raise ModelError(
+                    "Cannot transition to requested config. The file is empty; to unload every model, "
+                    "write model_config_list {}."
+                )
+            await service.configure(model_configs(config))
+            complaint = ""
+        except SigserveError as error:
+            if error.message != complaint:
+                log.error("The model config file was not applied: %s: %s", error.code.name, error.message)
+            complaint = error.message

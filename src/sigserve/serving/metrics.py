@@ -1,0 +1,104 @@
+"""Prometheus metrics under the stock names, which client libraries would alter: they begin with a colon."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+Labels = tuple[str, ...]
+_SERVING = ":tensorflow:serving:"
+_LATENCY_BOUNDS = [10 * 1.8**power for power in range(33)]
+
+
+class Counter:
+    kind = "counter"
+
+    def __init__(self, name: str, *label_names: str) -> None:
+        self.name, self.label_names = name, label_names
+        self.values: dict[Labels, int] = {}
+
+    def add(self, labels: Labels = (), amount: int = 1) -> None:
+        self.values[labels] = self.values.get(labels, 0) + amount
+
+    def lines(self) -> Iterator[str]:
+        for labels, value in list(self.values.items()):
+            yield f"{self.name}{_labelled(self.label_names, labels)} {value}"
+
+
+class Histogram:
+    kind = "histogram"
+
+    def __init__(self, name: str, bounds: Sequence[float], *label_names: str) -> None:
+        self.name, self.bounds, self.label_names = name, bounds, label_names
+        self._series: dict[Labels, list[float]] = {}
+
+    def observe(self, labels: Labels, value: float) -> None:
+        """A series is its buckets' counts and then the sum."""
+        series = self._series.get(labels) or self._series.setdefault(labels, [0] * (len(self.bounds) + 2))
+        series[bisect_left(self.bounds, value)] += 1
+        series[-1] += value
+
+    def lines(self) -> Iterator[str]:
+        for labels, series in list(self._series.items()):
+            totals = list(accumulate(series[:-1]))
+            for bound, total in zip([*(f"{bound:g}" for bound in self.bounds), "+Inf"], totals, strict=True):
+                yield f"{self.name}_bucket{_labelled((*self.label_names, 'le'), (*labels, bound))} {total}"
+            yield f"{self.name}_sum{_labelled(self.label_names, labels)} {series[-1]:.10g}"
+            yield f"{self.name}_count{_labelled(self.label_names, labels)} {totals[-1]}"
+
+
+def _labelled(names: Labels, values: Labels) -> str:
+    escaped = (value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") for value in values)
+    return "{" + ",".join(f'{name}="{value}"' for name, value in zip(names, escaped, strict=True)) + "}"
+
+
+def _powers_of_two(count: int) -> list[float]:
+    return [2**power for power in range(count)]
+
+
+class Metrics:
+    """Times are in microseconds. Requests are counted on the event loop; loaders take `loading_lock`."""
+
+    def __init__(self) -> None:
+        batching = f"{_SERVING}batching_session:"
+        self.requests = Counter(f"{_SERVING}request_count", "model_name", "status")
+        self.request_latency = Histogram(
+            f"{_SERVING}request_latency", _LATENCY_BOUNDS, "model_name", "API", "entrypoint"
+        )
+        self.runtime_latency = Histogram(
+            f"{_SERVING}runtime_latency", _LATENCY_BOUNDS, "model_name", "API", "runtime"
+        )
+        self.example_counts = Histogram(f"{_SERVING}request_example_counts", _powers_of_two(15), "model")
+        self.example_total = Counter(f"{_SERVING}request_example_count_total", "model")
+        self.warmup_latency = Histogram(
+            f"{_SERVING}model_warmup_latency", _LATENCY_BOUNDS, "model_path", "status"
+        )
+        self.warmup_records = Counter(f"{_SERVING}model_warmup_records_read", "model_path", "status")
+        self.queuing_latency = Histogram(
+            f"{batching}queuing_latency", [100 * 1.2**power for power in range(52)], "thread_pool_name"
+        )
+        self.batches = Counter(f"{batching}wrapped_run_count")
+        self.input_batch_size = Histogram(f"{batching}input_batch_size", _powers_of_two(14))
+        self.processed_batch_size = Histogram(f"{batching}processed_batch_size", _powers_of_two(14))
+        self.padding_size = Histogram(f"{batching}padding_size", _powers_of_two(14), "execution_batch_size")
+        self.load_attempts = Counter(":tensorflow:cc:saved_model:load_attempt_count", "model_path", "status")
+        self.load_latency = Counter(":tensorflow:cc:saved_model:load_latency", "model_path")
+        self._families: list[Counter | Histogram] = list(vars(self).values())
+        self.loading_lock = threading.Lock()
+
+    def page(self) -> bytes:
+        lines = (
+            line
+            for family in self._families
+            for line in (f"# TYPE {family.name} {family.kind}", *family.lines())
+        )
+        return "\n".join([*lines, ""]).encode(errors="replace")
+
+    def total(self, name: str) -> int:
+        """The sum of a counter over its labels. The name may be written with slashes, as TensorFlow does."""
+        counters = (family for family in self._families if isinstance(family, Counter))
+        return sum(
+            sum(counter.values.values()) for counter in counters if counter.name == name.replace("/", ":")
+        )

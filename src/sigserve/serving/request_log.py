@@ -1,0 +1,80 @@
+"""Sampled requests as files of PredictionLog records. Each file is short enough to be a warm-up file."""
+
+from __future__ import annotations
+
+import logging
+import os
+import queue
+import re
+import threading
+import time
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from sigserve.formats import tfrecord
+from sigserve.formats.server_config import RequestLogging
+from sigserve.protos.serving import PredictionLog
+from sigserve.serving.servable import Servable
+from sigserve.serving.warmup import LOG_FIELDS, MOST_RECORDS
+
+log = logging.getLogger("sigserve")
+_MOST_QUEUED_RECORDS = 1000
+
+
+class RequestLog:
+    """A thread does the writing. If the disk cannot keep up, records are dropped and requests go on."""
+
+    def __init__(self) -> None:
+        self._records: queue.Queue[tuple[str, bytes] | None] = queue.Queue(_MOST_QUEUED_RECORDS)
+        self._files: dict[str, tuple[BinaryIO, int]] = {}
+        self._complaints: set[str] = set()
+        self._writer: threading.Thread | None = None
+
+    def add(self, config: RequestLogging, servable: Servable, api: str, request: Any, response: Any) -> None:
+        record = PredictionLog(**{LOG_FIELDS[api]: {"request": request, "response": response}})
+        record.log_metadata.model_spec.CopyFrom(servable.spec())
+        record.log_metadata.sampling_config.sampling_rate = config.sampling_rate
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._write_all, name="sigserve-request-log", daemon=True)
+            self._writer.start()
+        try:
+            self._records.put_nowait(
+                (
+                    f"{config.prefix}-{re.sub(r'[^A-Za-z0-9_.-]', '_', servable.name)}",
+                    record.SerializeToString(),
+                )
+            )
+        except queue.Full:
+            self._complain("Request logging cannot keep up, so some records are dropped.")
+
+    def _write_all(self) -> None:
+        while item := self._records.get():
+            try:
+                self._write(*item)
+            except OSError as error:
+                self._files.pop(item[0], None)
+                self._complain(f"Requests cannot be logged to {item[0]}: {error.strerror}.")
+        for file, _ in self._files.values():
+            file.close()
+
+    def _write(self, stem: str, record: bytes) -> None:
+        if stem not in self._files:
+            path = Path(f"{stem}-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(3).hex()}.tfrecord")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._files[stem] = path.open("xb"), 0
+        file, count = self._files[stem]
+        file.write(tfrecord.frame(record))
+        file.flush()
+        self._files[stem] = file, count + 1
+        if count + 1 == MOST_RECORDS:
+            self._files.pop(stem)[0].close()
+
+    def _complain(self, text: str) -> None:
+        if text not in self._complaints:
+            self._complaints.add(text)
+            log.warning("%s", text)
+
+    def close(self) -> None:
+        if self._writer:
+            self._records.put(None)
+            self._writer.join()

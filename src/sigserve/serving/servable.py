@@ -1,0 +1,79 @@
+"""One loaded version of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sigserve.engines.runner import Runner
+from sigserve.errors import Code, ModelError
+from sigserve.model import traits
+from sigserve.model.graph import node_name
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature
+from sigserve.protos.serving import ModelSpec
+from sigserve.serving.settings import BatchSettings
+from sigserve.text import quoted
+
+Fetches = tuple[str, ...]
+_MOST_PROFILES = 256
+
+
+class Profile:
+    """What is known of running one set of outputs."""
+
+    def __init__(self, model: Model, feeds: Mapping[str, object], fetches: Fetches) -> None:
+        fed = set(map(node_name, feeds))
+        nodes = model.graph.upstream(fetches, fed) - fed
+        self.may_never_finish = traits.may_never_finish(model.graph, nodes)
+        self.changes_state = traits.changes_state(model.graph, nodes)
+        self.cheap_up_to = -1.0
+        """Requests of up to this many bytes are quick enough to run on the event loop."""
+
+
+class Servable:
+    """A request holds a lease on it, and it is not unloaded while any is held. Leases live on the
+    event loop.
+    """
+
+    def __init__(
+        self, name: str, version: int, model: Model, runner: Runner, batching: BatchSettings | None
+    ) -> None:
+        self.name, self.version, self.model, self.runner, self.batching = (
+            name,
+            version,
+            model,
+            runner,
+            batching,
+        )
+        self.signatures = model.signatures
+        self.fetches = {
+            key: tuple(spec.tensor for spec in s.dense_outputs.values()) for key, s in self.signatures.items()
+        }
+        self.leases = 0
+        self.when_idle: Callable[[], object] | None = None
+        self._profiles: dict[Fetches, Profile] = {}
+
+    def release(self) -> None:
+        self.leases -= 1
+        if self.when_idle and not self.leases:
+            self.when_idle()
+
+    def signature(self, key: str) -> Signature | None:
+        if key in self.model.broken_signatures:
+            raise ModelError(
+                f"Signature {quoted([key])} cannot be run: {self.model.broken_signatures[key]}",
+                Code.INVALID_ARGUMENT,
+            )
+        return self.signatures.get(key)
+
+    def profile(self, feeds: Mapping[str, object], fetches: Fetches) -> Profile:
+        key = (*feeds, "", *fetches)
+        if key not in self._profiles:
+            if len(self._profiles) >= _MOST_PROFILES:
+                self._profiles.clear()
+            self._profiles[key] = Profile(self.model, feeds, fetches)
+        return self._profiles[key]
+
+    def spec(self, signature: str = "") -> Any:
+        return ModelSpec(name=self.name, version={"value": self.version}, signature_name=signature)
