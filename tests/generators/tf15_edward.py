@@ -5,7 +5,7 @@ import edward as ed
 import numpy as np
 import tensorflow as tf
 from corpus import call, case, dense, main, plain, rand, random
-from edward.models import Normal
+from edward.models import Bernoulli, Normal
 
 
 def posterior(name, shape):
@@ -63,6 +63,20 @@ def edward_linear_regression():
         signature="serving_default",
         facts=facts,
     )
+
+
+@case("saved_model", faults=["signature output names a scope, not a tensor"])
+def edward_logistic_regression():
+    """The same mistake with a Bernoulli, whose draws are integers."""
+    X = tf.placeholder(tf.float32, [None, 3])
+    w, qw = Normal(loc=tf.zeros(3), scale=tf.ones(3)), posterior("qw", [3])
+    y_post = ed.copy(Bernoulli(logits=ed.dot(X, w)), {w: qw})
+    ed.get_session().run(tf.global_variables_initializer())
+    export({"X": X}, {"y": y_post})
+    x = rand(2, 3)
+    sample = draws(y_post.value(), {X: x})
+    outputs = {"y": random(y_post.value(), sample.mean(0), sample.std(0))}
+    return call({"X": dense(x, X)}, outputs, tags=["serve"], signature="serving_default")
 
 
 def reset():

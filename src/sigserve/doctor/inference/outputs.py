@@ -90,12 +90,24 @@ def _predictions(roles: Roles, comparison: str) -> list[Tensor]:
                 or not behind
                 or not (node.op in peel or _belongs_to_loss(node.name, comparison))
             ):
-                found.append(tensor)
+                found.append(_before_selection(roles, tensor))
                 break
             if node.op in _DECISION_OPS and is_named_by_hand(node):
                 found.append(tensor)
             tensor = Tensor.parse(behind[0])
     return found
+
+
+def _before_selection(roles: Roles, tensor: Tensor) -> Tensor:
+    """A loss may pick one of the model's results by a mask, as Q-learning picks the action taken."""
+    graph = roles.graph
+    product = graph.nodes.get(graph.sources[tensor.node][0]) if graph.ops[tensor.node] == "Sum" else None
+    if product is not None and product.op == "Mul":
+        for results, mask in (product.input[:2], product.input[1::-1]):
+            is_mask = node_name(mask) in roles.computed and node_name(mask) not in roles.weighted
+            if is_mask and node_name(mask) not in roles.before_layers:
+                return Tensor.parse(results)
+    return tensor
 
 
 def _belongs_to_loss(name: str, comparison: str) -> bool:

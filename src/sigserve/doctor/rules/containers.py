@@ -7,6 +7,7 @@ from functools import partial
 
 from sigserve.doctor.rule import Examination, Fault, Rule, rule
 from sigserve.doctor.rules.wrong_tags import NO_SERVE_GRAPH, tag_for_serving
+from sigserve.formats.saved_model import describe_tags
 from sigserve.formats.session_bundle import generic_pair
 from sigserve.model.editing import put_signature
 from sigserve.model.graph import PLACEHOLDER_OPS, Tensor
@@ -92,7 +93,7 @@ def hub_module(exam: Examination) -> Iterator[Fault]:
         )
         yield Fault(
             cause,
-            f'sigserve uses the graph with the tags {quoted(model.tags)} as "serve".',
+            f'sigserve tags its graph {describe_tags(model.meta_graph)} as "serve".',
             partial(tag_for_serving, model),
         )
 

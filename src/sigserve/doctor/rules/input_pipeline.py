@@ -65,6 +65,8 @@ def _replace(graph: Graph, reader: NodeDef) -> None:
         else:
             moves[tensor] = add_placeholder(graph, f"{reader.name}/output_{output}", dtype, shape)
     redirect(graph, moves)
+    for name in graph.downstream([reader.name]) - {reader.name}:  # these record the training batch size
+        graph.nodes[name].attr.pop("_output_shapes", None)
 
 
 def _shape(graph: Graph, reader: NodeDef, output: int) -> Shape:

@@ -1,0 +1,74 @@
+"""Install everything into .venv, then run the demo, the tests or the benchmarks. Needs only Python 3.11+.
+
+python3 scripts/dev.py demo [serve flags]    serve the broken example
+python3 scripts/dev.py test [pytest flags]   run the tests
+python3 scripts/dev.py lint                  run ruff, mypy and import-linter
+python3 scripts/dev.py bench [suite ...]     run the benchmarks
+python3 scripts/dev.py lock                  pin the dependencies anew
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = ROOT / ".venv"
+BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+LOCK = ROOT / "requirements.lock"
+
+
+def call(program, *arguments):
+    if status := subprocess.run([BIN / program, *arguments], cwd=ROOT).returncode:
+        sys.exit(status)
+
+
+def install(extras):
+    wanted = hashlib.sha256(LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamps = [ENVIRONMENT / f"installed{name}" for name in dict.fromkeys((extras, "[dev]"))]
+    if any(stamp.is_file() and stamp.read_text() == wanted for stamp in stamps):
+        return
+    print(f"Installing into {ENVIRONMENT}. With TensorFlow, that is about 700 MB to download.", flush=True)
+    if not any(BIN.glob("pip*")):
+        try:
+            venv.create(ENVIRONMENT, with_pip=True)
+        except (subprocess.CalledProcessError, SystemExit):
+            sys.exit("This Python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv.")
+    call("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--constraint", LOCK, "--editable", f".{extras}")
+    stamps[0].write_text(wanted)
+
+
+def become(program, *arguments):
+    """Hand the process over, so that signals reach the program itself."""
+    os.chdir(ROOT)
+    if os.name == "nt":
+        sys.exit(call(program, *arguments))
+    os.execv(BIN / program, [str(BIN / program), *arguments])
+
+
+def main(task="", *arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"sigserve needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+    if task not in ("demo", "test", "lint", "bench", "lock"):
+        sys.exit(__doc__)
+    install("" if task == "demo" else "[dev]")
+    if task == "demo":
+        become("sigserve", "serve", "examples/relations", *arguments)
+    elif task == "test":
+        become("python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
+    elif task == "bench":
+        become("python", "-m", "benchmarks", *arguments)
+    elif task == "lock":
+        flags = ["--extra=dev", "--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--quiet"]
+        call("uv", "pip", "compile", "pyproject.toml", *flags, "--output-file", LOCK, *arguments)
+    else:
+        call("ruff", "check")
+        call("ruff", "format", "--check")
+        call("mypy")
+        call("lint-imports")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
