@@ -73,6 +73,10 @@ def fix_location(
 ) -> Fixed:
     _require_elsewhere(location, output)
     diagnosis = diagnose(read_model(location, overrides.tags), overrides, writing=True)
+    if diagnosis.model.format is Format.KERAS and not any(map(blocks, diagnosis.findings)):
+        from sigserve.engines.open import ensure_graph
+
+        ensure_graph(diagnosis.model)
     require_whole(diagnosis, may_drop=bool(overrides.signature or overrides.outputs))
     fixed = Fixed(source=str(location), output=None, findings=tuple(diagnosis.findings))
     if dry_run:

@@ -15,6 +15,7 @@ from sigserve.engines import runtime
 from sigserve.engines.open import open_runner
 from sigserve.engines.runner import Runner
 from sigserve.errors import ModelError
+from sigserve.formats.keras.model import KerasModel
 from sigserve.formats.read import read_model
 from sigserve.model import tensors, traced
 from sigserve.model.graph import Tensor, data_inputs
@@ -41,6 +42,8 @@ class Original:
         self._objects: Any = None
 
     def __call__(self, signature: Signature, inputs: Mapping[str, Array]) -> Outputs:
+        if isinstance(self._repaired, KerasModel):
+            return self._by_layers(self._repaired, inputs)
         try:
             return self._by_session(signature, inputs)
         except ModelError:
@@ -76,6 +79,13 @@ class Original:
         except Exception as error:
             raise ModelError(str(error)) from error
         return dict(zip(outputs, results, strict=True))
+
+    def _by_layers(self, model: KerasModel, inputs: Mapping[str, Array]) -> Outputs:
+        from sigserve.engines.keras.convert import EagerModel
+
+        if self._objects is None:
+            self._objects = EagerModel(model)
+        return dict(self._objects(inputs))
 
     def _has_tensors_of(self, signature: Signature) -> bool:
         specs = [*signature.dense_inputs.values(), *signature.dense_outputs.values()]

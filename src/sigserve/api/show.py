@@ -6,7 +6,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sigserve.codecs.samples import Sampler
@@ -15,6 +15,7 @@ from sigserve.doctor.findings import BrokenModel, Finding, Verdict, verdict
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError
 from sigserve.formats.checkpoint import OBJECT_GRAPH_KEY
+from sigserve.formats.keras.model import KerasModel
 from sigserve.formats.locate import PathLike, locate, model_name
 from sigserve.formats.read import read_model
 from sigserve.formats.repair_record import read_record
@@ -62,6 +63,16 @@ class SampleRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LambdaSummary:
+    layer: str
+    python: str
+    """The Python that compiled it, where bytecode was stored."""
+    expression: str
+    """What it computes; if it is refused or follows shapes that are not known yet, a part of that."""
+    is_whole: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     path: str
     name: str
@@ -72,6 +83,9 @@ class Summary:
     manifest: tuple[Mapping[str, Any], ...]
     """A SessionBundle's signatures in its own terms."""
     ops: Mapping[str, int]
+    layers: Mapping[str, int] = field(default_factory=dict)
+    """A Keras file's layers by class."""
+    lambdas: tuple[LambdaSummary, ...] = ()
     variables: Mapping[str, Mapping[str, Any]]
     assets: tuple[Mapping[str, Any], ...]
     init_op: str | None
@@ -104,7 +118,7 @@ def show(path: PathLike, overrides: Overrides | None = None) -> Summary:
     except BrokenModel:
         request = None
     weights = model.checkpoint.tensors if model.checkpoint else {}
-    return Summary(
+    summary = Summary(
         path=str(location),
         name=model_name(location),
         format=model.format.value,
@@ -124,6 +138,32 @@ def show(path: PathLike, overrides: Overrides | None = None) -> Summary:
         repair_record=read_record(location.folder),
         request=request,
         **as_stored,
+    )
+    return _with_layers(summary, model) if isinstance(model, KerasModel) else summary
+
+
+def _with_layers(summary: Summary, model: KerasModel) -> Summary:
+    study = model.study
+    return replace(
+        summary,
+        written_by=str(study.era),
+        layers=dict(study.translation.counts.most_common()),
+        lambdas=tuple(
+            LambdaSummary(
+                layer=study.translation.lambdas[number].name,
+                python=found.python,
+                expression=found.text,
+                is_whole=found.result is not None,
+            )
+            for number, found in sorted(study.outline.recoveries.items())
+        ),
+        variables={
+            weight.path.removeprefix("/model_weights").lstrip("/"): {
+                "dtype": weight.dtype,
+                "shape": weight.shape,
+            }
+            for weight in model.source.index.weights
+        },
     )
 
 

@@ -41,6 +41,19 @@ _OPTIONS = (
     ),
     click.option("--op-library", multiple=True, metavar="FILE", help="A shared library with custom ops."),
     click.option(
+        "--custom-objects",
+        multiple=True,
+        metavar="MODULE",
+        help="Import a Keras file's custom layers from here.",
+    ),
+    click.option(
+        "--builder", metavar="MODULE:FUNCTION", help="Returns the Keras model for a file of weights."
+    ),
+    click.option(
+        "--lambda", "lambdas", multiple=True, metavar="LAYER=MODULE:FUNCTION", help="Replace a Lambda layer."
+    ),
+    click.option("--keras-backend", metavar="NAME", help="theano, tensorflow, or such as tensorflow-1.14."),
+    click.option(
         "--inference-mode",
         is_flag=True,
         help="Switch off dropout and batch statistics left in training mode.",
@@ -65,6 +78,10 @@ def model_options(command: Command) -> Command:
             outputs=_bindings(given.pop("output_tensor"), "--output-tensor"),
             fixed=dict(map(_setting, given.pop("settings"))),
             op_libraries=given.pop("op_library"),
+            custom_objects=given.pop("custom_objects"),
+            builder=given.pop("builder"),
+            lambdas=dict(map(_replacement, given.pop("lambdas"))),
+            keras_backend=given.pop("keras_backend"),
             inference_mode=given.pop("inference_mode"),
             strict=given.pop("strict"),
         )
@@ -92,6 +109,13 @@ def _bindings(items: Sequence[str], flag: str) -> dict[str, str]:
     return bound
 
 
+def _replacement(item: str) -> tuple[str, str]:
+    layer, _, function = item.rpartition("=")
+    if not layer or ":" not in function:
+        raise click.BadParameter(f'"{item}" is not of the form LAYER=MODULE:FUNCTION.', param_hint="--lambda")
+    return layer, function
+
+
 def _setting(item: str) -> tuple[str, bool | int | float | str]:
     name, equals, text = item.partition("=")
     if not equals or not name:
@@ -115,6 +139,10 @@ def as_flags(overrides: Overrides) -> list[str]:
         *(("--output-tensor", f"{key}={name}") for key, name in overrides.outputs.items()),
         *(("--set", f"{name}={json.dumps(value)}") for name, value in overrides.fixed.items()),
         *(("--op-library", str(path)) for path in overrides.op_libraries),
+        *(("--custom-objects", module) for module in overrides.custom_objects),
+        *([("--builder", overrides.builder)] if overrides.builder else []),
+        *(("--lambda", f"{layer}={function}") for layer, function in overrides.lambdas.items()),
+        *([("--keras-backend", overrides.keras_backend)] if overrides.keras_backend else []),
     ]
     return [word for pair in pairs for word in pair] + ["--inference-mode"] * overrides.inference_mode
 

@@ -25,6 +25,7 @@ _FORMATS = {
     "checkpoint": "training checkpoint",
     "hub_module": "TensorFlow 1 Hub module",
     "tflite": "TensorFlow Lite",
+    "keras": "Keras file",
 }
 _LISTED = 12
 
@@ -153,6 +154,15 @@ def _print_contents(summary: Summary, limit: int | None) -> None:
         say(f"\nOps: {count(sum(summary.ops.values()), 'node')} of {count(len(summary.ops), 'kind')}", "bold")
         listed = ", ".join(f"{one_line(op)} x{number}" for op, number in list(summary.ops.items())[:limit])
         say(f"  {listed} {rest(len(summary.ops))}".rstrip())
+    if summary.layers:
+        say(f"\nLayers: {sum(summary.layers.values()):,}", "bold")
+        say("  " + ", ".join(f"{one_line(name)} x{number}" for name, number in summary.layers.items()))
+    if summary.lambdas:
+        say("\nLambda layers", "bold")
+        table(
+            [each.layer, each.expression + ("" if each.is_whole else "  (in part)")]
+            for each in summary.lambdas
+        )
     if summary.variables:
         values = sum(math.prod(variable["shape"]) for variable in summary.variables.values())
         say(f"\nVariables: {len(summary.variables):,}, with {count(values, 'value')}", "bold")

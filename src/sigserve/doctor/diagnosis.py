@@ -10,8 +10,9 @@ from pathlib import Path
 from sigserve.doctor.findings import BrokenModel, Finding, blocks, sentence
 from sigserve.doctor.overrides import Overrides
 from sigserve.doctor.rule import Examination, Fault, Rule
-from sigserve.doctor.rules import RULES, RULES_BY_NAME
+from sigserve.doctor.rules import KERAS_RULES, RULES, RULES_BY_NAME
 from sigserve.errors import ModelError, UnreadableModel
+from sigserve.formats.keras.model import Choices, KerasModel
 from sigserve.formats.read import read_model
 from sigserve.model.model import Format, Location, Model
 
@@ -19,7 +20,6 @@ _NEEDS = {
     "lfs-pointer": "git lfs pull",
     "bare-checkpoint": "its graph",
     "remote-fs": "a local copy",
-    "keras-file": "Keras",
     "wrong-tags": "--tags",
 }
 
@@ -51,7 +51,9 @@ def diagnose(
     exam = Examination(model, overrides, reads_weights)
     model.op_libraries = [Path(path) for path in overrides.op_libraries]
     findings = []
-    for rule in RULES if model.format is not Format.TFLITE else ():
+    if isinstance(model, KerasModel):
+        model.choose(_keras_choices(overrides))
+    for rule in {Format.TFLITE: (), Format.KERAS: KERAS_RULES}.get(model.format, RULES):
         try:
             for fault in list(rule.check(exam)) if rule.name not in skip else ():
                 if fault.guess and overrides.strict:
@@ -69,6 +71,16 @@ def diagnose(
                 "damaged-file", cause, "If it was edited by hand, go back to the original."
             ) from error
     return Diagnosis(model, findings)
+
+
+def _keras_choices(overrides: Overrides) -> Choices:
+    return Choices(
+        tuple(overrides.custom_objects),
+        overrides.builder,
+        overrides.lambdas,
+        overrides.keras_backend,
+        overrides.inference_mode,
+    )
 
 
 def open_model(location: Location, overrides: Overrides) -> Diagnosis:

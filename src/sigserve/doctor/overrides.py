@@ -23,6 +23,15 @@ class Overrides:
     """Placeholders to hold at one value, such as a training flag."""
     op_libraries: Sequence[str | os.PathLike[str]] = ()
     """Shared libraries with custom ops. They are loaded, and so run, only when the model is."""
+    custom_objects: Sequence[str] = ()
+    """Modules, or .py files, that define a Keras file's custom layers and the globals of its Lambdas.
+    Like the two below, they are imported, and so run, only when the model is loaded."""
+    builder: str | None = None
+    """`module:function`, which returns the Keras model that a file's weights belong to."""
+    lambdas: Mapping[str, str] = field(default_factory=dict)
+    """Lambda layers by name, and the `module:function` that replaces each."""
+    keras_backend: str | None = None
+    """What Keras ran on: `theano`, `tensorflow`, or a release such as `tensorflow-1.14`."""
     inference_mode: bool = False
     """Switch off dropout and batch statistics that were exported in training mode."""
     strict: bool = False

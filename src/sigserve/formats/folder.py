@@ -74,7 +74,7 @@ class Folder:
         if exported := self.exported_model():
             return [exported]
         graphs = self._named(sniff.GRAPHS)
-        found = self._named(sniff.SAVED_MODELS | {Content.TFLITE, Content.HDF5})
+        found = self._named(sniff.SAVED_MODELS | {Content.TFLITE}) + self.keras_files
         found += [
             name
             for name, content in self.contents.items()
@@ -94,8 +94,19 @@ class Folder:
             return [self.location(SAVED_MODEL_NAMES[0])]
         return locations
 
+    @cached_property
+    def keras_files(self) -> list[str]:
+        """HDF5 and zip files also hold data sets and other models."""
+        candidates = self._named(frozenset({Content.HDF5, Content.ZIP}))
+        if not candidates:
+            return []
+        from sigserve.formats.keras.source import is_keras_file
+
+        return [name for name in candidates if is_keras_file(self.path / name)]
+
     def archives(self) -> list[Path]:
-        return [self.path / name for name in self._named(sniff.ARCHIVES) if not name.endswith(_DATA_SUFFIXES)]
+        names = [name for name in self._named(sniff.ARCHIVES) if name not in self.keras_files]
+        return [self.path / name for name in names if not name.endswith(_DATA_SUFFIXES)]
 
     def _named(self, kinds: frozenset[Content]) -> list[str]:
         return [name for name, content in self.contents.items() if content in kinds]

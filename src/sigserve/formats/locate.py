@@ -128,12 +128,13 @@ def _locate_file(path: Path, given: Path, nesting: int) -> Location:
             return _owner(path, given) or folder.exported_model() or folder.checkpoint_location(path.name)
         raise _missing(path)
     content = sniff.sniff(path)
-    if content in sniff.ARCHIVES and not is_keras_archive(path):
+    if content in sniff.ARCHIVES and not sniff.is_keras_archive(path):
         return _locate_in_archive(path, given, nesting)
     folder = Folder(path.parent, given)
     if content in sniff.SAVED_MODELS | sniff.META_GRAPHS | sniff.GRAPHS | {
         Content.TFLITE,
         Content.HDF5,
+        Content.KERAS_ARCHITECTURE,
         Content.ZIP,
     }:
         return folder.location(path.name, exact=True)
@@ -162,16 +163,6 @@ def _missing(path: Path) -> UnreadableModel:
     absent = path.parts[len(existing.parts)] if len(path.parts) > len(existing.parts) else path.name
     hint = did_you_mean(absent, os.listdir(existing)).strip()
     return UnreadableModel("wrong-path", f"{path} does not exist.", hint or "Check the path.", Code.NOT_FOUND)
-
-
-def is_keras_archive(path: Path) -> bool:
-    import zipfile
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {"config.json", "metadata.json"} <= set(archive.namelist())
-    except zipfile.BadZipFile:
-        return False
 
 
 def _locate_in_archive(archive: Path, given: Path, nesting: int) -> Location:
@@ -248,7 +239,7 @@ def _discover(root: Path, nesting: int) -> Iterator[Location | tuple[Path, Unrea
 
 def _discover_file(path: Path, nesting: int) -> Iterator[Location | tuple[Path, UnreadableModel]]:
     try:
-        if not path.is_file() or sniff.sniff(path) not in sniff.ARCHIVES or is_keras_archive(path):
+        if not path.is_file() or sniff.sniff(path) not in sniff.ARCHIVES or sniff.is_keras_archive(path):
             yield locate(path)
             return
         root, scratch = _unpacked(path, nesting)

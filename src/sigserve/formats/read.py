@@ -44,6 +44,10 @@ def _read(location: Location, tags: Collection[str] | None) -> Model:
         from sigserve.formats import tflite
 
         return tflite.read(location)
+    if content in (Content.HDF5, Content.ZIP, Content.KERAS_ARCHITECTURE):
+        from sigserve.formats.keras import model as keras_model
+
+        return keras_model.read(location)
     if content in sniff.SAVED_MODELS:
         message = SavedModel
     elif content in sniff.META_GRAPHS | sniff.GRAPHS:
@@ -87,10 +91,6 @@ def _not_a_graph(location: Location, content: Content) -> UnreadableModel:
         return UnreadableModel("graph-too-big", cause, "Export it again with its weights in variables.")
     if location.checkpoint and str(file).startswith(location.checkpoint) and file.suffix != ".meta":
         return _weights_alone(location.checkpoint)
-    if content in (Content.HDF5, Content.ZIP):
-        cause = f"{file} is a Keras file, which this release does not read."
-        remedy = "Load it with the Keras that wrote it, and pass the model to sigserve.export."
-        return UnreadableModel("keras-file", cause, remedy, Code.UNIMPLEMENTED)
     if content is Content.WEB_PAGE:
         cause = f"{file} is a web page, saved in place of the download."
         return UnreadableModel("damaged-file", cause, "Download the raw file, not the page that shows it.")
@@ -99,7 +99,10 @@ def _not_a_graph(location: Location, content: Content) -> UnreadableModel:
     ):
         found = content if content is Content.EMPTY else f"{content}: it is cut short or damaged"
         return UnreadableModel("damaged-file", f"{file} is {found}.", proto_file.COPY_AGAIN)
-    remedy = "Give a TensorFlow model: a SavedModel, a SessionBundle, a frozen graph or a checkpoint."
+    remedy = (
+        "Give a TensorFlow model: a SavedModel, a SessionBundle, a frozen graph, a checkpoint or a Keras "
+        "file."
+    )
     return UnreadableModel("wrong-path", f"{file} is {content}.", remedy, Code.INVALID_ARGUMENT)
 
 

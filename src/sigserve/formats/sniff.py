@@ -19,6 +19,10 @@ _NODE_NAME = re.compile(rb"[A-Za-z0-9._][\w./>:-]*")
 _OP_NAME = re.compile(rb"[A-Za-z_][\w>.<-]*")
 _VERSION = re.compile(rb"v?\d+\.\d+.*|unknown")
 _FIRST_TEXT_FIELD = re.compile(r"(?:\s+|#.*)*+([a-z_]+)\s*[:{<]")
+_KERAS_ARCHITECTURE = re.compile(
+    r"""\A\s*"?\{[^{\[]*(?:class_name\\?"\s*:|"config"\s*:\s*[{\[](?s:.*)"class_name")|^class_name *: *\w""",
+    re.MULTILINE,
+)
 
 
 class Content(StrEnum):
@@ -35,6 +39,7 @@ class Content(StrEnum):
     SERVER_CONFIG = "a model server configuration"
     TFLITE = "a TensorFlow Lite model"
     HDF5 = "an HDF5 file"
+    KERAS_ARCHITECTURE = "the architecture of a Keras model"
     ZIP = "a zip archive"
     TAR = "a tar archive"
     COMPRESSED = "a compressed file"
@@ -90,6 +95,8 @@ def sniff(path: Path) -> Content:
 def _sniff_text(head: str) -> Content:
     if re.match(r"\s*(<!doctype html|<html|<\?xml|<head)", head, re.IGNORECASE):
         return Content.WEB_PAGE
+    if _KERAS_ARCHITECTURE.search(head) and "config" in head:
+        return Content.KERAS_ARCHITECTURE
     first = _FIRST_TEXT_FIELD.match(head)
     return _TEXT_FIELDS.get(first[1], Content.UNKNOWN) if first else Content.UNKNOWN
 
@@ -155,6 +162,16 @@ def missing_bytes(data: bytes) -> int:
     except ValueError:
         return 1
     return position - len(data)
+
+
+def is_keras_archive(path: Path) -> bool:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"config.json", "metadata.json"} <= set(archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
 
 
 def lfs_size(path: Path) -> int | None:

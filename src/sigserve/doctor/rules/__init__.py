@@ -11,6 +11,8 @@ from sigserve.doctor.rules import (
     frozen_ref_ops,
     gpu_only_kernel,
     input_pipeline,
+    keras_files,
+    keras_layers,
     layout,
     lost_bytes,
     missing_asset,
@@ -32,6 +34,16 @@ from sigserve.doctor.rules import (
     wrong_tags,
 )
 
+_KERAS = (
+    keras_files.keras_archive,
+    keras_files.keras_file,
+    keras_files.keras_weights_only,
+    keras_layers.keras_version_config,
+    keras_layers.keras_custom_layer,
+    keras_layers.keras_lambda,
+    keras_files.keras_compile_objects,
+    keras_files.keras_h5py_decode,
+)
 RULES = (
     # Where the model is, and what it is packed in.
     layout.remote_fs,
@@ -40,7 +52,8 @@ RULES = (
     layout.no_version_dir,
     layout.checkpoint_prefix,
     layout.server_config,
-    containers.keras_file,
+    *_KERAS,
+    keras_files.keras3_legacy_savedmodel,
     containers.graph_too_big,
     containers.frozen_graph,
     containers.bare_checkpoint,
@@ -78,4 +91,6 @@ RULES = (
     trial.trial_failed,
     trial.runtime_drift,
 )
+KERAS_RULES = (layout.archive_or_nested, *_KERAS, *keras_layers.WITHOUT_A_GRAPH)
+"""Those for a Keras file, which has no graph until it is built."""
 RULES_BY_NAME = {rule.name: rule for rule in RULES}

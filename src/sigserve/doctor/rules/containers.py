@@ -17,13 +17,6 @@ from sigserve.text import quoted
 
 _NO_FILE = "SavedModel file does not exist at: X"
 
-keras_file = Rule(
-    "keras-file",
-    "The file holds Keras layers and weights, and no graph.\n\n"
-    "This release does not read such files. Load it in the Keras that wrote it, "
-    "and pass the model to `sigserve.export`.",
-    (_NO_FILE,),
-)
 graph_too_big = Rule(
     "graph-too-big",
     "The graph file is larger than the 2 GiB that protobuf allows.\n\n"

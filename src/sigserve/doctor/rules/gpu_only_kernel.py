@@ -89,7 +89,9 @@ def _transpose(body: Body, node: NodeDef) -> None:
     layout = _CHANNELS_LAST[node.attr["data_format"].s]
     rank, name = len(layout), node.name
     to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
-    element, index = AttrValue(type=node.attr["T"].type), type_attr(dtypes.INT32)
+    # MaxPool's type has a default, which TensorFlow 2 leaves out.
+    element = AttrValue(type=node.attr["T"].type) if "T" in node.attr else type_attr(dtypes.FLOAT32)
+    index = type_attr(dtypes.INT32)
     images, per_dimension = _LAYOUT_OPS[node.op]
 
     def order(values: list[int], anchor: str) -> str:

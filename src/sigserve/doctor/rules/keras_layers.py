@@ -1,0 +1,201 @@
+"""What the layers of a Keras file need, and what they meant to the Keras that wrote them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from sigserve.doctor.rule import Examination, Fault
+from sigserve.doctor.rules import overridden, random_output, training_mode
+from sigserve.doctor.rules.keras_files import keras_rule
+from sigserve.doctor.rules.layout import already_done
+from sigserve.formats.keras.lambdas import allowed
+from sigserve.formats.keras.lambdas.recovery import Recovery, explain_refusal
+from sigserve.formats.keras.model import KerasModel, Study
+from sigserve.text import count, did_you_mean, quoted
+
+# These kept their names in TensorFlow 2, but not their results.
+_CHANGED_IN_TENSORFLOW_2 = {"tf.image.resize", "tf.nn.dropout", "tf.where", "==", "!="}
+
+
+@keras_rule(
+    "keras-version-config",
+    "Unrecognized keyword arguments passed to X",
+    "Unrecognized keyword arguments: ['batch_shape']",
+    "Unknown layer: 'TFOpLambda'",
+    "Unknown layer: Functional",
+    "Unknown layer: 'TrueDivide'",
+    "Keyword argument not understood",
+)
+def keras_version_config(model: KerasModel) -> Iterator[Fault]:
+    """The layers' settings are those of another Keras, and some of them have changed their meaning.
+
+    sigserve builds files of Keras 1 and 2 with tf-keras, and later ones with Keras 3. It keeps what the
+    writer meant by `hard_sigmoid`, GRU's `reset_after`, masks and bilinear upsampling, converts the weights
+    of Keras 1, Theano and cuDNN, and restores `Merge`. Where the numbers depend on a backend that the file
+    does not record, it guesses, and `--keras-backend` settles the matter.
+    """
+    study, era = model.study, model.study.era
+    if not study.translation.config:
+        return
+    if not era.is_keras_3:
+        changes = "".join(f"; {change}" for change in study.translation.changes)
+        cause = (
+            f"{era} wrote the file, and today's Keras reads some of its settings differently or not at all."
+        )
+        yield Fault(cause, f"sigserve builds it as that release did{changes}.", already_done, severity="note")
+    if era.backend_is_guessed and any("Conv" in name for name in study.translation.classes):
+        other = "tensorflow" if era.is_theano else "theano"
+        yield _guess("Keras 1 did not record its backend, and Theano flips kernels.", era.backend, other)
+    if study.translation.upsamples and not era.is_standalone and era.straddles((1, 15)):
+        cause = (
+            "Bilinear UpSampling2D changed in TensorFlow 1.15, and the file could be from before or after."
+        )
+        yield _guess(cause, "tensorflow-1.15", "tensorflow-1.14")
+    changed = {use for _, found in _recoveries(study) for use in found.uses()} & _CHANGED_IN_TENSORFLOW_2
+    if changed and era.straddles((2,)) and not era.is_theano:
+        cause = (
+            f"A Lambda uses {quoted(sorted(changed))}, which changed in TensorFlow 2, and {era} ran on both."
+        )
+        yield _guess(cause, "tensorflow-2.0", "tensorflow-1.15")
+
+
+def _guess(cause: str, chosen: str, other: str) -> Fault:
+    return Fault(
+        cause,
+        f"sigserve assumes --keras-backend {chosen}.",
+        already_done,
+        guess=True,
+        alternatives=[f"--keras-backend {other}"],
+        stock_error="",
+    )
+
+
+@keras_rule(
+    "keras-custom-layer",
+    "Unknown layer: X",
+    "Unknown activation function",
+    "Could not locate class 'X'",
+    "Error when deserializing class",
+    "could not be deserialized properly",
+)
+def keras_custom_layer(model: KerasModel) -> Iterator[Fault]:
+    """The file names a class or a function whose code it does not hold.
+
+    `--custom-objects MODULE` imports a module, or a `.py` file, that defines them. Nothing is imported
+    without that flag, whatever module the file names. Custom losses, metrics, initializers, regularizers and
+    constraints are not needed. A name counts as custom if the Keras that wrote the file did not have it.
+    """
+    study = model.study
+    library = "Keras 3" if study.era.is_keras_3 else "tf_keras"
+    for name, layers in study.translation.custom.items():
+        cause = (
+            f"{quoted([name])}, used by the layer {quoted(dict.fromkeys(layers), 3)}, is no part of "
+            f"{study.era}."
+        )
+        if modules := study.choices.custom_objects:
+            yield Fault(
+                cause, f"sigserve looks for it in {quoted(modules)} when it loads the model.", already_done
+            )
+        else:
+            remedy = (
+                f"Pass --custom-objects MODULE, naming a module or a .py file that defines it for {library}."
+            )
+            yield Fault(cause, remedy, needs="--custom-objects")
+    for layer, reason in study.translation.refusals:
+        remedy = "sigserve does not run that. Build the model yourself, and pass --builder module:function."
+        yield Fault(f"The layer {quoted([layer])} {reason}.", remedy, needs="--builder", stock_error="")
+
+
+def _recoveries(study: Study) -> list[tuple[str, Recovery]]:
+    """The Lambdas that the user has not replaced."""
+    found = sorted(study.outline.recoveries.items())
+    named = [(study.translation.lambdas[number].name, recovery) for number, recovery in found]
+    return [(name, recovery) for name, recovery in named if name not in study.choices.lambdas]
+
+
+@keras_rule(
+    "keras-lambda",
+    "bad marshal data (unknown type code)",
+    "SystemError: unknown opcode",
+    "Requested the deserialization of a `Lambda` layer",
+    "We could not automatically infer the shape of the Lambda's output",
+    "NameError: name 'X' is not defined",
+)
+def keras_lambda(model: KerasModel) -> Iterator[Fault]:
+    """A Lambda layer holds bytecode, which only the Python that wrote it can load, and which loading would run.
+
+    sigserve never runs it. It reads the bytecode of Python 2.7 and 3.5 to 3.14, and works out the expression,
+    which `sigserve show` prints. Only arithmetic and the pure tensor functions of `K`, `tf`, `np` and `ops` may
+    occur in it. Anything else is refused, and `--lambda LAYER=module:function` supplies a replacement.
+    """
+    study = model.study
+    names = [layer.name for layer in study.translation.lambdas]
+    for name in (name for name in study.choices.lambdas if name not in names and study.translation.config):
+        cause = f"--lambda names {quoted([name])}, but the Lambda layers are {quoted(names)}."
+        yield Fault(
+            cause,
+            did_you_mean(name, names).strip() or "Correct the flag.",
+            needs="other flags",
+            stock_error="",
+        )
+    recovered = {name: found for name, found in _recoveries(study) if not found.refusal}
+    for name, found in dict(_recoveries(study)).items():
+        if found.refusal:
+            yield Fault(
+                *explain_refusal(name, found), needs="--custom-objects" if found.missing else "--lambda"
+            )
+    if pythons := sorted({found.python for found in recovered.values() if found.python}):
+        yield Fault(
+            f"Bytecode of Python {' and '.join(pythons)} is in {count(len(recovered), 'Lambda layer')}: {quoted(recovered, 4)}.",
+            "sigserve recovers what it computes, without running it.",
+            already_done,
+        )
+    if doubtful := [name for name, found in recovered.items() if found.may_be_altered]:
+        yield Fault(
+            f"Keras on Windows stored each byte 92 of a function as 47, and a number in {quoted(doubtful)} has a 47.",
+            "Check the numbers that `sigserve show` prints, and correct a wrong one with --lambda.",
+            severity="warning",
+            stock_error="",
+        )
+
+
+def _random_output(exam: Examination) -> Iterator[Fault]:
+    assert isinstance(exam.model, KerasModel)
+    if drawing := [
+        name for name, found in _recoveries(exam.model.study) if any(map(allowed.is_random, found.uses()))
+    ]:
+        yield Fault(
+            f"The Lambda layer {quoted(drawing)} draws random numbers, so each call gives other values.",
+            "For their mean, standard deviation and quantiles, use `sigserve run MODEL --samples 1000`.",
+            severity="warning",
+        )
+
+
+def _training_mode(exam: Examination) -> Iterator[Fault]:
+    assert isinstance(exam.model, KerasModel)
+    if layers := exam.model.study.translation.in_training:
+        cause = f"The layer {quoted(layers, 3)} is called with training=True, so answers can vary from call to call."
+        if exam.overrides.inference_mode:
+            yield Fault(cause, "sigserve switches it off, as asked.", already_done, severity="warning")
+        else:
+            yield Fault(
+                cause, "Unless that is intended, switch it off with --inference-mode.", severity="warning"
+            )
+
+
+def _overrides(exam: Examination) -> Iterator[Fault]:
+    if exam.overrides.inputs or exam.overrides.outputs or exam.overrides.fixed:
+        yield Fault(
+            "--input-tensor, --output-tensor and --set name the tensors of a graph, and a Keras file has none.",
+            "To choose other layers as inputs or outputs, build the model with --builder module:function.",
+            needs="other flags",
+        )
+
+
+# The rules of these names look at a graph.
+WITHOUT_A_GRAPH = (
+    dataclasses.replace(overridden.overrides, check=_overrides),
+    dataclasses.replace(training_mode.training_mode, check=_training_mode),
+    dataclasses.replace(random_output.random_output, check=_random_output),
+)

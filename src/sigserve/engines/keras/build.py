@@ -1,0 +1,162 @@
+"""From a studied Keras file to a live Keras model with its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import logging
+import re
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sigserve.engines import runtime
+from sigserve.engines.keras import user_code
+from sigserve.engines.keras.classes import class_table
+from sigserve.engines.keras.lambda_layer import Evaluator
+from sigserve.engines.keras.libraries import keras_for, tf
+from sigserve.engines.keras.weights import load_weights
+from sigserve.errors import ModelError, SigserveError
+from sigserve.formats.keras import outline, repack, topology
+from sigserve.formats.keras.model import KerasModel
+from sigserve.text import one_line, quoted, shorten
+
+_lock = threading.RLock()  # Keras keeps its custom objects and name counters in globals
+
+
+@dataclass
+class Built:
+    keras_model: Any
+    inputs: dict[str, Any]
+    """A TensorFlow type specification for each."""
+    output_names: list[str] | None
+    """None where only a call shows how many outputs there are."""
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        flat = [inputs[key] for key in self.inputs]
+        structure = _input_structure(self.keras_model)
+        packed = tf.nest.pack_sequence_as(structure, flat) if tf.nest.is_nested(structure) else flat[0]
+        results = self.keras_model(packed, training=False)
+        outputs = tf.nest.flatten(results)
+        names = self.output_names or []
+        if isinstance(results, Mapping) and not names and len(results) == len(outputs):
+            names = sorted(results)
+        elif len(names) != len(outputs):
+            names = topology.unique(names[:1] * len(outputs)) or [
+                f"output_{n + 1}" for n in range(len(outputs))
+            ]
+        return dict(zip(names, outputs, strict=True))
+
+
+def _input_structure(keras_model: Any) -> Any:
+    try:
+        return keras_model.input
+    except (AttributeError, ValueError):  # it was not built as a graph
+        return None
+
+
+@contextlib.contextmanager
+def explaining(model: KerasModel) -> Iterator[None]:
+    """The surroundings in which to build or call the layers. Whatever they raise becomes a ModelError."""
+    choices = model.study.choices
+    with _lock, contextlib.ExitStack() as stack:
+        if not runtime.is_verbose():
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            logging.getLogger("absl").setLevel(logging.ERROR)
+        if choices.custom_objects or choices.builder or choices.lambdas:
+            stack.enter_context(user_code.keras_of_the_time(model.study.era))
+        try:
+            yield
+        except Exception as error:  # Keras and the user's layers raise errors of every kind
+            raise _explained(model, error) from error
+
+
+def build(model: KerasModel) -> Built:
+    study, choices = model.study, model.study.choices
+    if choices.builder:
+        return _from_builder(model, choices.builder)
+    replacements = {name: user_code.function_named(to, "--lambda") for name, to in choices.lambdas.items()}
+    supplied = user_code.Supplied(choices.custom_objects)
+    return _from_config(model, Evaluator(study.translation.lambdas, study.era, supplied, replacements))
+
+
+def _own_cause(error: BaseException) -> BaseException:
+    """Keras wraps what a layer raises in errors of its own."""
+    cause: BaseException | None = error
+    found = error
+    while cause is not None:
+        found = cause if isinstance(cause, SigserveError) else found
+        cause = cause.__cause__ or cause.__context__
+    return found
+
+
+def _explained(model: KerasModel, error: BaseException) -> ModelError:
+    error = _own_cause(error)
+    if isinstance(error, SigserveError):
+        return ModelError(
+            f"{model.location} cannot be built: {model.location.in_user_terms(error.message)}", error.code
+        )
+    message = re.sub(r"\x1b\[\d*m", "", str(error))
+    layers = re.findall(r"""when calling layer ["']([^"']+)["']|deserializing class '(\w+)'""", message)
+    place = f", at {quoted([''.join(layers[-1])])}" if layers else ""
+    reason = re.split(
+        r"\n\s*(?:Call arguments|Arguments) received", message.rpartition("Exception encountered")[2]
+    )[0]
+    return ModelError(
+        f"{model.location}, written by {model.study.era}, cannot be built{place}: {type(error).__name__}: "
+        f"{one_line(shorten(' '.join(reason.split()), 600))} If you have the model's code, pass "
+        "--builder module:function."
+    )
+
+
+def _from_config(model: KerasModel, evaluator: Evaluator) -> Built:
+    study, source, keras = model.study, model.source, keras_for(model.study.era)
+    config, classes = copy.deepcopy(study.translation.config), class_table(study, evaluator)
+    if source.index.by_path:
+        with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
+            archive = repack.write_archive(source, config, Path(scratch))
+            built = keras.saving.load_model(
+                str(archive), custom_objects=classes, compile=False, safe_mode=True
+            )
+    else:
+        with keras.utils.custom_object_scope(classes):
+            if study.era.is_keras_3:
+                built = keras.saving.deserialize_keras_object(config, classes, safe_mode=True)
+            else:
+                built = keras.layers.deserialize(config, classes, use_legacy_format=True)
+        load_weights(built, source, study.era, by_order=False)
+    declared = study.outline.inputs
+    specs = [tf.TensorSpec(each.shape, each.dtype) for each in declared.values()]
+    if len(getattr(built, "inputs", None) or ()) == len(specs):
+        specs = [_spec(each) for each in built.inputs]
+    is_layered = "layers" in study.translation.config["config"]
+    names = outline.output_names(study.translation.config, 1) if is_layered else None
+    return Built(built, dict(zip(declared, specs, strict=True)), names)
+
+
+def _from_builder(model: KerasModel, builder: str) -> Built:
+    built, source = user_code.function_named(builder, "--builder")(), model.source
+    if not getattr(built, "inputs", None):
+        raise ModelError(
+            f"--builder {builder} returned a {type(built).__name__} that has no inputs. "
+            "Return a keras.Model, or a Sequential that starts with keras.Input."
+        )
+    if source.index.by_path:
+        with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
+            repack.write_weights(source, Path(scratch, "model.weights.h5"))
+            built.load_weights(str(Path(scratch, "model.weights.h5")))
+    else:
+        load_weights(built, source, model.study.era, by_order=True)
+    inputs, outputs = (
+        [each._keras_history[0].name for each in side] for side in (built.inputs, built.outputs)
+    )
+    return Built(built, dict(zip(inputs, map(_spec, built.inputs), strict=True)), topology.unique(outputs))
+
+
+def _spec(tensor: Any) -> Any:
+    """Sparse and ragged inputs are served dense, which every client can send."""
+    return tf.TensorSpec(tuple(tensor.shape), tensor.dtype)

@@ -1,0 +1,116 @@
+"""Give a Keras model its graph, so that everything after it sees an ordinary SavedModel."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sigserve.codecs import arrays
+from sigserve.codecs.arrays import Array
+from sigserve.doctor.diagnosis import diagnose
+from sigserve.doctor.overrides import Overrides
+from sigserve.doctor.rules import RULES_BY_NAME
+from sigserve.engines import runtime
+from sigserve.engines.keras.build import Built, build, explaining
+from sigserve.engines.keras.libraries import tf
+from sigserve.errors import ModelError
+from sigserve.formats.keras.model import KerasModel, node_names
+from sigserve.formats.locate import locate
+from sigserve.formats.read import read_model
+from sigserve.model.editing import add_node
+from sigserve.model.graph import node_name
+from sigserve.model.model import Model
+from sigserve.model.signature import DEFAULT_KEY
+from sigserve.protos.core import AttrValue
+
+
+class _GraphFiles:
+    """A folder that is deleted when this is."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="sigserve-keras-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def give_graph(model: KerasModel) -> None:
+    if model.graph_files is not None:
+        return
+    files = _GraphFiles()
+    with explaining(model):
+        keys = _save(build(model), files.path)
+    traced = read_model(locate(files.path))
+    _name_tensors(traced, keys)
+    diagnose(traced, Overrides(), skip=RULES_BY_NAME.keys() - {"gpu-only-kernel"})
+    model.meta_graph, model.checkpoint = traced.meta_graph, traced.checkpoint
+    model.assets, model.init_op, model.graph_files = traced.assets, traced.init_op, files
+    model.changed()
+
+
+def _save(built: Built, folder: Path) -> dict[str, str]:
+    """Returns the input that each parameter of the traced function stands for."""
+    nodes = node_names(list(built.inputs), [])[0]
+    keys = {nodes[key].removeprefix("inputs/").replace("/", "_"): key for key in built.inputs}
+    if len(keys) < len(built.inputs):
+        keys = {f"input_{number}": key for number, key in enumerate(built.inputs)}
+    specs = [tf.TensorSpec.from_spec(built.inputs[key], name) for name, key in keys.items()]
+
+    def serve(*inputs: Any) -> dict[str, Any]:
+        return built(dict(zip(built.inputs, inputs, strict=True)))
+
+    function = tf.function(serve, autograph=False).get_concrete_function(*specs)
+    # Saving the Keras model itself would trace each layer again, and store its config.
+    root = tf.Module()
+    root.weights, root.tables = list(function.variables), list(_tables(built.keras_model))
+    with runtime.native_logs_off():
+        tf.saved_model.save(root, str(folder), {DEFAULT_KEY: function})
+    return keys
+
+
+def _tables(keras_model: Any) -> Iterator[Any]:
+    for layer in keras_model._flatten_layers():
+        yield from (
+            each
+            for each in vars(layer).values()
+            if isinstance(each, tf.saved_model.experimental.TrackableResource)
+        )
+
+
+def _name_tensors(model: Model, keys: Mapping[str, str]) -> None:
+    """Use the keys and the tensor names that `show` gave before there was a graph."""
+    signature, graph = model.meta_graph.signature_def[DEFAULT_KEY], model.graph
+    if signature.inputs.keys() != keys.keys():
+        raise ModelError(f"TensorFlow renamed the inputs to {sorted(signature.inputs)}.")
+    infos = {keys[name]: signature.inputs.pop(name) for name in list(keys)}
+    inputs, outputs = node_names(list(infos), list(signature.outputs))
+    for key, info in signature.outputs.items():
+        if info.name:
+            info.name = f"{add_node(graph, outputs[key], 'Identity', [info.name], T=AttrValue(type=info.dtype)).name}:0"
+    renamed = {node_name(info.name): inputs[key] for key, info in infos.items()}
+    for node in model.meta_graph.graph_def.node:
+        node.name = renamed.get(node.name, node.name)
+        node.input[:] = [renamed.get(source, source) for source in node.input]
+    for key, info in infos.items():
+        signature.inputs[key].CopyFrom(info)
+        signature.inputs[key].name = f"{inputs[key]}:0"
+    model.changed()
+
+
+class EagerModel:
+    """The layers, called one by one with no graph, for a traced graph to be held against."""
+
+    def __init__(self, model: KerasModel) -> None:
+        self._model = model
+        with explaining(model):
+            self._built = build(model)
+
+    def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with explaining(self._model):
+            built = self._built
+            outputs = built(
+                {key: tf.constant(value, built.inputs[key].dtype) for key, value in inputs.items()}
+            )
+            return {key: arrays.from_tensorflow(value.numpy()) for key, value in outputs.items()}

@@ -1,0 +1,171 @@
+"""The function that each name of the allow-list stood for, in the Keras and TensorFlow that wrote a file."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from sigserve.engines.keras.libraries import keras_2, keras_3, tf
+from sigserve.formats.keras.era import Era
+from sigserve.formats.keras.lambdas import allowed
+from sigserve.formats.keras.lambdas.builtin_functions import NUMERIC
+
+_RENAMED = {
+    "K.lesser": "K.less",
+    "K.lesser_equal": "K.less_equal",
+    "K.slice": "tf.slice",
+    "K.logsumexp": "tf.reduce_logsumexp",
+    "K.variable": "K.constant",
+    "np.float": "np.float64",
+    "np.float_": "np.float64",
+    "np.int": "np.int64",
+    "tf.mul": "tf.multiply",
+    "tf.neg": "tf.negative",
+    "tf.pack": "tf.stack",
+    "tf.sub": "tf.subtract",
+    "tf.unpack": "tf.unstack",
+}
+_KERAS_1_KEYWORDS = {
+    "std": "stddev",
+    "dim": "axis",
+    "low": "minval",
+    "high": "maxval",
+    "border_mode": "padding",
+}
+_FORMATS = {"th": "channels_first", "tf": "channels_last", "default": None}
+
+
+def call_listed(path: str, args: tuple[Any, ...], kwargs: dict[str, Any], era: Era) -> Any:
+    if path in NUMERIC:
+        return NUMERIC[path](*args)
+    if not allowed.is_function(path):
+        raise ValueError(f"{path} is not on the allow-list")
+    path = _RENAMED.get(path, path)
+    if path.startswith("K."):
+        return _call_backend(path[2:], args, kwargs, era)
+    if path in ("tf.concat", "tf.split") and args and isinstance(args[0], int) and not kwargs:
+        args = args[::-1]  # before TensorFlow 1, the axis came first
+    candidates = _candidates(path, era)
+    if not candidates:
+        raise ValueError(f"this TensorFlow has no {path}")
+    return next((each for each in candidates if _takes(each, args, kwargs)), candidates[0])(*args, **kwargs)
+
+
+def _candidates(path: str, era: Era) -> list[Callable[..., Any]]:
+    root, *rest = path.split(".")
+    if root == "tf":
+        both = [tf, tf.compat.v1] if era.ran_on((2,)) else [tf.compat.v1, tf]
+        roots = both + [each.math for each in both] * (len(rest) == 1)
+    elif root == "ops":
+        roots = [keras_3().ops]
+    elif root == "keras":
+        roots = [keras_3() if era.is_keras_3 or rest[0] == "random" else keras_2()]
+    else:
+        roots = [{"np": np, "math": math}[root]]
+    found = (reduce(lambda owner, name: getattr(owner, name, None), rest, each) for each in roots)
+    return [each for each in found if callable(each)]
+
+
+def _takes(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _call_backend(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], era: Era) -> Any:
+    if name in ("in_train_phase", "in_test_phase") and len(args) < 3:
+        kwargs = {**kwargs, "training": kwargs.get("training") or False}
+    if era.is_theano and name in ("conv1d", "conv2d", "conv3d", "pool2d", "pool3d", "depthwise_conv2d"):
+        raise ValueError(f"K.{name} computes something else on Theano")
+    function = getattr(keras_2().backend, name)
+    if name == "batch_dot" and era.has_old_batch_dot:
+        function = old_batch_dot
+    elif name == "resize_images" and has_old_upsampling(era):
+        function = old_resize_images
+    elif name in ("eye", "ones", "zeros"):  # K makes a variable of these
+        function = partial(_filled, getattr(tf, name), era.floatx)
+    elif name == "switch":
+        function = partial(_switch, function)
+    kwargs = {_KERAS_1_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+    if "dim_ordering" in kwargs:
+        kwargs["data_format"] = kwargs.pop("dim_ordering")
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    if "data_format" in bound.signature.parameters:
+        given = bound.arguments.get("data_format", "default")
+        bound.arguments["data_format"] = _FORMATS.get(given, given) or era.data_format
+    return function(*bound.args, **bound.kwargs)
+
+
+def _filled(make: Any, floatx: str, shape: Any, dtype: str | None = None, name: str | None = None) -> Any:
+    return make(shape, dtype=dtype or floatx)
+
+
+def _switch(switch: Any, condition: Any, then_expression: Any, else_expression: Any) -> Any:
+    """Theano took plain numbers too."""
+    branches = (then_expression, else_expression)
+    like = next((each for each in branches if tf.is_tensor(each)), tf.cast(condition, "float32"))
+    return switch(
+        tf.convert_to_tensor(condition),
+        *(b if tf.is_tensor(b) else tf.zeros_like(like) + b for b in branches),
+    )
+
+
+def old_batch_dot(x: Any, y: Any, axes: Any = None) -> Any:
+    """A matrix product over the last two axes, with `axes` choosing only whether to transpose."""
+    ranks = x.shape.rank, y.shape.rank
+    if axes is None:
+        axes = (ranks[0] - 1, ranks[1] - 2) if ranks != (2, 2) else (1, 1)
+    first, second = (axes, axes) if isinstance(axes, int) else axes
+    if ranks == (2, 2):
+        return tf.reduce_sum((x if first == second else tf.transpose(x)) * y, second)[:, None]
+    rank, gap = max(ranks), abs(ranks[0] - ranks[1])
+    x, y = (each[(..., *[None] * (rank - each.shape.rank))] for each in (x, y))
+    product = tf.matmul(x, y, adjoint_a=first != rank - 1, adjoint_b=second == rank - 1)
+    if gap:
+        start = sum(ranks) - 3 if ranks[0] > ranks[1] else ranks[0] - 1
+        product = tf.squeeze(product, list(range(start, start + gap)))
+    return product[:, None] if product.shape.rank == 1 else product
+
+
+def has_old_upsampling(era: Era) -> bool:
+    return not era.is_theano and (era.is_standalone or not era.ran_on((1, 15)))
+
+
+def old_resize_images(
+    x: Any, height_factor: int, width_factor: int, data_format: str, interpolation: str = "nearest"
+) -> Any:
+    """It sampled at the corners of pixels, where TensorFlow 2 samples at their centres."""
+    if interpolation == "nearest":
+        return keras_2().backend.resize_images(x, height_factor, width_factor, data_format)
+    if data_format == "channels_first":
+        last = old_resize_images(
+            tf.transpose(x, (0, 2, 3, 1)), height_factor, width_factor, "", interpolation
+        )
+        return tf.transpose(last, (0, 3, 1, 2))
+    sizes = zip((1, 2), (height_factor, width_factor), strict=True)
+    return tf.compat.v1.image.resize_bilinear(
+        x, [(x.shape[axis] or tf.shape(x)[axis]) * by for axis, by in sizes]
+    )
+
+
+def call_method(name: str, tensor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The methods of NumPy's arrays, which Theano and JAX gave their tensors."""
+    if name not in allowed.TENSOR_METHODS:
+        raise ValueError(f".{name} is not on the allow-list")
+    if isinstance(tensor, np.ndarray | np.generic):
+        return getattr(tensor, name)(*args, **kwargs)
+    backend = keras_2().backend
+    listed = list(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)
+    if name == "dimshuffle":
+        moved = tf.transpose(tensor, [axis for axis in listed if axis != "x"])
+        return moved[tuple(None if axis == "x" else slice(None) for axis in listed)]
+    if name in ("reshape", "transpose"):
+        return getattr(tf, name)(tensor, listed or None, **kwargs)
+    return getattr(backend, "cast" if name == "astype" else name)(tensor, *args, **kwargs)

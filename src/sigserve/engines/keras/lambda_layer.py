@@ -1,0 +1,196 @@
+"""A Lambda layer that computes its recovered expression."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sigserve.engines.keras import functions
+from sigserve.engines.keras.libraries import tf
+from sigserve.engines.keras.user_code import Supplied
+from sigserve.errors import ModelError
+from sigserve.formats.keras.era import Era
+from sigserve.formats.keras.lambdas.arithmetic import operate
+from sigserve.formats.keras.lambdas.expression import (
+    Calculator,
+    Call,
+    Expression,
+    Listed,
+    TensorType,
+    substitute,
+)
+from sigserve.formats.keras.lambdas.recovery import Recipe, Surroundings, explain_refusal
+from sigserve.formats.keras.lambdas.stored import plain
+from sigserve.formats.keras.translation import LambdaLayer
+
+_OLD_TYPES = {"float": "float64", "float_": "float64", "int": "int64"}
+
+
+class TensorCalculator(Calculator):
+    """Computes with TensorFlow's tensors. Shapes are tuples, and element types are their names."""
+
+    def __init__(self, era: Era, supplied: Supplied) -> None:
+        super().__init__()
+        self.era = era
+        self.supplied = supplied
+
+    def leaf(self, value: Any) -> Any:
+        if isinstance(value, Listed):
+            name = value.path.removeprefix("np.")
+            return np.dtype(_OLD_TYPES.get(name, name)).name
+        return super().leaf(value)
+
+    def known(self, value: Any) -> Any:
+        def describe(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray | np.generic):
+                return leaf.tolist()
+            return TensorType(_shape(leaf), leaf.dtype.name) if tf.is_tensor(leaf) else leaf
+
+        return substitute(self.value_of(value), describe)
+
+    def calculate(self, expression: Expression, call: Call) -> Any:
+        kind, name, (args, kwargs) = expression.kind, expression.name, call
+        if kind == "call":
+            return functions.call_listed(name, args, kwargs, self.era)
+        if kind == "operator":
+            return self._operate(name, args)
+        if kind == "index":
+            return args[0][args[1]]
+        if kind == "method":
+            return functions.call_method(name, args[0], args[1:], kwargs)
+        if kind == "global":
+            return self.supplied[name]
+        if kind == "apply":
+            return args[0](*args[1:], **kwargs)
+        return self._attribute(args[0], name)
+
+    def _operate(self, symbol: str, args: tuple[Any, ...]) -> Any:
+        if not any(map(tf.is_tensor, args)):
+            return operate(symbol, *args)
+        if symbol in ("==", "!=") and (self.era.is_theano or not self.era.ran_on((2,))):
+            return (args[0] is args[1]) == (symbol == "==")  # tensors compared by identity then
+        if symbol == "div":
+            is_integer = next(arg for arg in args if tf.is_tensor(arg)).dtype.is_integer
+            symbol = "//" if is_integer else "/"
+        return operate(symbol, *args)
+
+    def _attribute(self, value: Any, name: str) -> Any:
+        if name == "dtype":
+            return value.dtype.name
+        if name == "T":
+            return tf.transpose(value) if tf.is_tensor(value) else np.transpose(value)
+        if name == "shape" and self.era.is_theano and tf.is_tensor(value):
+            return tuple(
+                tf.shape(value)[axis] if size is None else size for axis, size in enumerate(value.shape)
+            )
+        return _shape(value)
+
+
+def _shape(tensor: Any) -> tuple[int | None, ...] | None:
+    shape = tf.TensorShape(tensor.shape)
+    return None if shape.rank is None else tuple(shape.as_list())
+
+
+def _plain_containers(value: Any) -> Any:
+    """Keras wraps the lists and dictionaries that it is given."""
+    if isinstance(value, Mapping):
+        return {key: _plain_containers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain_containers, value))
+    return value
+
+
+class Evaluator:
+    """Runs the Lambdas of one model."""
+
+    def __init__(
+        self,
+        layers: Sequence[LambdaLayer],
+        era: Era,
+        supplied: Supplied,
+        replacements: Mapping[str, Callable[..., Any]],
+    ) -> None:
+        self.layers = layers
+        self.era = era
+        self.supplied = supplied
+        self.replacements = replacements
+
+    def evaluate(self, name: str, recipe: Recipe, args: list[Any], mask: Any = None) -> Any:
+        calculator = TensorCalculator(self.era, self.supplied)
+        surroundings = Surroundings(self.era.settings(), self.supplied.__contains__)
+        recovery = recipe.recover(_plain_containers(args), calculator, surroundings, _plain_containers(mask))
+        if recovery.refusal or recovery.is_undecided:
+            raise ModelError(" ".join(explain_refusal(name, recovery)))
+        try:
+            return calculator.value_of(recovery.result)
+        except Exception as error:  # TensorFlow and NumPy reject arguments with errors of every kind
+            raise ModelError(" ".join(explain_refusal(name, recovery.failed(error)))) from error
+
+    def call(self, number: int, inputs: Any, mask: Any) -> Any:
+        layer = self.layers[number]
+        if replacement := self.replacements.get(layer.name):
+            return self._replaced(replacement, layer, inputs, mask)
+        outputs = self.evaluate(layer.name, layer.function, [inputs], mask)
+        if isinstance(outputs, np.ndarray | np.generic | int | float):
+            outputs = tf.convert_to_tensor(outputs)
+        if tf.is_tensor(outputs) and not outputs.shape[1:].is_fully_defined():
+            self._declare_shape(layer, inputs, outputs)
+        return outputs
+
+    def _replaced(self, function: Callable[..., Any], layer: LambdaLayer, inputs: Any, mask: Any) -> Any:
+        stored = TensorCalculator(self.era, self.supplied).value_of(plain(layer.function.arguments) or {})
+        takes = inspect.signature(function).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in takes.values())
+        offered = {**stored, **({"mask": mask} if "mask" in takes else {})}
+        return function(inputs, **{key: value for key, value in offered.items() if takes_any or key in takes})
+
+    def _declare_shape(self, layer: LambdaLayer, inputs: Any, outputs: Any) -> None:
+        """The next layer's weights may depend on a size that only `output_shape` tells."""
+        try:
+            declared = layer.output_shape
+            if isinstance(declared, Recipe):
+                declared = self.evaluate(layer.name, declared, [tf.nest.map_structure(_shape, inputs)])[1:]
+            if declared is not None:
+                outputs.set_shape([None, *declared])
+        except (ModelError, ValueError, TypeError, AttributeError):
+            return  # Keras never held a Lambda to it, and many are wrong
+
+    def mask(self, number: int, inputs: Any, mask: Any) -> Any:
+        layer = self.layers[number]
+        return layer.mask and self.evaluate(layer.name, layer.mask, [inputs, mask][layer.is_merge :])
+
+
+def lambda_class(keras: Any, evaluator: Evaluator) -> type:
+    """The class has Keras's name for it, since a `.keras` file finds weights by the names of classes."""
+
+    class Lambda(keras.layers.Layer):
+        def __init__(self, recipe: int, **settings: Any) -> None:
+            super().__init__(**settings)
+            self.recipe = recipe
+            self.supports_masking = evaluator.layers[recipe].mask is not None
+
+        @tf.autograph.experimental.do_not_convert
+        def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
+            return evaluator.call(self.recipe, inputs, mask)
+
+        def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+            if not self.supports_masking:
+                return None
+            if any(type(each).__name__ == "KerasTensor" for each in tf.nest.flatten(inputs)):
+                return None  # it is computed again on the real tensors
+            return evaluator.mask(self.recipe, inputs, mask)
+
+        def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+            return keras.Operation.compute_output_spec(self, *args, **kwargs)
+
+        def compute_output_shape(self, input_shape: Any) -> Any:
+            trace = tf.function(self.call, autograph=False).get_concrete_function
+            return tf.TensorShape(trace(tf.TensorSpec(input_shape, self.compute_dtype)).output_shapes)
+
+        def get_config(self) -> dict[str, Any]:
+            return {"recipe": self.recipe, "name": self.name, "dtype": self.dtype}
+
+    return Lambda

@@ -1,0 +1,108 @@
+"""Import the modules that the user named in a flag. No file's content leads here."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sigserve.engines.keras.libraries import keras_2, tf
+from sigserve.errors import Code, ModelError
+from sigserve.formats.keras.era import Era
+from sigserve.text import did_you_mean, one_line, quoted, shorten
+
+
+class Supplied:
+    """The public names of the `--custom-objects` modules."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self.objects: dict[str, Any] = {}
+        for name in modules:
+            self.objects |= {
+                k: v for k, v in vars(_load(name, "--custom-objects")).items() if _is_offered(k, v)
+            }
+
+    def __contains__(self, name: str) -> bool:
+        return name.rpartition(">")[2] in self.objects
+
+    def __getitem__(self, name: str) -> Any:
+        """A registered name has the form `package>name`."""
+        return self.objects[name.rpartition(">")[2]]
+
+
+def _is_offered(name: str, value: Any) -> bool:
+    """A file must not reach `os.system` because the user's module happens to import it."""
+    home = str(getattr(value, "__module__", "") or "").partition(".")[0] if callable(value) else ""
+    return not (name.startswith("__") or isinstance(value, ModuleType) or home in sys.stdlib_module_names)
+
+
+def function_named(reference: str, flag: str) -> Any:
+    """`module:function`, or `path.py:function`."""
+    name, _, function = reference.rpartition(":")
+    if not name or not function:
+        raise ModelError(
+            f"{flag} takes module:function, and got {quoted([reference])}.", Code.INVALID_ARGUMENT
+        )
+    found = vars(_load(name, flag))
+    if not callable(found.get(function)):
+        raise ModelError(
+            f"{flag}: {name} has no function {quoted([function])}.{did_you_mean(function, found)}"
+        )
+    return found[function]
+
+
+def _load(name: str, flag: str) -> ModuleType:
+    is_file = name.endswith(".py")
+    folder = os.path.abspath(Path(name).expanduser().parent if is_file else "")
+    sys.path.insert(0, folder)
+    try:
+        if not is_file:
+            return importlib.import_module(name)
+        spec = importlib.util.spec_from_file_location(f"_user_{Path(name).stem}", Path(name).expanduser())
+        assert spec and spec.loader
+        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    except (Exception, SystemExit) as error:  # the user's code can fail in any way
+        reason = f"{type(error).__name__}: {one_line(shorten(str(error), 400))}"
+        advice = "Give a .py file, or a module that `import` finds from this folder."
+        raise ModelError(f"{flag} {name} cannot be imported ({reason}). {advice}") from error
+    finally:
+        sys.path.remove(folder)
+
+
+@contextlib.contextmanager
+def keras_of_the_time(era: Era) -> Iterator[None]:
+    """For a file of Keras 2, make `keras` and `tensorflow.keras` mean Keras 2 to the user's code."""
+    if era.is_keras_3:
+        yield
+        return
+    library, modules = keras_2(), sys.modules
+    roots = ("keras", "tensorflow.keras")
+
+    def aliased() -> dict[str, ModuleType]:
+        return {
+            name: modules[name] for name in list(modules) if f"{name}.".startswith(("keras.", f"{roots[1]}."))
+        }
+
+    before, attribute = aliased(), tf.keras
+    for name in before:
+        del modules[name]
+    for name in [name for name in modules if name.partition(".")[0] == "tf_keras"]:
+        public = name.removeprefix("tf_keras").removeprefix(".api._v2.keras")
+        modules.update({root + public: modules[name] for root in roots})
+    modules.update(dict.fromkeys(roots, library))
+    tf.keras = library
+    try:
+        yield
+    finally:
+        tf.keras = attribute
+        for name in aliased():
+            del modules[name]
+        modules.update(before)

@@ -1,0 +1,1 @@
+"""Read the Keras files of every era, without Keras."""

@@ -1,0 +1,47 @@
+"""Spell out what an old config left unsaid, where today's Keras would assume something else."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from sigserve.formats.keras.era import Era
+
+SPATIAL = re.compile(
+    r"(Conv|SeparableConv|DepthwiseConv|MaxPooling|AveragePooling)[123]D(Transpose)?|ConvLSTM2D"
+)
+_HAS_FORMAT = re.compile(r"(Cropping|UpSampling|ZeroPadding|SpatialDropout|Global\w+Pooling)[23]D")
+_CUDNN = {"activation": "tanh", "recurrent_activation": "sigmoid"}
+
+
+def spell_out(name: str, settings: dict[str, Any], era: Era) -> tuple[str, str]:
+    """Changes `settings`. Returns the class to use, and a word on any change that decides the numbers."""
+    if era.is_keras_3:
+        return name, ""
+    if not era.ran_on((2, 2)) or era.is_standalone:
+        _separate_input_type(name, settings, era)
+    if _HAS_FORMAT.fullmatch(name):
+        settings.setdefault("data_format", era.data_format)
+    elif name == "Flatten" or (name.endswith("1D") and ("Pooling" in name or name == "Conv1D")):
+        settings.setdefault("data_format", "channels_last")
+    if name == "MultiHeadAttention":
+        for key in ("query_shape", "key_shape", "value_shape"):
+            settings.setdefault(key, None)
+    if name.startswith("CuDNN"):
+        settings.update(_CUDNN, **({"reset_after": True} if name == "CuDNNGRU" else {}))
+        return name.removeprefix(
+            "CuDNN"
+        ), "CuDNN layers run as plain LSTM and GRU, with their weights rearranged"
+    if name in ("GRU", "GRUCell") and "reset_after" not in settings:
+        settings["reset_after"] = False
+        return name, "GRU keeps reset_after=False"
+    if "hard_sigmoid" in (settings.get("activation"), settings.get("recurrent_activation")):
+        return name, "hard_sigmoid keeps its slope of 0.2"
+    return name, ""
+
+
+def _separate_input_type(name: str, settings: dict[str, Any], era: Era) -> None:
+    """A layer's `dtype` used to be that of its input, and is now that of its weights."""
+    dtype = settings.get("dtype")
+    if name != "InputLayer" and not isinstance(dtype, dict) and not str(dtype).startswith("float"):
+        settings["dtype"] = era.floatx

@@ -1,0 +1,168 @@
+"""The index of a Keras HDF5 file: its config, and the names and shapes of its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from sigserve.errors import Code, UnreadableModel
+from sigserve.formats.proto_file import COPY_AGAIN
+from sigserve.text import count, one_line, quoted, shorten
+
+MOST_ENTRIES = 200_000
+OWN_WEIGHTS = "top_level_model_weights"
+_FREE_ALLOWANCE, _GREATEST_RATIO = 2**28, 1000
+_SIGNS = ("layer_names", "layer_names0", "nb_layers", "model_config")
+_GROUPS = ("model_weights", "vars", "layers", "_layer_checkpoint_dependencies")
+
+
+class StoredWeight(NamedTuple):
+    path: str
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass
+class Index:
+    layers: dict[str, list[StoredWeight]] = field(default_factory=dict)
+    """In the order of the model. Layers without weights are there too."""
+    by_path: bool = False
+    """The layout of `.keras` and `.weights.h5` files, whose groups are named by class and position."""
+    config: str | None = None
+    version: str | None = None
+    backend: str | None = None
+
+    @property
+    def weights(self) -> list[StoredWeight]:
+        return [weight for weights in self.layers.values() for weight in weights]
+
+
+@contextlib.contextmanager
+def opened(source: Path | IO[bytes], place: object) -> Iterator[Any]:
+    """The file, for reading. Whatever h5py raises about its content becomes a clear error."""
+    import h5py
+
+    try:
+        with h5py.File(source, "r", **({"locking": False} if isinstance(source, Path) else {})) as file:
+            yield file
+    except PermissionError:
+        raise
+    except (
+        OSError,
+        LookupError,
+        RuntimeError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+    ) as error:
+        reason = f"is damaged ({one_line(shorten(str(error)))})"
+        if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error)):
+            reason = f"is cut short: it has {int(sizes[1]):,} of its {count(int(sizes[2]), 'byte')}"
+        raise UnreadableModel("damaged-file", f"{place} {reason}.", COPY_AGAIN) from error
+
+
+def is_from_keras(path: Path) -> bool:
+    """A damaged file counts, so that it is reported and not overlooked."""
+    try:
+        with opened(path, path) as file:
+            return _has_signs(file)
+    except (UnreadableModel, OSError):
+        return True
+
+
+def _has_signs(file: Any) -> bool:
+    groups = {str(name).partition("\\")[0] for name in file}
+    return any(name in file.attrs for name in _SIGNS) or not groups.isdisjoint(_GROUPS)
+
+
+def read_index(source: Path | IO[bytes], place: object) -> Index:
+    with opened(source, place) as file:
+        if not _has_signs(file):
+            cause = f"{place} is an HDF5 file that Keras did not write: it holds {quoted(file)}."
+            raise UnreadableModel("wrong-path", cause, "Give the model's file.", Code.INVALID_ARGUMENT)
+        datasets = _datasets(file, place)
+        root = file.get("model_weights", file)
+        index = Index(by_path=not any(name in root.attrs for name in _SIGNS) and "model_weights" not in file)
+        index.layers = _by_path(datasets) if index.by_path else _by_name(root, datasets)
+        index.config = _text(file.attrs.get("model_config"))
+        index.version = _text(file.attrs.get("keras_version", root.attrs.get("keras_version")))
+        index.backend = _text(file.attrs.get("backend", root.attrs.get("backend")))
+        return index
+
+
+def _datasets(file: Any, place: object) -> dict[str, StoredWeight]:
+    """Every array by its path. HDF5 can point at other files, which a model has no reason to do."""
+    import h5py
+
+    found, pending, seen, total = {}, [file], {file.id}, 0
+    while pending:
+        group = pending.pop()
+        for name in group:
+            path = f"{group.name.rstrip('/')}/{name}"
+            item = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
+            if item is None or (isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)):
+                raise _refusal(place, f"has a link to data elsewhere, at {quoted([path])}")
+            if isinstance(item, h5py.Dataset):
+                found[path] = StoredWeight(path, name, tuple(item.shape or ()), item.dtype.name)
+                total += math.prod(found[path].shape) * item.dtype.itemsize
+            elif isinstance(item, h5py.Group) and item.id not in seen and not path.startswith("/optimizer"):
+                seen.add(item.id)
+                pending.append(item)
+            if len(found) + len(seen) > MOST_ENTRIES:
+                raise _refusal(place, f"has more than {MOST_ENTRIES:,} entries")
+    if total > max(_FREE_ALLOWANCE, _GREATEST_RATIO * file.id.get_filesize()):
+        raise _refusal(place, f"claims {total:,} bytes of weights, far more than it can hold")
+    return found
+
+
+def _refusal(place: object, reason: str) -> UnreadableModel:
+    return UnreadableModel(
+        "damaged-file", f"{place} {reason}.", "Keras writes no such file. Get the original."
+    )
+
+
+def _by_path(datasets: dict[str, StoredWeight]) -> dict[str, list[StoredWeight]]:
+    layers: dict[str, list[StoredWeight]] = {}
+    for path in sorted(datasets):
+        layers.setdefault(path.rpartition("/vars/")[0].lstrip("/") or "model", []).append(datasets[path])
+    return layers
+
+
+def _by_name(root: Any, datasets: dict[str, StoredWeight]) -> dict[str, list[StoredWeight]]:
+    names = _names(root, "layer_names")
+    if "nb_layers" in root.attrs:  # before Keras 1
+        names = [f"layer_{number}" for number in range(min(int(root.attrs["nb_layers"]), len(root)))]
+    layers = {}
+    for name in names + [OWN_WEIGHTS] * (OWN_WEIGHTS in root):
+        group = root[name]
+        numbered = [
+            f"param_{number}" for number in range(min(int(group.attrs.get("nb_params", 0)), len(group)))
+        ]
+        weights = _names(group, "weight_names") or numbered
+        layers[name] = [datasets[group[weight].name]._replace(name=weight) for weight in weights]
+    return layers
+
+
+def _names(group: Any, attribute: str) -> list[str]:
+    """A long list is stored in numbered pieces."""
+    pieces = itertools.takewhile(group.attrs.__contains__, (f"{attribute}{n}" for n in itertools.count()))
+    keys = [attribute] if attribute in group.attrs else pieces
+    return [_text(name) or "" for key in keys for name in group.attrs[key]]
+
+
+def _text(value: Any) -> str | None:
+    return (
+        None
+        if value is None
+        else value.decode("utf-8", "replace")
+        if isinstance(value, bytes)
+        else str(value)
+    )

@@ -1,0 +1,1 @@
+"""Recover what a Lambda layer computes from its bytecode, without running it."""

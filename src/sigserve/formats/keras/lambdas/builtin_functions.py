@@ -1,0 +1,123 @@
+"""Calls of the names on the allow-list."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from sigserve.formats.keras.lambdas import allowed
+from sigserve.formats.keras.lambdas.expression import Expression, Listed, expressions_in
+from sigserve.formats.keras.lambdas.refusal import Refused
+from sigserve.formats.keras.lambdas.semantics import Semantics
+
+NUMERIC: dict[str, Callable[..., Any]] = {
+    each.__name__: each for each in (abs, float, int, len, max, min, round)
+}
+"""The built-in functions that can remain in an expression."""
+_TYPES: dict[str, type] = {each.__name__: each for each in (bool, dict, float, int, list, tuple)}
+
+Caller = Callable[[Any, list[Any], dict[str, Any]], Any]
+
+
+def call_listed(world: Semantics, call: Caller, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if allowed.is_function(path):
+        return world.make("call", path, *args, **kwargs)
+    if path.removeprefix("K.") in allowed.SETTINGS:
+        return world.settings[path.removeprefix("K.")]
+    if path not in allowed.BUILTINS:
+        raise Refused(f"calls {path}, which is a module")
+    builtins = _Builtins(world, call)
+    if path in NUMERIC and not kwargs:
+        return builtins.numeric(path, *args)
+    function = getattr(builtins, f"call_{path}", None)
+    if function is None:
+        raise Refused(f"passes keywords to {path}")
+    return function(*args, **kwargs)
+
+
+class _Builtins:
+    def __init__(self, world: Semantics, call: Caller) -> None:
+        self.world = world
+        self.call = call
+
+    def numeric(self, name: str, *args: Any) -> Any:
+        if name == "len" and not isinstance(args[0], Expression):
+            return len(*args)
+        if name in ("min", "max") and len(args) == 1:
+            args = (self.world.items(args[0]),)
+        if name == "round":
+            return self._round(*args)
+        if expressions_in(self.world.frozen(args)):
+            return self.world.make("call", name, *args)
+        return NUMERIC[name](*args)
+
+    def _round(self, number: Any, digits: Any = None) -> Any:
+        number = self.world.constant(number, "rounds")
+        if digits is not None and digits not in range(20):
+            raise Refused("rounds to an unusual number of digits")
+        if not self.world.is_python_2:
+            return round(number, digits)
+        scale = 10 ** (digits or 0)  # Python 2 rounds halves away from zero
+        return float(int(number * scale + (0.5 if number > 0 else -0.5))) / scale
+
+    def _sequence(self, items: Any) -> Any:
+        return self.world.items(items) if self.world.is_python_2 else items
+
+    def call_all(self, items: Any) -> bool:
+        return all(map(self.world.truth, self.world.iterate(items)))
+
+    def call_any(self, items: Any) -> bool:
+        return any(map(self.world.truth, self.world.iterate(items)))
+
+    def call_bool(self, value: Any) -> bool:
+        return self.world.truth(value)
+
+    def call_dict(self, **items: Any) -> dict[str, Any]:
+        return items
+
+    def call_enumerate(self, items: Any, start: int = 0) -> Any:
+        return enumerate(self.world.iterate(items), start)
+
+    def call_isinstance(self, value: Any, types: Any) -> bool:
+        listed = types if isinstance(types, tuple) else (types,)
+        if not all(isinstance(each, Listed) and each.path in _TYPES for each in listed):
+            raise Refused("asks for a type other than a number, a list or a tuple")
+        known = self.world.known(value) if isinstance(value, Expression) else value
+        return isinstance(known, tuple(_TYPES[each.path] for each in listed))
+
+    def call_list(self, items: Any = ()) -> list[Any]:
+        return self.world.items(items)
+
+    def call_map(self, function: Any, *sequences: Any) -> Any:
+        return self._sequence(self.call(function, list(row), {}) for row in self.call_zip(*sequences))
+
+    def call_pow(self, base: Any, exponent: Any) -> Any:
+        return self.world.operate("**", base, exponent)
+
+    def call_print(self, *args: Any, **kwargs: Any) -> None:
+        """Traces of debugging are common, and have no bearing on the result."""
+
+    def call_range(self, *bounds: Any) -> Any:
+        return self._sequence(self.call_xrange(*bounds))
+
+    def call_xrange(self, *bounds: Any) -> range:
+        return range(*(self.world.constant(bound, "counts up to") for bound in bounds))
+
+    def call_reversed(self, items: Any) -> Any:
+        return self.world.iterate(self.world.items(items)[::-1])
+
+    def call_slice(self, *bounds: Any) -> Any:
+        return slice(*bounds)
+
+    def call_sorted(self, items: Any, *, reverse: bool = False) -> list[Any]:
+        return sorted(map(self.world.key, self.world.iterate(items)), reverse=self.world.truth(reverse))
+
+    def call_sum(self, items: Any, start: Any = 0) -> Any:
+        return reduce(partial(self.world.operate, "+"), self.world.iterate(items), start)
+
+    def call_tuple(self, items: Any = ()) -> tuple[Any, ...]:
+        return tuple(self.world.iterate(items))
+
+    def call_zip(self, *sequences: Any) -> Any:
+        return self._sequence(zip(*map(self.world.iterate, sequences), strict=False))

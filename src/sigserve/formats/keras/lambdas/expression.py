@@ -1,0 +1,102 @@
+"""What evaluation leaves: a graph of expressions, whose leaves are inputs and plain constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal["input", "global", "call", "apply", "operator", "index", "attribute", "method"]
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A value that is not known without the inputs.
+
+    `name` is that of the input, the global, the listed function, the operator, the attribute or the method.
+    An "apply" calls its first argument, which is a global, with the others.
+    """
+
+    kind: Kind
+    name: str
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A namespace, function or type of the allow-list, such as `K.sum`."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """What is known of a tensor. None stands for an unknown size, rank or element type."""
+
+    shape: tuple[int | None, ...] | None = None
+    dtype: str | None = None
+
+
+class Call(NamedTuple):
+    """An expression's arguments, with the expressions among them replaced by their values."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def substitute(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """A copy of nested containers, with `replace` applied to everything else."""
+    if type(value) in (tuple, list):
+        return type(value)(substitute(item, replace) for item in value)
+    if type(value) is dict:
+        return {key: substitute(item, replace) for key, item in value.items()}
+    if type(value) is slice:
+        return slice(*(substitute(part, replace) for part in (value.start, value.stop, value.step)))
+    return replace(value)
+
+
+def expressions_in(value: Any) -> list[Expression]:
+    leaves: list[Any] = []
+    substitute(value, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, Expression)]
+
+
+def operands(expression: Expression) -> list[Expression]:
+    return expressions_in((expression.args, dict(expression.kwargs)))
+
+
+def in_order(value: Any, done: Mapping[Expression, object] | None = None) -> Iterator[Expression]:
+    """Each expression in `value` once, after its operands. Unrolled loops are too deep for recursion."""
+    seen: set[Expression] = set()
+    pending = [(expression, False) for expression in reversed(expressions_in(value))]
+    while pending:
+        expression, is_ready = pending.pop()
+        if is_ready:
+            yield expression
+        elif expression not in seen and expression not in (done or ()):
+            seen.add(expression)
+            pending += [(expression, True), *((operand, False) for operand in reversed(operands(expression)))]
+
+
+class Calculator:
+    """Gives expressions values, each once. Subclasses say what a value is."""
+
+    def __init__(self) -> None:
+        self.values: dict[Expression, Any] = {}
+
+    def value_of(self, value: Any) -> Any:
+        for expression in in_order(value, self.values):
+            call = Call(*substitute((expression.args, dict(expression.kwargs)), self.leaf))
+            self.values[expression] = self.calculate(expression, call)
+        return substitute(value, self.leaf)
+
+    def leaf(self, value: Any) -> Any:
+        return self.values[value] if isinstance(value, Expression) else value
+
+    def calculate(self, expression: Expression, call: Call) -> Any:
+        raise NotImplementedError
+
+    def known(self, value: Any) -> Any:
+        """The value as far as it is known before the model is called, with a TensorType for each tensor."""
+        return self.value_of(value)

@@ -1,0 +1,224 @@
+"""The shapes and types of an expression, as far as they can be had without TensorFlow.
+
+They are only shown. What runs takes its shapes from the real tensors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
+from typing import Any
+
+from sigserve.formats.keras.lambdas import allowed
+from sigserve.formats.keras.lambdas.arithmetic import MOST_ITEMS, operate
+from sigserve.formats.keras.lambdas.builtin_functions import NUMERIC
+from sigserve.formats.keras.lambdas.expression import Calculator, Call, Expression, TensorType, substitute
+from sigserve.formats.keras.lambdas.refusal import Refused, Undecided
+
+Size = int | None
+UNKNOWN = object()
+"""Not even known to be a tensor."""
+_OPEN = TensorType((), "int32")
+"""A size that is read while the model runs."""
+_SAME_SHAPE = allowed.UNARY | allowed.ACTIVATIONS
+_SAME_SHAPE |= allowed.words("""clip clip_by_value cumsum dropout flip_left_right l2_normalize lrn normalize
+    local_response_normalization ones_like per_image_standardization reverse zeros_like""")
+_INDICES = ("argmax", "argmin")
+MISFITS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, Refused)
+
+
+def broadcast(values: Iterable[Any], dtype: str | None = None) -> TensorType:
+    values = [value for value in values if not isinstance(value, int | float)]
+    tensors = [value for value in values if isinstance(value, TensorType)]
+    dtype = dtype or next((tensor.dtype for tensor in tensors if tensor.dtype), None)
+    if len(tensors) < len(values) or any(tensor.shape is None for tensor in tensors):
+        return TensorType(None, dtype)
+    columns = zip_longest(*((tensor.shape or ())[::-1] for tensor in tensors), fillvalue=1)
+    sizes = [
+        max((s for s in column if s not in (1, None)), default=None if None in column else 1)
+        for column in columns
+    ]
+    return TensorType(tuple(sizes[::-1]), dtype)
+
+
+def total(combine: Callable[[list[int]], int], sizes: Iterable[Size]) -> Size:
+    listed = list(sizes)
+    return None if None in listed else combine([size or 0 for size in listed])
+
+
+def concatenated(parts: list[TensorType], axis: int) -> TensorType:
+    columns = list(zip(*(_sizes(part) for part in parts), strict=True))
+    sizes = [next((size for size in column if size is not None), None) for column in columns]
+    sizes[axis] = total(sum, columns[axis])
+    return TensorType(tuple(sizes), parts[0].dtype)
+
+
+def reshaped(sizes: tuple[Size, ...] | None, target: Iterable[Any]) -> tuple[Size, ...]:
+    wanted = [size if isinstance(size, int) else None for size in target]
+    have, rest = total(math.prod, sizes or [None]), total(math.prod, [size for size in wanted if size != -1])
+    return tuple(
+        (have // rest if have is not None and rest else None) if size == -1 else size for size in wanted
+    )
+
+
+def _sizes(tensor: Any) -> list[Size]:
+    return list(tensor.shape)
+
+
+def _argument(call: Call, place: int, *names: str, default: Any = None) -> Any:
+    named = (call.kwargs[name] for name in names if name in call.kwargs)
+    return call.args[place] if place < len(call.args) else next(named, default)
+
+
+class Inference(Calculator):
+    def known(self, value: Any) -> Any:
+        def certain(leaf: Any) -> Any:
+            if leaf is UNKNOWN:
+                raise Undecided
+            return leaf
+
+        return substitute(self.value_of(value), certain)
+
+    def calculate(self, expression: Expression, call: Call) -> Any:
+        try:
+            return self._infer(expression, call)
+        except MISFITS:
+            return UNKNOWN
+
+    def _infer(self, expression: Expression, call: Call) -> Any:
+        kind, name, first = (
+            expression.kind,
+            expression.name,
+            _argument(call, 0, "x", "input", "tensor", "shape"),
+        )
+        leaves: list[Any] = []
+        substitute(tuple(call), leaves.append)
+        if name == "@":
+            return TensorType(None, first.dtype)
+        if kind == "operator" and any(isinstance(arg, TensorType) for arg in call.args):
+            return broadcast(call.args, "bool" if name in ("<", "<=", "==", "!=", ">", ">=") else None)
+        if kind == "operator":
+            return UNKNOWN if UNKNOWN in leaves else operate(name, *call.args)
+        if kind == "index":
+            return _indexed(first, call.args[1]) if isinstance(first, TensorType) else first[call.args[1]]
+        if name in ("shape", "_keras_shape", "K.int_shape"):
+            return tuple(first.shape)
+        if name in ("dtype", "K.dtype"):
+            return first.dtype or UNKNOWN
+        if name in NUMERIC and kind == "call":
+            if isinstance(first, TensorType):
+                return first if name == "abs" else _sizes(first)[0] if name == "len" else UNKNOWN
+            return NUMERIC[name](*call.args)
+        space, _, function = name.rpartition(".")
+        if kind != "call" or (space in ("np", "math") and not any(isinstance(x, TensorType) for x in leaves)):
+            return _constant(function, call) if kind == "call" else UNKNOWN
+        return _tensor_function(space, function.removeprefix("reduce_"), first, call)
+
+
+def _constant(function: str, call: Call) -> Any:
+    if function in ("sqrt", "log", "exp", "prod", "floor", "ceil") and not call.kwargs:
+        result = getattr(math, function)(*(list(a)[:64] if function == "prod" else a for a in call.args))
+        return result if isinstance(result, int | float) else UNKNOWN
+    return UNKNOWN
+
+
+def _indexed(tensor: TensorType, index: Any) -> TensorType:
+    parts = list(index) if isinstance(index, tuple) else [index]
+    if tensor.shape is None or any(part is UNKNOWN or isinstance(part, list) for part in parts):
+        return TensorType(None, tensor.dtype)
+    rest, sizes = _sizes(tensor), list[Size]()
+    spanned = len(rest) - sum(part is not None and part is not Ellipsis for part in parts)
+    for part in parts:
+        if part is Ellipsis:
+            sizes, rest = sizes + rest[:spanned], rest[spanned:]
+        elif part is None:
+            sizes.append(1)
+        elif isinstance(part, slice):
+            size, bounds = rest.pop(0), (part.start, part.stop, part.step)
+            is_fixed = all(bound is None or isinstance(bound, int) for bound in bounds)
+            sizes.append(len(range(size)[part]) if is_fixed and size is not None else None)
+        elif isinstance(part, int) or part == _OPEN:
+            rest.pop(0)
+        else:
+            return TensorType(None, tensor.dtype)
+    return TensorType((*sizes, *rest), tensor.dtype)
+
+
+def _tensor_function(space: str, name: str, first: Any, call: Call) -> Any:
+    if name == "shape":
+        # A list, so that each size can be followed; but a loop over it is a loop over a tensor.
+        return [_OPEN if size is None else size for size in first.shape]
+    if name == "ndim":
+        return len(first.shape)
+    if name in ("random_normal", "random_uniform", "normal", "uniform", "truncated_normal", "ones", "zeros"):
+        return TensorType(reshaped(None, first), call.kwargs.get("dtype", "float32"))
+    if name in allowed.BINARY | allowed.PREDICATES:
+        return broadcast(call.args, "bool" if name in allowed.PREDICATES else None)
+    if name in ("concat", "concatenate", "stack"):
+        axis = _argument(call, 1, "axis", default=-1 if (space, name) == ("K", "concatenate") else 0)
+        return concatenated([_expanded(part, axis) if name == "stack" else part for part in first], axis)
+    if name == "bias_add":
+        return first
+    if name in ("cast", "to_float"):
+        dtype = _argument(call, 1, "dtype", default="float32")
+        return TensorType(
+            getattr(first, "shape", None), str(getattr(dtype, "path", dtype)).removeprefix("np.")
+        )
+    if name in _SAME_SHAPE and isinstance(first, TensorType):
+        return first
+    if name in allowed.REDUCTIONS or name in _INDICES:
+        return _reduced(space, name, first, call)
+    if name in ("split", "unstack"):
+        return _parts(name, first, call)
+    return TensorType(tuple(_rearranged(space, name, _sizes(first), call)), first.dtype)
+
+
+def _expanded(tensor: TensorType, axis: int) -> TensorType:
+    sizes = _sizes(tensor)
+    sizes.insert(axis % (len(sizes) + 1), 1)
+    return TensorType(tuple(sizes), tensor.dtype)
+
+
+def _reduced(space: str, name: str, tensor: TensorType, call: Call) -> TensorType:
+    usual = None if name not in _INDICES else {"K": -1, "ops": None}.get(space, 0)
+    axis = _argument(call, 1, "axis", "reduction_indices", default=usual)
+    dtype = ("int32" if space == "ops" else "int64") if name in _INDICES else tensor.dtype
+    if tensor.shape is None:
+        return TensorType(None, dtype)
+    rank = len(tensor.shape)
+    axes = range(rank) if axis is None else [a % rank for a in ([axis] if isinstance(axis, int) else axis)]
+    keeps = _argument(call, 2, "keepdims", "keep_dims") is True
+    return TensorType(
+        tuple(1 if a in axes else s for a, s in enumerate(tensor.shape) if keeps or a not in axes), dtype
+    )
+
+
+def _parts(name: str, tensor: TensorType, call: Call) -> list[TensorType]:
+    sizes, axis = _sizes(tensor), _argument(call, 2, "axis", default=0)
+    if name == "unstack":
+        return [TensorType(tuple(sizes[:axis] + sizes[axis:][1:]), tensor.dtype)] * min(
+            sizes[axis], MOST_ITEMS
+        )
+    number = _argument(call, 1, "num_or_size_splits", "indices_or_sections")
+    each = None if sizes[axis] is None else sizes[axis] // int(number)
+    return [TensorType((*sizes[:axis], each, *sizes[axis:][1:]), tensor.dtype)] * min(int(number), MOST_ITEMS)
+
+
+def _rearranged(space: str, name: str, sizes: list[Size], call: Call) -> Iterable[Size]:
+    second = _argument(call, 1, "axis", "dim", "shape", "newshape", "pattern", "perm", "axes", "size", "n")
+    if name == "expand_dims":
+        return _sizes(_expanded(TensorType(tuple(sizes)), -1 if second is None else second))
+    if name == "squeeze":
+        axes = [axis % len(sizes) for axis in ([second] if isinstance(second, int) else second)]
+        return [size for axis, size in enumerate(sizes) if axis not in axes]
+    if name == "reshape":
+        return reshaped(tuple(sizes), second)
+    if name in ("permute_dimensions", "transpose"):
+        return sizes[::-1] if second is None else [sizes[axis] for axis in second]
+    if name == "batch_flatten":
+        return [sizes[0], total(math.prod, sizes[1:])]
+    if space.endswith("image") and name.startswith("resize") and "_with_" not in name:
+        height, width = reshaped(None, second)
+        return [*sizes[:-3], height, width, sizes[-1]]
+    raise LookupError

@@ -1,0 +1,128 @@
+"""Step through bytecode with symbolic values. An instruction that has no handler here is refused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+from sigserve.formats.keras.lambdas.builtin_functions import call_listed
+from sigserve.formats.keras.lambdas.dialects import Instruction, Program
+from sigserve.formats.keras.lambdas.expression import Expression, Listed
+from sigserve.formats.keras.lambdas.functions import EMPTY, GENERATOR, Function
+from sigserve.formats.keras.lambdas.refusal import Refused
+from sigserve.formats.keras.lambdas.semantics import Method, Semantics
+
+DEEPEST_CALL = 24
+_EXPLANATIONS = {
+    "RAISE": "raises an exception",
+    "ASSERTION": "fails an assertion",
+    "WITH": "has a `with` block",
+    "LOAD_SPECIAL": "has a `with` block",
+    "SETUP_": "has a `try` block",
+    "_GLOBAL": "changes a global variable",
+    "_ATTR": "changes an attribute",
+    "CLASS": "defines a class",
+    "FORMAT": "formats text",
+}
+
+Handler = Callable[["Frame", Instruction], None]
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+class Machine:
+    def __init__(self, program: Program, world: Semantics) -> None:
+        self.program = program
+        self.world = world
+        self.depth = 0
+
+    def call(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, Listed):
+            return call_listed(self.world, self.call, function.path, args, kwargs)
+        if isinstance(function, Method):
+            return self.world.call_method(function, args, kwargs)
+        if isinstance(function, Expression) and (function.kind == "global" or self.is_lost()):
+            return self.world.make("apply", "", function, *args, **kwargs)
+        if isinstance(function, str):  # Keras stores a function in a closure by its name
+            return self.call(self.world.load_global(function), args, kwargs)
+        if not isinstance(function, Function):
+            raise Refused("calls something that is not a function")
+        self.world.spend(len(function.code.slots))
+        steps = Frame(self, function, args, kwargs).run()
+        if function.code.flags & GENERATOR:
+            return steps
+        try:
+            next(steps)
+        except StopIteration as returned:
+            return returned.value
+        raise Refused("yields outside a generator")
+
+    def is_lost(self) -> bool:
+        """Once refusal is certain, evaluation goes on only to show more of the function."""
+        return bool(self.world.missing or self.world.forbidden)
+
+
+class Frame:
+    def __init__(self, machine: Machine, function: Function, args: list[Any], kwargs: dict[str, Any]) -> None:
+        self.machine = machine
+        self.world = machine.world
+        self.dialect = machine.program.dialect
+        self.level = self.dialect.level
+        self.code = function.code
+        self.slots = function.bind(args, kwargs, makes_cells=self.level < (3, 11))
+        self.stack: list[Any] = []
+        self.loops: list[tuple[int, int]] = []
+        """Until 3.7: where each open loop ends, and the height of the stack there."""
+        self.keywords: tuple[str, ...] = ()
+        self.offset = 0
+
+    def push(self, *values: Any) -> None:
+        self.stack.extend(values)
+
+    def pop(self) -> Any:
+        return self.stack.pop()
+
+    def take(self, count: int) -> list[Any]:
+        if count > len(self.stack):
+            raise Refused("has damaged bytecode")
+        return [self.stack.pop() for _ in range(count)][::-1]
+
+    def jump(self, instruction: Instruction) -> None:
+        self.offset = instruction.target or 0
+
+    def run(self) -> Generator[Any, None, Any]:
+        while True:
+            name, value = self._advance()
+            if name != "YIELD_VALUE":
+                return value
+            yield value
+            self.push(None)
+
+    def _advance(self) -> tuple[str, Any]:
+        """Run up to the next return or yield."""
+        instructions = self.machine.program.instructions[self.code]
+        self.machine.depth += 1
+        if self.machine.depth > DEEPEST_CALL:
+            raise Refused(f"nests calls more than {DEEPEST_CALL} deep")
+        while True:
+            self.world.spend()
+            instruction = instructions[self.offset]
+            name, self.offset = instruction.name, instruction.following
+            if name in ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE"):
+                self.machine.depth -= 1
+                return name, self.code.constants[instruction.argument] if "CONST" in name else self.pop()
+            if name not in HANDLERS:
+                why = next((why for part, why in _EXPLANATIONS.items() if part in name), "")
+                raise Refused(why or f"uses the instruction {name}")
+            HANDLERS[name](self, instruction)
+
+
+def without_placeholders(values: list[Any]) -> list[Any]:
+    return [value for value in values if value is not EMPTY]

@@ -1,0 +1,210 @@
+"""From a stored function and its arguments to the expression that it computes."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import re
+import shlex
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sigserve.formats.keras.lambdas import allowed, flow_instructions  # noqa: F401 (registers instructions)
+from sigserve.formats.keras.lambdas.dialects import Program
+from sigserve.formats.keras.lambdas.expression import Calculator, Expression, Listed, in_order
+from sigserve.formats.keras.lambdas.functions import Cell, Function
+from sigserve.formats.keras.lambdas.library import listed_function
+from sigserve.formats.keras.lambdas.machine import Machine
+from sigserve.formats.keras.lambdas.printing import as_text
+from sigserve.formats.keras.lambdas.refusal import Refused, Undecided
+from sigserve.formats.keras.lambdas.semantics import Semantics
+from sigserve.formats.keras.lambdas.stored import StoredFunction, plain, read_function
+from sigserve.text import one_line, quoted, shorten
+
+# What Python raises when constants are misused, or when bytecode is damaged.
+_MISUSE = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a function may refer to besides its arguments."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    is_supplied: Callable[[str], bool] = lambda name: False
+
+
+@dataclass(frozen=True)
+class Recovery:
+    result: Any = None
+    text: str = ""
+    """The expression; after a refusal, as much of it as was found."""
+    python: str = ""
+    refusal: str = ""
+    """Completes the sentence "The function ..."."""
+    missing: tuple[str, ...] = ()
+    """The globals that it needs and that nobody supplied."""
+    is_undecided: bool = False
+    """It follows shapes that the calculator does not know."""
+    has_failed: bool = False
+    """The refusal is only that Python would have raised an error."""
+    steps: int = 0
+    may_be_altered: bool = False
+    """It was saved on Windows, and has a number that Keras may have changed there."""
+
+    def failed(self, error: Exception) -> Recovery:
+        return dataclasses.replace(self, refusal=f"fails: {one_line(shorten(str(error), 400))}")
+
+    def uses(self) -> set[str]:
+        """The functions and operators in the result."""
+        return {each.name for each in in_order(self.result) if each.kind in ("call", "operator")}
+
+
+def is_python_builtin(name: str) -> bool:
+    return hasattr(builtins, name) or name in ("execfile", "file", "reload")
+
+
+def explain_refusal(layer: str, recovery: Recovery) -> tuple[str, str]:
+    """The cause and the remedy."""
+    reason = recovery.refusal or "loops over a tensor of unknown rank"
+    found = f" Recovered: {shorten(recovery.text, 600)}" if recovery.text else ""
+    flag = shlex.quote(f"{one_line(shorten(layer))}=module:function")
+    names = f"Define {quoted(recovery.missing)} in a module and pass --custom-objects MODULE, or write"
+    return (
+        f"The function of the Lambda layer {quoted([layer])} {reason}.{found}",
+        f"{names if recovery.missing else 'Write'} the function again and pass --lambda {flag}.",
+    )
+
+
+def _may_be_altered(program: Program) -> bool:
+    """On Windows, Keras turns each backslash of the marshalled bytes into a slash, even within a number."""
+    if not re.match(r"[A-Za-z]:/", program.code.filename):
+        return False
+    constants = [each for code in program.instructions for each in code.constants]
+    numbers = constants + [item for each in constants if isinstance(each, tuple) for item in each[:64]]
+    # A number that was typed in is short, and one with a changed byte is not.
+    return any(
+        (isinstance(each, float) and b"/" in struct.pack("d", each) and len(repr(each)) > 10)
+        or (isinstance(each, int) and each % 256 == ord("/"))
+        for each in numbers
+    )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A function as a config holds it, with its `arguments`."""
+
+    stored: Any
+    kind: Any = None
+    arguments: Any = None
+    module: Any = None
+    """Where the function was defined. It is never imported."""
+
+    def recover(
+        self, args: list[Any], calculator: Calculator, surroundings: Surroundings, mask: Any = None
+    ) -> Recovery:
+        """Each tensor in `args` becomes an input expression, whose value `calculator` is told."""
+        try:
+            function = self._from_library(read_function(self.stored, self.kind))
+        except Refused as refusal:
+            return Recovery(refusal=str(refusal))
+        readings = [
+            _Evaluation(function, program, calculator, surroundings).run(args, self.arguments, mask)
+            for program in ([None] if isinstance(function, str) else function.programs)
+        ]
+        sound = [reading for reading in readings if not reading.refusal] or readings[:1]
+        pythons = " or ".join(reading.python for reading in sound)
+        if any(reading.text != sound[0].text for reading in sound):
+            return Recovery(text=sound[0].text, refusal=f"means different things in Python {pythons}")
+        return dataclasses.replace(sound[0], python=pythons)
+
+    def _from_library(self, function: StoredFunction | str) -> StoredFunction | str:
+        module = self.module or (self.stored.get("module") if isinstance(self.stored, dict) else None)
+        if isinstance(function, str):
+            return listed_function(str(module), function) or function
+        code = function.programs[0].code
+        # A decorator's closure holds the function that it wraps.
+        names = [code.name, *(each for each in function.closure if isinstance(each, str))]
+        paths = (listed_function(str(module or code.filename), name) for name in names)
+        return next(filter(None, paths), function)
+
+
+class _Evaluation:
+    def __init__(
+        self,
+        function: StoredFunction | str,
+        program: Program | None,
+        calculator: Calculator,
+        surroundings: Surroundings,
+    ) -> None:
+        self.function = function
+        self.program = program
+        self.python = str(program.dialect) if program else ""
+        self.world = Semantics(
+            calculator, surroundings.settings, surroundings.is_supplied, self.python == "2.7"
+        )
+
+    def run(self, args: list[Any], arguments: Any, mask: Any) -> Recovery:
+        world, refusal, is_undecided, has_failed = self.world, "", False, False
+        try:
+            result = world.frozen(self._call(args, dict(plain(arguments) or {}), mask))
+        except Undecided:
+            result, is_undecided = world.latest, True
+        except Refused as error:
+            result, refusal = world.latest, str(error)
+        except _MISUSE as error:
+            result, refusal, has_failed = world.latest, f"fails: {one_line(shorten(str(error)))}", True
+        # Built-in functions such as `open` are not for the user to supply.
+        missing = tuple(name for name in world.missing if not is_python_builtin(name))
+        forbidden = [*(name for name in world.missing if name not in missing), *world.forbidden]
+        reasons = [f"uses {quoted(forbidden)}, which the allow-list lacks"] * bool(forbidden)
+        reasons += [f"refers to {quoted(missing)}, which the file does not hold"] * bool(missing)
+        refusal = " and ".join(reasons) or refusal
+        text = "" if result is None else as_text(result)
+        is_whole = not refusal and not is_undecided
+        return Recovery(
+            result if is_whole else None,
+            text,
+            self.python,
+            refusal,
+            missing,
+            is_undecided=is_undecided and not refusal,
+            has_failed=has_failed and not reasons,
+            steps=world.steps,
+            may_be_altered=self.program is not None and _may_be_altered(self.program),
+        )
+
+    def _call(self, args: list[Any], kwargs: dict[str, Any], mask: Any) -> Any:
+        if isinstance(self.function, str) or self.program is None:
+            named = self._named(str(self.function))
+            symbols = [self._symbols("x", arg) for arg in args]
+            if isinstance(named, Listed):
+                return self.world.make("call", named.path, *symbols, **kwargs)
+            return self.world.make("apply", "", named, *symbols, **kwargs)
+        closure = tuple(map(Cell, self.function.closure))
+        function = Function(self.program.code, self.function.defaults, closure=closure)
+        if "mask" in function.parameters[len(args) :]:
+            kwargs["mask"] = self._symbols("mask", mask)
+        if "training" in function.parameters[len(args) :] and "training" not in kwargs:
+            kwargs["training"] = False
+        symbols = list(map(self._symbols, (*function.parameters, "x", "mask"), args))
+        return Machine(self.program, self.world).call(function, symbols, kwargs)
+
+    def _named(self, name: str) -> Listed | Expression:
+        if allowed.is_function(name):
+            return Listed(name)
+        if not self.world.is_supplied(name):
+            self.world.missing[name] = None
+        return self.world.make("global", name)
+
+    def _symbols(self, name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(self._symbols(f"{name}[{i}]", item) for i, item in enumerate(value))
+        if isinstance(value, dict):
+            return {key: self._symbols(f"{name}[{key!r}]", item) for key, item in value.items()}
+        if value is None or isinstance(value, int):
+            return value
+        symbol = Expression("input", name)
+        self.world.calculator.values[symbol] = value
+        return symbol

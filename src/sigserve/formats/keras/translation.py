@@ -1,0 +1,264 @@
+"""Rewrite a config so that today's Keras computes what the old one did, and can be told to do nothing else.
+
+What comes out holds no bytecode and no module's name. Every class in it is a key, to be looked up in a table
+that the engine makes.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sigserve.formats.keras import catalog, defaults, keras1, operations, topology
+from sigserve.formats.keras.era import Era
+from sigserve.formats.keras.lambdas import stored
+from sigserve.formats.keras.lambdas.recovery import Recipe
+from sigserve.formats.keras.topology import Entry
+from sigserve.text import quoted
+
+CUSTOM, OPERATION = "custom>", "operation>"
+_DATA = ("__tuple__", "__keras_tensor__", "__tensor__", "__numpy__", "__slice__", "__ellipsis__", "__bytes__")
+_COMMON = ("name", "trainable", "dtype", "batch_input_shape")
+_LIBRARY = re.compile(r"(tf_keras|keras|tensorflow)(\..*)?")
+_RENAMED = {
+    "BatchNormalizationV1": "BatchNormalization",
+    "BatchNormalizationV2": "BatchNormalization",
+    "SyncBatchNormalization": "BatchNormalization",
+    "UnifiedGRU": "GRU",
+    "UnifiedLSTM": "LSTM",
+}
+_SAME_ACTIVATION = {"softmax_v2": "softmax", "swish_f32": "swish"}
+
+
+class LambdaLayer(NamedTuple):
+    name: str
+    function: Recipe
+    output_shape: Any
+    """A Recipe, a shape without its batch axis, or None."""
+    mask: Recipe | None
+    is_merge: bool
+
+
+@dataclass
+class Translation:
+    config: Entry = field(default_factory=dict)
+    classes: set[str] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)
+    """The layers, by the classes that the file gives them."""
+    lambdas: list[LambdaLayer] = field(default_factory=list)
+    """A Lambda's settings hold its place in this list, as `recipe`."""
+    custom: dict[str, list[str]] = field(default_factory=dict)
+    """The classes and functions that are not Keras's own, and the layers that use each."""
+    refusals: list[tuple[str, str]] = field(default_factory=list)
+    """A layer, and the rest of a sentence about it."""
+    changes: dict[str, None] = field(default_factory=dict)
+    upsamples: bool = False
+    """It has a bilinear UpSampling2D, which TensorFlow changed in 1.15."""
+    in_training: list[str] = field(default_factory=list)
+    """The layers that are called with `training=True`."""
+
+
+def translate(config: Entry, era: Era, by_path: bool, inference_mode: bool = False) -> Translation:
+    """`by_path` says that weights are found by position, so that no layer may be added."""
+    translator = _Translator(era, by_path, inference_mode)
+    translator.result.config = translator.entry(copy.deepcopy(config), is_top=True)
+    return translator.result
+
+
+class _Translator:
+    def __init__(self, era: Era, by_path: bool, inference_mode: bool) -> None:
+        self.inference_mode = inference_mode
+        self.era = era
+        self.by_path = by_path
+        self.result = Translation()
+        self.flattener = topology.Flattener(numbers_inputs=era.release < (2,))
+
+    def entry(self, entry: Entry, is_top: bool = False) -> Entry:
+        name, settings = str(entry["class_name"]), entry["config"]
+        layer = topology.name_of(entry) or name
+        name, settings = self._modernized(_RENAMED.get(name, name), settings)
+        if name in catalog.MODELS or {"layers", "input_layers", "output_layers"} <= settings.keys():
+            name, settings = self._model(name, settings, entry, is_top)
+        elif self._is_operation(entry):
+            name, settings = OPERATION + name, self.value(settings, layer)
+        elif self._is_custom(name, settings, entry):
+            key = str(entry.get("registered_name") or name)
+            self.result.custom.setdefault(key, []).append(layer)
+            name, settings = CUSTOM + key, self._settings(entry["config"], layer, is_built_in=False)
+        elif name == "Lambda" or (name == "Merge" and settings.get("mode_type", "raw") != "raw"):
+            name, settings = "Lambda", self._lambda(settings, layer, is_merge=name == "Merge")
+        else:
+            name, settings = self._built_in(name, settings, layer)
+        self.result.classes.add(name)
+        self.result.counts.update([] if is_top else [str(entry["class_name"])])
+        placed: Entry = {
+            key: self.value(entry[key], layer)
+            for key in ("name", "inbound_nodes", "build_config")
+            if key in entry
+        }
+        if name == "Sequential" and self.era.is_keras_3 and settings.get("build_input_shape"):
+            placed.setdefault("build_config", {"input_shape": settings["build_input_shape"]})
+        modern = {"module": None, "registered_name": name} if self.by_path or self.era.is_keras_3 else {}
+        shared = (
+            {"shared_object_id": entry["shared_object_id"]}
+            if isinstance(entry.get("shared_object_id"), int)
+            else {}
+        )
+        return {"class_name": name, "config": settings, **modern, **placed, **shared}
+
+    def _modernized(self, name: str, settings: Any) -> tuple[str, dict[str, Any]]:
+        if name == "Sequential" and isinstance(settings, list | tuple):
+            return name, {"layers": settings}
+        if self.era.release < (2,):
+            self.result.changes["Keras 1 names and weight layouts are converted"] = None
+            return keras1.modernize(name, settings)
+        return name, dict(settings.items())
+
+    def _is_operation(self, entry: Entry) -> bool:
+        """Keras 3 lists `x / 2` among the layers. In an .h5 file, only the lack of settings shows it."""
+        if "module" in entry:
+            return str(entry["module"]).removeprefix("keras.src.ops.") in catalog.OPERATION_MODULES
+        is_bare = self.era.is_keras_3 and "inbound_nodes" in entry and "trainable" not in entry["config"]
+        return is_bare and entry["class_name"] in operations.KERAS_3
+
+    def _is_custom(self, name: str, settings: dict[str, Any], entry: Entry) -> bool:
+        is_foreign = "module" in entry and not _LIBRARY.fullmatch(str(entry["module"]))
+        return is_foreign or not catalog.is_built_in_layer(name, settings, self.era)
+
+    def _model(self, name: str, settings: dict[str, Any], entry: Entry, is_top: bool) -> tuple[str, Entry]:
+        title, layers = topology.name_of(entry) or "sequential", list(settings["layers"])
+        if name not in catalog.MODELS:  # a subclass that was built as a graph may still override `call`
+            key = str(entry.get("registered_name") or name)
+            self.result.custom.setdefault(key, []).append(title)
+            name = CUSTOM + key
+        if name == "Sequential" and topology.has_branches(layers):
+            graph = topology.Flattener(self.flattener.numbers_inputs).graph(title, layers)
+            name, settings, layers = "Model", graph["config"], graph["config"]["layers"]
+        elif name == "Sequential" and not self.by_path and not self.era.is_keras_3:
+            built_for = settings.pop("build_input_shape", None) or _built_shape(entry)
+            layers = self._with_input(layers, built_for if is_top else None)
+        own = {key: value for key, value in settings.items() if key not in ("layers", "batch_input_shape")}
+        own = {**self.value(own, title), "name": title, "layers": [self.entry(layer) for layer in layers]}
+        if name in catalog.FUNCTIONAL and not self.by_path and not self.era.is_keras_3:
+            topology.renumber_calls(own)
+        return name, own
+
+    def _with_input(self, layers: list[Entry], built_for: Any) -> list[Entry]:
+        first = topology.first_input(layers[0]) or {"batch_input_shape": stored.plain(built_for)}
+        if layers[0]["class_name"] == "InputLayer" or not first["batch_input_shape"]:
+            return layers
+        dtype = first.get("input_dtype", first.get("dtype"))
+        if not self.era.is_standalone and "name" not in first:
+            return [topology.input_layer("input_1", first["batch_input_shape"], dtype), *layers]
+        if self.era.release < (2, 1) and layers[0]["class_name"] in catalog.FUNCTIONAL:
+            return [topology.input_layer(first["name"], first["batch_input_shape"], dtype), *layers]
+        return [
+            topology.input_layer(self.flattener.input_name(layers[0]), first["batch_input_shape"], dtype),
+            *layers,
+        ]
+
+    def _lambda(self, settings: dict[str, Any], layer: str, is_merge: bool) -> dict[str, Any]:
+        def recipe(key: str, arguments: Any = None) -> Recipe | None:
+            value, kind = settings.get(key), settings.get(f"{key}_type")
+            return Recipe(value, kind, arguments) if stored.is_function(value, kind) else None
+
+        key = "mode" if is_merge else "function"
+        function = Recipe(settings[key], settings.get(f"{key}_type"), settings.get("arguments"), settings.get("module"))
+        shape = recipe("output_shape") or stored.plain(settings.get("output_shape"))
+        self.result.lambdas.append(
+            LambdaLayer(layer, function, shape, recipe("output_mask" if is_merge else "mask"), is_merge)
+        )
+        common = self.value(_only(settings, _COMMON), layer)
+        defaults.spell_out("Lambda", common, self.era)
+        return {**common, "recipe": len(self.result.lambdas) - 1}
+
+    def _built_in(self, name: str, settings: dict[str, Any], layer: str) -> tuple[str, dict[str, Any]]:
+        if name == "Merge":
+            settings = _only(settings, (*_COMMON, "mode", "concat_axis", "dot_axes"))
+        if isinstance(settings.get("vocabulary"), str) and self.by_path:
+            settings["vocabulary"] = None  # a path on the author's machine; the archive holds the words
+        settings = self._settings(settings, layer, is_built_in=True)
+        name, change = defaults.spell_out(name, settings, self.era)
+        if self.era.is_theano and defaults.SPATIAL.fullmatch(name):
+            change = "Theano's kernels are flipped, and its padding is kept"
+        if change:
+            self.result.changes[change] = None
+        self.result.upsamples |= name == "UpSampling2D" and settings.get("interpolation") == "bilinear"
+        if refusal := operations.refusal(name, settings, self.era):
+            self.result.refusals.append((layer, refusal))
+        return name, settings
+
+    def _settings(self, settings: dict[str, Any], layer: str, is_built_in: bool) -> dict[str, Any]:
+        cleaned: dict[str, Any] = {}
+        for key, value in settings.items():
+            is_object = isinstance(value, dict) or (is_built_in and isinstance(value, str))
+            if is_object and re.search(r"initializer$|(^|_)init$", key):
+                cleaned[key] = "zeros"  # every weight is overwritten
+            elif is_object and re.search(r"(regularizer|constraint)$", key):
+                cleaned[key] = None
+            elif is_built_in and key.endswith("activation") and isinstance(value, str):
+                cleaned[key] = self._function(value, layer)
+            else:
+                cleaned[key] = self.value(value, layer)
+        return cleaned
+
+    def _function(self, name: str, layer: str, is_foreign: bool = False) -> Any:
+        name = _SAME_ACTIVATION.get(name, name)
+        if not is_foreign and catalog.is_built_in_activation(name, self.era):
+            return name
+        self.result.custom.setdefault(name, []).append(layer)
+        self.result.classes.add(CUSTOM + name)
+        if self.by_path or self.era.is_keras_3:
+            return {
+                "class_name": "function",
+                "config": CUSTOM + name,
+                "module": None,
+                "registered_name": CUSTOM + name,
+            }
+        return CUSTOM + name
+
+    def value(self, value: Any, layer: str) -> Any:
+        """Any part of a config. Keras would make an object of each dictionary that names a class."""
+        if isinstance(value, list | tuple):
+            return type(value)([self.value(item, layer) for item in value])
+        if not isinstance(value, dict):
+            return value
+        if value.get("type") == "ndarray" and "value" in value:
+            return self.value(value["value"], layer)
+        if value.get("training") is True:
+            self.result.in_training.append(layer)
+            value = {**value, "training": not self.inference_mode}
+        name = value.get("class_name")
+        if name is None or name in _DATA:
+            if name == "__ellipsis__" and not self.by_path and not self.era.is_keras_3:
+                return Ellipsis
+            return {
+                key: self.value(item, layer) for key, item in value.items() if name is None or key != "module"
+            }
+        return self._object(str(name), value, layer)
+
+    def _object(self, name: str, value: dict[str, Any], layer: str) -> Any:
+        settings = value.get("config")
+        if name == "function":
+            module = str(value.get("module"))
+            is_foreign = module != "builtins" and not _LIBRARY.fullmatch(module)
+            return self._function(str(settings), layer, is_foreign)
+        if name.endswith(("Policy", "PolicyV1")) and isinstance(settings, dict):
+            return str(settings.get("name") or f"{settings.get('mode')}_from_{settings.get('source_name')}")
+        if name.startswith("__") or not isinstance(settings, dict | list):
+            what = "bytecode outside a Lambda layer" if name == "__lambda__" else f"a {quoted([name])}"
+            self.result.refusals.append((layer, f"has {what} in its settings"))
+            return None
+        return self.entry(value)
+
+
+def _only(settings: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key in keys}
+
+
+def _built_shape(entry: Entry) -> Any:
+    return (entry.get("build_config") or {}).get("input_shape")

@@ -1,0 +1,78 @@
+"""Files from each old release must give the numbers that it gave."""
+
+import json
+
+import numpy as np
+import pytest
+from keras_files.making import CORPUS, FIXTURES, assert_outputs, finding, golden, lambda_layer, stack
+
+import sigserve
+from sigserve.model import shapes
+
+CASES = sorted(path.parent.relative_to(FIXTURES).as_posix() for path in FIXTURES.glob("*/*/golden.json"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_same_numbers_as_the_writer(case):
+    inputs, outputs = golden(FIXTURES / case)
+    with sigserve.load(FIXTURES / case) as model:
+        assert_outputs(model.run(inputs), outputs)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_signature_is_known_without_building(case):
+    signature = sigserve.show(FIXTURES / case).signatures["serving_default"]
+    for shown, real in zip((signature.inputs, signature.outputs), golden(FIXTURES / case), strict=True):
+        assert shown.keys() == real.keys()
+        assert all(shapes.compatible(shown[key].shape, np.shape(value)) for key, value in real.items())
+        assert sum(spec.shape is None for spec in shown.values()) <= 2
+
+
+@pytest.mark.parametrize("name", ["keras21_lambda_py27", "keras3_file", "relations_weights_json"])
+def test_corpus(name):
+    case = json.loads((CORPUS / name / "case.json").read_text())
+    inputs, outputs = (
+        {key: each["value"] for key, each in case[side].items()} for side in ("inputs", "outputs")
+    )
+    assert_outputs(sigserve.run(CORPUS / name / case["path"], inputs), outputs)
+
+
+def test_a_backend_that_the_file_leaves_open_is_a_guess_with_a_flag(tmp_path):
+    resize = lambda_layer("f = lambda x: tf.image.resize(x, (1, 4))")
+    path = stack(tmp_path / "model.h5", resize, version="2.3.1", shape=(None, 1, 2, 1))
+    guess = next(each for each in sigserve.check(path)[0].findings if each.repair == "guess")
+    assert guess.alternatives == ("--keras-backend tensorflow-1.15",)
+    with pytest.raises(sigserve.BrokenModel, match="--strict refuses"):
+        sigserve.load(path, sigserve.Overrides(strict=True))
+
+    def resized(backend):
+        overrides = sigserve.Overrides(keras_backend=backend, strict=True)
+        with sigserve.load(path, overrides) as model:
+            return model.run([[[[0.0], [4.0]]]])["layer_0"].ravel().tolist()
+
+    assert resized("tensorflow-1.15") == [0, 2, 4, 4]
+    assert resized("tensorflow-2.1") == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize(("version", "wanted"), [("2.2.4", [0, 1, 2]), ("2.15.0", [0, 2, 2])])
+def test_tensors_were_compared_by_identity_in_tensorflow_1(tmp_path, version, wanted):
+    path = stack(
+        tmp_path / "model.h5", lambda_layer("f = lambda x: x + tf.cast(x == 1, 'float32')"), version=version
+    )
+    assert sigserve.run(path, [[0, 1, 2]])["layer_0"].tolist() == [wanted]
+
+
+def test_dropout_that_is_forced_on_is_reported_and_can_be_switched_off(tmp_path):
+    import h5py
+
+    from sigserve.engines.keras.libraries import keras_2
+
+    keras = keras_2()
+    x = keras.Input((64,), name="x")
+    keras.Model(x, keras.layers.Dropout(0.5, name="y")(x, training=True)).save(tmp_path / "model.h5")
+    assert h5py.is_hdf5(tmp_path / "model.h5")
+    assert finding(sigserve.check(tmp_path)[0], "training-mode").severity == "warning"
+    ones = np.ones((1, 64))
+    assert set(sigserve.run(tmp_path, ones)["y"].ravel()) == {0, 2}
+    with sigserve.load(tmp_path, sigserve.Overrides(inference_mode=True)) as model:
+        assert set(model.run(ones)["y"].ravel()) == {1}
