@@ -9,13 +9,21 @@ from pathlib import Path
 
 from benchmarks import looking, rest
 
-SUITES = {"show": looking.show, "rest": rest.rest, "tree": looking.tree, "scaling": looking.scaling, "memory": looking.memory}
+SUITES = {
+    "show": looking.show,
+    "rest": rest.rest,
+    "tree": looking.tree,
+    "scaling": looking.scaling,
+    "memory": looking.memory,
+}
 
 
 def main(names):
     if unknown := set(names) - SUITES.keys():
         sys.exit(f"There is no suite {min(unknown)}. The suites are {', '.join(SUITES)}.")
-    print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, TensorFlow {version('tensorflow')}\n")
+    print(
+        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, TensorFlow {version('tensorflow')}\n"
+    )
     print("| Measure | Medians | Ratio | Target |\n|---|---|---|---|")
     missed = False
     with tempfile.TemporaryDirectory() as scratch:

@@ -19,4 +19,12 @@ async def predict(request: Request):
     return JSONResponse({"predictions": signature(x=rows)["y"].numpy().tolist()})
 
 
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[2]), loop="uvloop", http="httptools", access_log=False, log_level="error")
+uvicorn.run(
+    app,
+    host="127.0.0.1",
+    port=int(sys.argv[2]),
+    loop="uvloop",
+    http="httptools",
+    access_log=False,
+    log_level="error",
+)

@@ -25,48 +25,102 @@ def show(folder):
         version = model(folder, name) / "1"
         found = interleaved(5, ours=timer("sigserve", "show", version), stock=stock_show(version))
         figures = f"{found['ours']:.3f} s against {found['stock']:.2f} s"
-        yield Result(f"`show` of `{name}`: speed over stock `saved_model_cli show --all`", figures, found["stock"] / found["ours"], 20)
+        yield Result(
+            f"`show` of `{name}`: speed over stock `saved_model_cli show --all`",
+            figures,
+            found["stock"] / found["ours"],
+            20,
+        )
 
 
 def tree(folder):
-    cases = [path.parent for path in sorted((ROOT / "tests/corpus").glob("*/case.json")) if "keras_" not in json.loads(path.read_text())["format"]]
+    cases = [
+        path.parent
+        for path in sorted((ROOT / "tests/corpus").glob("*/case.json"))
+        if "keras_" not in json.loads(path.read_text())["format"]
+    ]
     for number, case in zip(range(200), itertools.cycle(cases)):
         shutil.copytree(case / "model", folder / "tree" / f"{case.name}_{number}")
-    found = interleaved(3, ours=timer("sigserve", "check", folder / "tree", status=1), stock=stock_show(model(folder, "tiny") / "1"))
+    found = interleaved(
+        3,
+        ours=timer("sigserve", "check", folder / "tree", status=1),
+        stock=stock_show(model(folder, "tiny") / "1"),
+    )
     figures = f"{found['ours']:.2f} s against {found['stock']:.2f} s"
-    yield Result("`check` of 200 corpus models: time over one stock `show`", figures, found["ours"] / found["stock"], 2, True)
+    yield Result(
+        "`check` of 200 corpus models: time over one stock `show`",
+        figures,
+        found["ours"] / found["stock"],
+        2,
+        True,
+    )
 
 
 def write_layers(path, nodes):
     """A frozen network of `nodes` nodes, with no signature, and dropout that must be fed."""
     graph, single = GraphDef(versions={"producer": 134}), {"type": 1}
     for name in ("keep", "x"):
-        graph.node.add(name=name, op="Placeholder", attr={"dtype": single, "shape": {"shape": {"unknown_rank": True}}})
-    weight = {"dtype": 1, "tensor_shape": {"dim": [{"size": 2}, {"size": 2}]}, "float_val": [0.5, 0.25, -0.5, 1]}
+        graph.node.add(
+            name=name, op="Placeholder", attr={"dtype": single, "shape": {"shape": {"unknown_rank": True}}}
+        )
+    weight = {
+        "dtype": 1,
+        "tensor_shape": {"dim": [{"size": 2}, {"size": 2}]},
+        "float_val": [0.5, 0.25, -0.5, 1],
+    }
     for layer in range(nodes // 8):
         last = graph.node[-1].name
         graph.node.add(name=f"l{layer}/w", op="Const", attr={"dtype": single, "value": {"tensor": weight}})
-        steps = [("MatMul", [last, "/w"]), ("Shape", ["/MatMul"]), ("RandomUniform", ["/Shape"]), ("Add", ["keep", "/RandomUniform"])]
+        steps = [
+            ("MatMul", [last, "/w"]),
+            ("Shape", ["/MatMul"]),
+            ("RandomUniform", ["/Shape"]),
+            ("Add", ["keep", "/RandomUniform"]),
+        ]
         steps += [("Floor", ["/Add"]), ("RealDiv", ["/MatMul", "keep"]), ("Mul", ["/RealDiv", "/Floor"])]
         for op, inputs in steps:
             types = {"T": {"type": 3}, "dtype": single} if op == "RandomUniform" else {"T": single}
-            graph.node.add(name=f"l{layer}/{op}", op=op, input=[f"l{layer}{i}" if i[0] == "/" else i for i in inputs], attr=types)
+            graph.node.add(
+                name=f"l{layer}/{op}",
+                op=op,
+                input=[f"l{layer}{i}" if i[0] == "/" else i for i in inputs],
+                attr=types,
+            )
     path.write_bytes(graph.SerializeToString())
     return path
 
 
 def scaling(folder):
-    cases = {str(nodes): timer("sigserve", "check", write_layers(folder / f"{nodes}.pb", nodes), status=1) for nodes in (8, 10_000, 100_000)}
+    cases = {
+        str(nodes): timer("sigserve", "check", write_layers(folder / f"{nodes}.pb", nodes), status=1)
+        for nodes in (8, 10_000, 100_000)
+    }
     start, small, large = interleaved(3, **cases).values()
     figures = f"{large - start:.2f} s against {small - start:.2f} s"
-    yield Result("`check` of 100,000 nodes: time per node over that at 10,000", figures, (large - start) / (small - start) / 10, 1.5, True)
+    yield Result(
+        "`check` of 100,000 nodes: time per node over that at 10,000",
+        figures,
+        (large - start) / (small - start) / 10,
+        1.5,
+        True,
+    )
 
 
 def memory(folder):
     def peak(megabytes):
-        subprocess.run([sys.executable, "-c", SAVE_WEIGHTS, folder / f"weights{megabytes}", str(megabytes)], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-c", SAVE_WEIGHTS, folder / f"weights{megabytes}", str(megabytes)],
+            check=True,
+            capture_output=True,
+        )
         return lambda: execute("sigserve", "check", folder / f"weights{megabytes}")[1]
 
     found = interleaved(3, small=peak(10), large=peak(1000))
     figures = f"{found['large']:.0f} MB against {found['small']:.0f} MB"
-    yield Result("`check` of 1,000 MB of weights: peak memory over that for 10 MB", figures, found["large"] / found["small"], 1.2, True)
+    yield Result(
+        "`check` of 1,000 MB of weights: peak memory over that for 10 MB",
+        figures,
+        found["large"] / found["small"],
+        1.2,
+        True,
+    )

@@ -40,7 +40,9 @@ def interleaved(rounds, **cases):
 def execute(*command, status=0):
     """The seconds and the peak resident megabytes of a whole process."""
     started = time.perf_counter()
-    process = subprocess.Popen([BIN / command[0], *command[1:]], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [BIN / command[0], *command[1:]], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, ended, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(ended)
     if process.returncode != status:
@@ -55,5 +57,7 @@ def timer(*command, status=0):
 def model(folder, name):
     """The base path of a benchmark model, which is written on first use."""
     if not (folder / name).exists():
-        subprocess.run([sys.executable, "-m", "benchmarks.models", folder, name], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.models", folder, name], check=True, capture_output=True
+        )
     return folder / name

@@ -21,7 +21,9 @@ def listening(program, *arguments):
     """Start a server whose last argument is its port, and yield the port once it is open."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen([BIN / program, *arguments, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [BIN / program, *arguments, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             for _ in range(1200):
                 with socket.socket() as probe:
@@ -42,7 +44,10 @@ def ask(connection, request):
 
 def rate(port, rows, answers):
     body = json.dumps({"instances": rows}).encode()
-    request = b"POST /v1/models/m:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    request = b"POST /v1/models/m:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (
+        len(body),
+        body,
+    )
     with socket.create_connection(("127.0.0.1", port)) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         count, started = 0, time.perf_counter()
@@ -59,9 +64,18 @@ def rest(folder):
             listening("sigserve", "serve", version, "--name=m", "--grpc-port=0", "--rest-port") as ours,
             listening("python", "-m", "benchmarks.fastapi_peer", version) as peer,
         ):
-            found = interleaved(7, ours=functools.partial(rate, ours, rows, answers), peer=functools.partial(rate, peer, rows, answers))
+            found = interleaved(
+                7,
+                ours=functools.partial(rate, ours, rows, answers),
+                peer=functools.partial(rate, peer, rows, answers),
+            )
         first, *others = (json.loads(answer)["predictions"] for answer in answers)
         for other in others:
             np.testing.assert_allclose(other, first, 1e-5)
         figures = f"{found['ours']:,.0f} against {found['peer']:,.0f} requests/s"
-        yield Result(f"REST predict of `{name}`, one connection: rate over FastAPI's", figures, found["ours"] / found["peer"], 4)
+        yield Result(
+            f"REST predict of `{name}`, one connection: rate over FastAPI's",
+            figures,
+            found["ours"] / found["peer"],
+            4,
+        )

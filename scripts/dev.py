@@ -26,7 +26,9 @@ def call(program, *arguments):
 
 
 def install(extras):
-    wanted = hashlib.sha256(LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    wanted = hashlib.sha256(
+        LOCK.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
+    ).hexdigest()
     stamps = [ENVIRONMENT / f"installed{name}" for name in dict.fromkeys((extras, "[dev]"))]
     if any(stamp.is_file() and stamp.read_text() == wanted for stamp in stamps):
         return
@@ -35,8 +37,21 @@ def install(extras):
         try:
             venv.create(ENVIRONMENT, with_pip=True)
         except (subprocess.CalledProcessError, SystemExit):
-            sys.exit("This Python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv.")
-    call("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--constraint", LOCK, "--editable", f".{extras}")
+            sys.exit(
+                "This Python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv."
+            )
+    call(
+        "python",
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--disable-pip-version-check",
+        "--constraint",
+        LOCK,
+        "--editable",
+        f".{extras}",
+    )
     stamps[0].write_text(wanted)
 
 
@@ -61,7 +76,14 @@ def main(task="", *arguments):
     elif task == "bench":
         become("python", "-m", "benchmarks", *arguments)
     elif task == "lock":
-        flags = ["--extra=dev", "--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--quiet"]
+        flags = [
+            "--extra=dev",
+            "--universal",
+            "--python-version=3.11",
+            "--no-header",
+            "--no-annotate",
+            "--quiet",
+        ]
         call("uv", "pip", "compile", "pyproject.toml", *flags, "--output-file", LOCK, *arguments)
     else:
         call("ruff", "check")

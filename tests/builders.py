@@ -30,7 +30,10 @@ def save_functions(folder, module=None, **signatures):
     """Each signature is a Python function and its TensorSpecs."""
     import tensorflow as tf
 
-    traced = {key: tf.function(function, autograph=False).get_concrete_function(*specs) for key, (function, *specs) in signatures.items()}
+    traced = {
+        key: tf.function(function, autograph=False).get_concrete_function(*specs)
+        for key, (function, *specs) in signatures.items()
+    }
     tf.saved_model.save(module or tf.Module(), str(folder), traced)
     return folder
 

@@ -5,7 +5,14 @@ from hypothesis import HealthCheck, settings
 
 # Without oneDNN, TensorFlow has only the kernels that every CPU has.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", CUDA_VISIBLE_DEVICES="")
-settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("quick")
 
 

@@ -37,7 +37,9 @@ def layer(v1, x):
     return v1.matmul(x, weights(v1, 4, 3, name="kernel")) + weights(v1, 3, name="bias")
 
 
-EXPECTED = X @ np.random.default_rng(7).normal(size=(4, 3)).astype("float32") + np.random.default_rng(3).normal(size=3).astype("float32")
+EXPECTED = X @ np.random.default_rng(7).normal(size=(4, 3)).astype("float32") + np.random.default_rng(
+    3
+).normal(size=3).astype("float32")
 """What `layer` gives for X, and so what every repaired model below must."""
 
 
@@ -196,8 +198,12 @@ def several_graphs(folder):
         y = layer(v1, x)
         session.run(v1.global_variables_initializer())
         builder = v1.saved_model.Builder(str(folder / "1"))
-        builder.add_meta_graph_and_variables(session, ["train"], {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": -y})})
-        builder.add_meta_graph(["gpu", "serve"], {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y})})
+        builder.add_meta_graph_and_variables(
+            session, ["train"], {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": -y})}
+        )
+        builder.add_meta_graph(
+            ["gpu", "serve"], {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y})}
+        )
         builder.save()
     return folder / "1"
 
@@ -237,7 +243,12 @@ def iterator_in_signature(folder):
     with v1_session() as (v1, session):
         rows = v1.data.make_initializable_iterator(v1.data.Dataset.from_tensor_slices(X).batch(3)).get_next()
         outputs = {"y": v1.saved_model.build_tensor_info(layer(v1, rows))}
-        return save_v1(v1, session, folder / "1", signatures={"serving_default": v1.saved_model.build_signature_def({}, outputs)})
+        return save_v1(
+            v1,
+            session,
+            folder / "1",
+            signatures={"serving_default": v1.saved_model.build_signature_def({}, outputs)},
+        )
 
 
 @faulty("unrestored-variables", "repaired", "kernel")
@@ -266,7 +277,12 @@ def traced_with_a_table_and_a_flag(folder):
     module.kernel = tf.Variable(np.random.default_rng(7).normal(size=(4, 3)).astype("float32"))
     module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["one"], [1.0]), 0.0)
     bias = tf.constant(np.random.default_rng(3).normal(size=3).astype("float32"))
-    module.predict = tf.function(lambda x, training: {"y": (x @ module.kernel + bias) * module.table[tf.constant("no" if training else "one")]}, autograph=False)
+    module.predict = tf.function(
+        lambda x, training: {
+            "y": (x @ module.kernel + bias) * module.table[tf.constant("no" if training else "one")]
+        },
+        autograph=False,
+    )
     module.other = tf.function(lambda x: -x, input_signature=[tf.TensorSpec([])], autograph=False)
     for training in (True, False):
         module.predict.get_concrete_function(tf.TensorSpec([None, 4]), training)
@@ -286,7 +302,9 @@ def vocabulary_from_another_machine(folder):
     vocabulary.write_text("zero\none\n")
     with v1_session() as (v1, session):
         x = v1.placeholder("float32", [None, 4], "x")
-        table = v1.lookup.StaticHashTable(v1.lookup.TextFileInitializer(str(vocabulary), v1.string, -2, v1.int64, -1), 0)
+        table = v1.lookup.StaticHashTable(
+            v1.lookup.TextFileInitializer(str(vocabulary), v1.string, -2, v1.int64, -1), 0
+        )
         y = layer(v1, x) * v1.cast(table.lookup(v1.constant("one")), "float32")
         save_v1(v1, session, folder / "1", {"x": x}, {"y": y}, main_op=v1.tables_initializer())
     vocabulary.rename(folder / "1/words.txt")
@@ -356,14 +374,23 @@ def dropout_left_on(folder):
 def dropout_left_on_in_a_function(folder):
     import tensorflow as tf
 
-    return save_functions(folder / "1", serving_default=(lambda x: {"y": tf.nn.dropout(x * 0 + 1, 0.5)[:, :3] * EXPECTED}, tf.TensorSpec([2, 4], name="x")))
+    return save_functions(
+        folder / "1",
+        serving_default=(
+            lambda x: {"y": tf.nn.dropout(x * 0 + 1, 0.5)[:, :3] * EXPECTED},
+            tf.TensorSpec([2, 4], name="x"),
+        ),
+    )
 
 
 @faulty("training-mode", "reported", "batch's own statistics")
 def batch_statistics_left_on(folder):
     def normalized(v1, y):
         with v1.name_scope("batch_normalization"):
-            v1.Variable(v1.zeros(3), name="moving_mean"), v1.Variable(v1.ones(3) * 3.999, name="moving_variance")
+            (
+                v1.Variable(v1.zeros(3), name="moving_mean"),
+                v1.Variable(v1.ones(3) * 3.999, name="moving_variance"),
+            )
             scale, offset = v1.Variable(v1.ones(3) * 2), v1.Variable(v1.zeros(3))
             return v1.nn.fused_batch_norm(y[:, None, None], scale, offset, name="FusedBatchNorm")[0][:, 0, 0]
 

@@ -32,8 +32,13 @@ def eventually(condition, seconds=90):
 
 def config_text(**models):
     """Each model is a base path, or a base path and more fields."""
-    entries = [(name, *(model if isinstance(model, tuple) else (model, ""))) for name, model in models.items()]
-    listed = [f'config {{ name: "{name}" base_path: "{base}" model_platform: "tensorflow" {more} }}' for name, base, more in entries]
+    entries = [
+        (name, *(model if isinstance(model, tuple) else (model, ""))) for name, model in models.items()
+    ]
+    listed = [
+        f'config {{ name: "{name}" base_path: "{base}" model_platform: "tensorflow" {more} }}'
+        for name, base, more in entries
+    ]
     return "model_config_list {\n" + "\n".join(listed) + "\n}\n"
 
 
@@ -42,19 +47,25 @@ class Client:
         from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 
         self.rest_port, self.grpc_port = rest_port, grpc_port
-        self.channel = grpc.insecure_channel(f"127.0.0.1:{grpc_port}", [("grpc.max_receive_message_length", -1)])
+        self.channel = grpc.insecure_channel(
+            f"127.0.0.1:{grpc_port}", [("grpc.max_receive_message_length", -1)]
+        )
         self.prediction = prediction_service_pb2_grpc.PredictionServiceStub(self.channel)
         self.management = model_service_pb2_grpc.ModelServiceStub(self.channel)
 
     def http(self, method, path, body=None, headers=None):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.rest_port, timeout=60)) as connection:
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.rest_port, timeout=60)
+        ) as connection:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
             response.body = response.read()
             return response
 
     def post(self, target, body, status=200):
-        response = self.http("POST", f"/v1/models/{target}", body if isinstance(body, str | bytes) else json.dumps(body))
+        response = self.http(
+            "POST", f"/v1/models/{target}", body if isinstance(body, str | bytes) else json.dumps(body)
+        )
         assert response.status == status, response.body
         return json.loads(response.body)
 
@@ -76,7 +87,10 @@ def predict_request(name, inputs, output_filter=(), **spec):
     import tensorflow as tf
     from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
-    protos = {key: value if hasattr(value, "tensor_shape") else tf.make_tensor_proto(value) for key, value in inputs.items()}
+    protos = {
+        key: value if hasattr(value, "tensor_shape") else tf.make_tensor_proto(value)
+        for key, value in inputs.items()
+    }
     return PredictRequest(model_spec={"name": name, **spec}, inputs=protos, output_filter=output_filter)
 
 

@@ -28,7 +28,9 @@ def copy_of(name, target):
 
 
 def digest(folder):
-    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.rglob("*") if path.is_file()
+    }
 
 
 def cli(*arguments, status=0, **options):
@@ -75,11 +77,18 @@ def assert_golden(call, draw):
             assert (np.abs(draws.mean(0) - entry["mean"]) <= 5 * np.array(entry["stddev"]) / 500**0.5).all()
             np.testing.assert_allclose(draws.std(0), entry["stddev"], rtol=0.25)
         elif entry["kind"] == "ragged":
-            flat = outputs[f"{name}/values"] if name not in outputs else [word for row in outputs[name] for word in row]
+            flat = (
+                outputs[f"{name}/values"]
+                if name not in outputs
+                else [word for row in outputs[name] for word in row]
+            )
             assert _texts(flat) == [word.encode() for row in entry["value"] for word in row]
             assert name not in outputs or list(map(len, outputs[name])) == list(map(len, entry["value"]))
         else:
-            assert any(_equal(got, to_array(entry)) for got in ([outputs[name]] if name in outputs else outputs.values())), (name, outputs)
+            assert any(
+                _equal(got, to_array(entry))
+                for got in ([outputs[name]] if name in outputs else outputs.values())
+            ), (name, outputs)
 
 
 def _texts(values):

@@ -24,9 +24,15 @@ from sigserve.formats.locate import locate
 EDWARD = model_path("edward_linear_regression")
 
 
-@pytest.mark.parametrize("command", [["show"], ["check"], ["fix", "--dry-run"], ["saved_model_cli", "show", "--all", "--dir"]])
+@pytest.mark.parametrize(
+    "command", [["show"], ["check"], ["fix", "--dry-run"], ["saved_model_cli", "show", "--all", "--dir"]]
+)
 def test_looking_imports_no_tensorflow(command):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "sigserve", *command, model_path("tf2_keras")], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "sigserve", *command, model_path("tf2_keras")],
+        capture_output=True,
+        text=True,
+    )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "sigserve" in imported and "tensorflow" not in imported
     assert command == ["check"] or command[0] == "fix" or "numpy" not in imported
@@ -41,7 +47,9 @@ def test_a_bundle_is_shown_in_its_own_terms():
 
 def test_example_features_are_shown():
     summary = json.loads(cli("show", model_path("estimator_classifier"), "--json").stdout)
-    assert set(summary["signatures"]["serving_default"]["inputs"]["inputs"]["features"]) == set(CASES["estimator_classifier"]["examples"][0])
+    assert set(summary["signatures"]["serving_default"]["inputs"]["inputs"]["features"]) == set(
+        CASES["estimator_classifier"]["examples"][0]
+    )
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
@@ -53,7 +61,9 @@ def test_the_printed_request_works_in_a_shell(size, tmp_path, tf):
         inputs = graph.signature_def["serving_default"].inputs
         inputs[key].CopyFrom(inputs.pop("x"))
     shown = cli("show", tmp_path / "my model").stdout.splitlines()[-1]
-    with process([BIN / "sigserve", "serve", tmp_path / "my model", "--rest-port=0", "--grpc-port=0"], "curl -d") as server:
+    with process(
+        [BIN / "sigserve", "serve", tmp_path / "my model", "--rest-port=0", "--grpc-port=0"], "curl -d"
+    ) as server:
         lines = server.log().splitlines()
         origin = lines[1].removeprefix("REST: ")
         assert origin.startswith("http://127.0.0.1:") and len(lines) == 5, "TensorFlow's noise is off"
@@ -74,7 +84,9 @@ def test_names_from_a_model_stay_text(tmp_path):
 
 def test_samples_summarise_a_random_output():
     golden = CASES["edward_linear_regression"]["outputs"]["y"]
-    y = json.loads(cli("run", EDWARD, "X=np.arange(1, 11).reshape(1, 10)", "--samples", 2000, "--json").stdout)["y"]
+    y = json.loads(
+        cli("run", EDWARD, "X=np.arange(1, 11).reshape(1, 10)", "--samples", 2000, "--json").stdout
+    )["y"]
     assert abs(y["mean"][0] - golden["mean"][0]) < 5 * golden["stddev"][0] / 2000**0.5
     assert y["stddev"][0] == pytest.approx(golden["stddev"][0], rel=0.1)
     assert y["quantiles"]["0.05"] < y["quantiles"]["0.5"] < y["quantiles"]["0.95"]
@@ -85,15 +97,22 @@ def test_run_prints_and_saves(tmp_path):
     (tmp_path / "photo.jpg").write_bytes(as_bytes(case["inputs"]["image_bytes"]["value"][0]))
     done = cli("run", model_path("jpeg_bytes"), "photo.jpg", "--output", "out.npz", cwd=tmp_path)
     assert done.stderr == "sigserve: Wrote out.npz\n"
-    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["scores"], case["outputs"]["scores"]["value"][:1], 1e-4)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out.npz")["scores"], case["outputs"]["scores"]["value"][:1], 1e-4
+    )
     assert "--overwrite" in cli("run", model_path("jpeg_bytes"), "-o", tmp_path / "out.npz", status=1).stderr
     done = cli("run", model_path("tf2_ragged_signature"))
-    assert done.stdout == "count: int64 (1)\n  [1]\ntokens: ragged, 1 row\n  ['example']\n" and "made up" in done.stderr
+    assert (
+        done.stdout == "count: int64 (1)\n  [1]\ntokens: ragged, 1 row\n  ['example']\n"
+        and "made up" in done.stderr
+    )
 
 
 def read_inputs(name, *items, pixel_range=None, strict=False):
     model = open_model(locate(model_path(name)), sigserve.Overrides()).model
-    return InputReader(model, model.signatures["serving_default"], pixel_range, strict).read(list(map(str, items)))
+    return InputReader(model, model.signatures["serving_default"], pixel_range, strict).read(
+        list(map(str, items))
+    )
 
 
 @pytest.mark.parametrize("file", ["x.npy", "x.npz", "x.json", "rows.json", "x.csv", "x.txt"])
@@ -101,7 +120,9 @@ def test_every_kind_of_input_file(file, tmp_path):
     np.save(tmp_path / "x.npy", X)
     np.savez(tmp_path / "x.npz", x=X)
     (tmp_path / "x.json").write_text(json.dumps(X.tolist()), "utf-16")
-    (tmp_path / "rows.json").write_text(json.dumps({"instances": [{"x": row} for row in X.tolist()]}), "utf-8-sig")
+    (tmp_path / "rows.json").write_text(
+        json.dumps({"instances": [{"x": row} for row in X.tolist()]}), "utf-8-sig"
+    )
     np.savetxt(tmp_path / "x.csv", X, delimiter=",", newline="\r\n")
     np.savetxt(tmp_path / "x.txt", X)
     np.testing.assert_array_equal(read_inputs("gpu_pinned", tmp_path / file)["x"], X)
@@ -129,7 +150,10 @@ def test_text_and_images_as_inputs(tmp_path):
         (["fix", model_path("missing_asset"), "-o", "out"], "Nothing was written"),
         (["fix", model_path("gpu_pinned"), "-o", CORPUS / "gpu_pinned/case.json/out"], "Cannot write to"),
         (["run", EDWARD, "x=[[1]]"], 'has no input "x". It takes "X": float32 (-1, 10). Did you mean "X"?'),
-        (["run", EDWARD, "X=np.ones(10)"], "has shape (10), but the signature takes (-1, 10). Add a batch axis"),
+        (
+            ["run", EDWARD, "X=np.ones(10)"],
+            "has shape (10), but the signature takes (-1, 10). Add a batch axis",
+        ),
         (["run", EDWARD, "X=missing.npy"], "missing.npy cannot be read"),
         (["run", EDWARD, "--signature", "serve_default"], 'Did you mean "serving_default"?'),
     ],
@@ -140,7 +164,16 @@ def test_bad_input_gets_one_clear_message(arguments, message, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("arguments", [["fix", EDWARD], ["check"], ["run", EDWARD, "--set", "x"], ["serve", EDWARD, "--rest-port", "x"], ["nothing"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fix", EDWARD],
+        ["check"],
+        ["run", EDWARD, "--set", "x"],
+        ["serve", EDWARD, "--rest-port", "x"],
+        ["nothing"],
+    ],
+)
 def test_a_wrong_command_line_exits_with_2(arguments):
     assert "Usage:" in cli(*arguments, status=2).stderr
 
@@ -154,13 +187,21 @@ def test_a_tree_is_checked_and_fixed(tmp_path):
     for name in ("frozen_pb", "frozen_pbtxt"):
         shutil.copy(model_path(name), tree)
     shown = cli("check", tree, status=1).stdout
-    assert "repairable: frozen-graph, no-signature (2)" in shown and "needs the op Resampler: missing-op (1)" in shown
+    assert (
+        "repairable: frozen-graph, no-signature (2)" in shown
+        and "needs the op Resampler: missing-op (1)" in shown
+    )
     assert "6 models: 1 serves, 3 repairable, 1 needs, 1 lost" in shown
     assert cli("fix", tree, "--dry-run", status=1) and not (tmp_path / "out").exists()
     report = json.loads(cli("fix", tree, "--output", tmp_path / "out", "--json", status=1).stdout)
     written = sorted(os.path.relpath(item["output"], tmp_path / "out") for item in report["fixed"])
-    assert (written, len(report["failed"])) == (["frozen_graph/1", "graph/1", "team/healthy/1", "team/tagged/1"], 2)
-    assert {model["verdict"] for model in json.loads(cli("check", tmp_path / "out", "--json").stdout)["models"]} == {"serves"}
+    assert (written, len(report["failed"])) == (
+        ["frozen_graph/1", "graph/1", "team/healthy/1", "team/tagged/1"],
+        2,
+    )
+    assert {
+        model["verdict"] for model in json.loads(cli("check", tmp_path / "out", "--json").stdout)["models"]
+    } == {"serves"}
     with sigserve.serve(tree, rest_port=0, grpc_port=0) as server:
         assert server.models == ("frozen_graph", "graph", "team_healthy", "team_tagged")
 

@@ -35,7 +35,9 @@ def ours(capsys):
 def split_ops(text):
     """The text without its op sets, which the stock tool prints in any order, and those sets."""
     pattern = r"(?<=ops: )(\{.*\}|set\(\))"
-    return re.sub(pattern, "OPS", text), [set() if found == "set()" else ast.literal_eval(found) for found in re.findall(pattern, text)]
+    return re.sub(pattern, "OPS", text), [
+        set() if found == "set()" else ast.literal_eval(found) for found in re.findall(pattern, text)
+    ]
 
 
 @pytest.mark.parametrize("folder", SAVED_MODELS, ids=lambda path: "/".join(path.parts[-3:]))
@@ -50,13 +52,18 @@ def test_show_prints_what_the_stock_tool_prints(folder, ours, capsys, tf):
         text = re.sub(r"^ +component .*\n", "", text, flags=re.MULTILINE)
         return re.sub(r"(Named Argument #\d+\n.*\n)(          .*\n)+", r"\1", text)
 
-    (text, ops), (stock_text, stock_ops) = split_ops(without_additions(ours("show", "--dir", folder, "--all"))), split_ops(theirs(stock._show_all))
+    (text, ops), (stock_text, stock_ops) = (
+        split_ops(without_additions(ours("show", "--dir", folder, "--all"))),
+        split_ops(theirs(stock._show_all)),
+    )
     assert text == stock_text
     assert all(stock_set <= own for stock_set, own in zip(stock_ops, ops, strict=True))
     assert ours("show", f"--dir={folder}") == theirs(stock._show_tag_sets)
     for graph in stock.saved_model_utils.read_saved_model(str(folder)).meta_graphs:
         if tags := ",".join(graph.meta_info_def.tags):
-            assert ours("show", "--dir", folder, "--tag_set", tags) == theirs(stock._show_signature_def_map_keys, tags)
+            assert ours("show", "--dir", folder, "--tag_set", tags) == theirs(
+                stock._show_signature_def_map_keys, tags
+            )
             for key in graph.signature_def:
                 shown = ours("show", "--dir", folder, "--tag_set", tags, "--signature_def", key)
                 assert without_additions(shown) == theirs(stock._show_inputs_outputs, tags, key)
@@ -64,14 +71,29 @@ def test_show_prints_what_the_stock_tool_prints(folder, ours, capsys, tf):
 
 def test_run_prints_and_saves_what_the_stock_tool_does(tmp_path, ours):
     examples = CASES["estimator_classifier"]["examples"]
-    arguments = ["run", "--dir", model_path("estimator_classifier"), *SERVE, "--input_examples", f"inputs={examples}", "--outdir", tmp_path, "--overwrite"]
-    stock = subprocess.run([BIN / "saved_model_cli", *arguments], capture_output=True, text=True, check=True).stdout
+    arguments = [
+        "run",
+        "--dir",
+        model_path("estimator_classifier"),
+        *SERVE,
+        "--input_examples",
+        f"inputs={examples}",
+        "--outdir",
+        tmp_path,
+        "--overwrite",
+    ]
+    stock = subprocess.run(
+        [BIN / "saved_model_cli", *arguments], capture_output=True, text=True, check=True
+    ).stdout
     saved = {path.name: np.load(path, allow_pickle=True).tolist() for path in tmp_path.iterdir()}
     assert ours(*arguments) == stock
     assert {path.name: np.load(path, allow_pickle=True).tolist() for path in tmp_path.iterdir()} == saved
 
 
-@pytest.mark.parametrize(("name", "fault"), [("relations_frozen_renamed", "is a frozen graph"), ("relations_no_tags", "saved with no tags")])
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("relations_frozen_renamed", "is a frozen graph"), ("relations_no_tags", "saved with no tags")],
+)
 def test_a_model_with_no_tags_is_shown_and_explained(name, fault, ours):
     done = cli("saved_model_cli", "show", "--dir", "model/1/", "--all", cwd=CORPUS / name)
     assert done.stdout.startswith("\nMetaGraphDef with tag-set: '' contains the following SignatureDefs:\n")
@@ -82,7 +104,16 @@ def test_a_model_with_no_tags_is_shown_and_explained(name, fault, ours):
 
 def test_the_edward_model_predicts_and_says_that_it_is_a_draw():
     expression = "X=np.array([[1., 2., 3., 4., 5., 6., 7., 8., 9., 10.]])"
-    done = cli("saved_model_cli", "run", "--dir", "model", *SERVE, "--input_exprs", expression, cwd=CORPUS / "edward_linear_regression")
+    done = cli(
+        "saved_model_cli",
+        "run",
+        "--dir",
+        "model",
+        *SERVE,
+        "--input_exprs",
+        expression,
+        cwd=CORPUS / "edward_linear_regression",
+    )
     golden = CASES["edward_linear_regression"]["outputs"]["y"]
     draw = float(re.fullmatch(r"Result for output key y:\n\[(.*)\]\n", done.stdout)[1])
     assert abs(draw - golden["mean"][0]) < 5 * golden["stddev"][0]
@@ -97,16 +128,35 @@ def test_every_form_of_input_gives_the_same(tmp_path, ours):
     expected = ours(*MLP, "--input_exprs", f"x={X.tolist()}")
     for item in ("a[1].npy", "one.npz", "two.npz[second]", "dict.pkl[k]"):
         assert ours(*MLP, "--inputs", f"x={tmp_path}/{item};", "--allow_pickle") == expected
-    assert ours(*MLP, "--inputs", f"x={tmp_path}/two.npz[first]", "--input_exprs", f"x={X.tolist()}") == expected
-    for item, message in {"two.npz": "more than one ndarrays", "two.npz[z]": 'variable with name "z"', "dict.pkl[k]": "--allow_pickle"}.items():
+    assert (
+        ours(*MLP, "--inputs", f"x={tmp_path}/two.npz[first]", "--input_exprs", f"x={X.tolist()}") == expected
+    )
+    for item, message in {
+        "two.npz": "more than one ndarrays",
+        "two.npz[z]": 'variable with name "z"',
+        "dict.pkl[k]": "--allow_pickle",
+    }.items():
         with pytest.raises(SigserveError, match=message):
             ours(*MLP, "--inputs", f"x={tmp_path}/{item}")
 
 
 def test_output_keys_cannot_leave_the_folder(tmp_path, ours):
-    arguments = ["run", "--dir", model_path("tf2_ragged_signature"), *SERVE, "--input_exprs", "text=['a;b c']", "--outdir", tmp_path]
+    arguments = [
+        "run",
+        "--dir",
+        model_path("tf2_ragged_signature"),
+        *SERVE,
+        "--input_exprs",
+        "text=['a;b c']",
+        "--outdir",
+        tmp_path,
+    ]
     assert "[b'a;b' b'c']" in ours(*arguments)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["count.npy", "tokens_row_splits_0.npy", "tokens_values.npy"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "count.npy",
+        "tokens_row_splits_0.npy",
+        "tokens_values.npy",
+    ]
     with pytest.raises(SigserveError, match='already exists. Add "--overwrite"'.replace(".", r"\.")):
         ours(*arguments)
 
@@ -121,11 +171,23 @@ def test_output_keys_cannot_leave_the_folder(tmp_path, ours):
         (["freeze_model"], 1, "does not offer `freeze_model`"),
         (["show", "--dir", "/no/such"], 1, "SavedModel file does not exist at: /no/such"),
         (["show", *MLP[1:3], "--tag_set", "gpu"], 1, "Please use one of the following tag-sets: ['serve']"),
-        ([*MLP, "--signature_def", "z"], 1, 'Could not find signature "z". Please choose from: serving_default'),
+        (
+            [*MLP, "--signature_def", "z"],
+            1,
+            'Could not find signature "z". Please choose from: serving_default',
+        ),
         (MLP, 1, "At least one of --inputs, --input_exprs or --input_examples must be required"),
-        ([*MLP, "--input_exprs", "z=1"], 1, '"z" is not a valid input key. Please choose from "x", or use --show option.'),
+        (
+            [*MLP, "--input_exprs", "z=1"],
+            1,
+            '"z" is not a valid input key. Please choose from "x", or use --show option.',
+        ),
         ([*MLP, "--input_exprs", "x"], 1, '--input_exprs "x" format is incorrect.'),
-        ([*MLP, "--input_exprs", "x=[1]"], 1, "Cannot feed value of shape (1,) for Tensor x:0, which has shape (None, 4)"),
+        (
+            [*MLP, "--input_exprs", "x=[1]"],
+            1,
+            "Cannot feed value of shape (1,) for Tensor x:0, which has shape (None, 4)",
+        ),
         ([*MLP, "--input_examples", "x=[{'a': 1}]"], 1, "feature value must be a list"),
         ([*MLP, "--worker", "somewhere"], 1, "not supported"),
     ],
@@ -136,8 +198,16 @@ def test_errors_keep_their_wording_and_status(arguments, status, message):
 
 def test_scan_looks_inside_branches(tmp_path, ours):
     scan = ["scan", "--dir", FAULTY["writes_inside_a_branch"].build(tmp_path)]
-    assert ours(*scan) == "MetaGraph with tag set ['serve'] contains the following denylisted ops: {'WriteFile'}\n"
+    assert (
+        ours(*scan)
+        == "MetaGraph with tag set ['serve'] contains the following denylisted ops: {'WriteFile'}\n"
+    )
     assert ours(*scan, "--fail_on_findings", status=1)
-    assert ours(*scan, "--op_denylist", "") == "MetaGraph with tag set ['serve'] does not contain the denylisted ops: set()\n"
+    assert (
+        ours(*scan, "--op_denylist", "")
+        == "MetaGraph with tag set ['serve'] does not contain the denylisted ops: set()\n"
+    )
     clean = ours("scan", "--dir", model_path("estimator_all_modes")).splitlines()
-    assert len(clean) == 3 and clean[0].endswith("does not contain the default denylisted ops: {'PrintV2', 'ReadFile', 'WriteFile'}")
+    assert len(clean) == 3 and clean[0].endswith(
+        "does not contain the default denylisted ops: {'PrintV2', 'ReadFile', 'WriteFile'}"
+    )

@@ -31,7 +31,9 @@ def checkpoint_drop_rate():
     x, labels = tf.placeholder(tf.float32, [None, 4]), tf.placeholder(tf.float32, [None, 3])
     rate = tf.placeholder(tf.float32)
     tf.placeholder(tf.int32)
-    hidden = tf.nn.dropout(tf.nn.relu(tf.matmul(x, tf.Variable(rand(4, 5))) + tf.Variable(rand(5))), rate=rate)
+    hidden = tf.nn.dropout(
+        tf.nn.relu(tf.matmul(x, tf.Variable(rand(4, 5))) + tf.Variable(rand(5))), rate=rate
+    )
     y = tf.nn.softmax(tf.matmul(hidden, tf.Variable(rand(5, 3))) + tf.Variable(rand(3)))
     tf.reduce_mean(tf.cast(tf.equal(tf.argmax(y, 1), tf.argmax(labels, 1)), tf.float32))
     tf.summary.histogram("sparsity", tf.nn.zero_fraction(hidden))
@@ -47,7 +49,9 @@ def checkpoint_inverted_flag():
     hidden = tf.layers.batch_normalization(dense(x, 5), training=tf.logical_not(mode))
     estimate = tf.exp(dense(tf.nn.dropout(hidden, keep), 1))
     sess = checkpoint(tf.reduce_mean(tf.squared_difference(estimate, y)))
-    return run(sess, {"x": (x, rand(3, 4))}, {"estimate": estimate}, {"mode": (mode, True), "keep": (keep, 1.0)})
+    return run(
+        sess, {"x": (x, rand(3, 4))}, {"estimate": estimate}, {"mode": (mode, True), "keep": (keep, 1.0)}
+    )
 
 
 @case("checkpoint", faults=BARE + ["reads from a queue"])
@@ -90,8 +94,14 @@ def checkpoint_autoencoder():
 @case("checkpoint", faults=BARE + ["keep_prob must be fed"])
 def checkpoint_text_classifier():
     """Token ids and lengths into a GRU, with named scores and predictions and a masked loss."""
-    tokens, lengths = tf.placeholder(tf.int32, [None, None], "tokens"), tf.placeholder(tf.int32, [None], "lengths")
-    labels, weights = tf.placeholder(tf.float32, [None, 2], "input_y"), tf.placeholder(tf.float32, [None], "w")
+    tokens, lengths = (
+        tf.placeholder(tf.int32, [None, None], "tokens"),
+        tf.placeholder(tf.int32, [None], "lengths"),
+    )
+    labels, weights = (
+        tf.placeholder(tf.float32, [None, 2], "input_y"),
+        tf.placeholder(tf.float32, [None], "w"),
+    )
     keep = tf.placeholder(tf.float32, name="dropout_keep_prob")
     cell = tf.nn.rnn_cell.DropoutWrapper(tf.nn.rnn_cell.GRUCell(2), output_keep_prob=keep)
     embedded = tf.nn.embedding_lookup(tf.Variable(rand(7, 3)), tokens)
@@ -124,7 +134,10 @@ def checkpoint_keras_session():
 
     x = keras.Input((4,), name="features")
     hidden = keras.layers.Dropout(0.5)(keras.layers.Dense(5, activation="relu", bias_initializer="normal")(x))
-    heads = [keras.layers.Dense(3, activation="softmax", name="kind"), keras.layers.Dense(1, activation="sigmoid", name="spam")]
+    heads = [
+        keras.layers.Dense(3, activation="softmax", name="kind"),
+        keras.layers.Dense(1, activation="sigmoid", name="spam"),
+    ]
     model = keras.Model(x, [head(hidden) for head in heads])
     model.compile("sgd", ["categorical_crossentropy", "binary_crossentropy"], ["accuracy"])
     model.train_on_batch(rand(3, 4), [np.eye(3), np.ones((3, 1))])

@@ -14,7 +14,9 @@ def test_two_saves_of_one_model_agree():
 
 def test_a_difference_is_measured(tmp_path):
     first, second = save_adder(tmp_path / "1", 1), save_adder(tmp_path / "2", 1.25)
-    report = json.loads(cli("compare", first, second, "--json", "--request", '{"instances": [1, 2]}', status=1).stdout)
+    report = json.loads(
+        cli("compare", first, second, "--json", "--request", '{"instances": [1, 2]}', status=1).stdout
+    )
     assert (report["same"], report["outputs"][0]["largest_difference"]) == (False, 0.25)
     assert "2 of 2 values differ" in report["outputs"][0]["detail"]
     assert sigserve.compare(first, second, atol=0.3).same
@@ -22,7 +24,9 @@ def test_a_difference_is_measured(tmp_path):
 
 def test_signature_changes_are_told_from_harmless_ones(tmp_path, tf):
     def save(name, shape, key="x", **more):
-        return save_functions(tmp_path / name, serving_default=(lambda x: {"y": x * 2}, tf.TensorSpec(shape, name=key)), **more)
+        return save_functions(
+            tmp_path / name, serving_default=(lambda x: {"y": x * 2}, tf.TensorSpec(shape, name=key)), **more
+        )
 
     old = save("old", [None, 3])
     widened = sigserve.compare(old, save("wide", [None, None], extra=(lambda x: x, tf.TensorSpec([]))))
@@ -35,7 +39,10 @@ def test_signature_changes_are_told_from_harmless_ones(tmp_path, tf):
 @pytest.mark.parametrize(("spread", "same"), [(1.0, True), (2.0, False)])
 def test_random_outputs_are_compared_in_distribution(spread, same, tmp_path, tf):
     def save(name, scale):
-        return save_functions(tmp_path / name, serving_default=(lambda x: x + tf.random.normal(tf.shape(x)) * scale, tf.TensorSpec([None])))
+        return save_functions(
+            tmp_path / name,
+            serving_default=(lambda x: x + tf.random.normal(tf.shape(x)) * scale, tf.TensorSpec([None])),
+        )
 
     assert sigserve.compare(save("a", 1.0), save("b", spread)).same == same
 
@@ -46,7 +53,9 @@ def test_a_model_against_a_running_server(name, tmp_path):
     with sigserve.serve(model_path(name), name="m", rest_port=0, grpc_port=0) as server:
         for url in (f"{server.rest_url}/v1/models/m", f"grpc://{server.grpc_address}/m"):
             assert sigserve.compare(model_path(name), url).same
-            assert sigserve.compare(url, fixed, requests=[fixed / "assets.extra/tf_serving_warmup_requests"]).same
+            assert sigserve.compare(
+                url, fixed, requests=[fixed / "assets.extra/tf_serving_warmup_requests"]
+            ).same
         with pytest.raises(sigserve.ModelError, match="Servable not found"):
             sigserve.compare(fixed, f"{server.rest_url}/v1/models/other")
     with pytest.raises(sigserve.ModelError, match="cannot be reached"):

@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 from builders import stock_session
 from servers import Client
-from support import CASES, CORPUS, GRAPH_CASES, REPAIRABLE, ROOT, as_bytes, assert_golden, digest, golden_inputs, model_path
+from support import (
+    CASES,
+    CORPUS,
+    GRAPH_CASES,
+    REPAIRABLE,
+    ROOT,
+    as_bytes,
+    assert_golden,
+    digest,
+    golden_inputs,
+    model_path,
+)
 
 import sigserve
 
@@ -31,8 +42,16 @@ def errors_in(path):
 def test_verdict(name):
     case = CASES[name]
     (report,) = sigserve.check(model_path(name))
-    is_composite = any(entry["kind"] in ("sparse", "ragged") for entry in (case["inputs"] | case["outputs"]).values())
-    expected = {"needs", "lost"} if not case["repairable"] else {"repairable"} if case["faults"] or is_composite else {"serves"}
+    is_composite = any(
+        entry["kind"] in ("sparse", "ragged") for entry in (case["inputs"] | case["outputs"]).values()
+    )
+    expected = (
+        {"needs", "lost"}
+        if not case["repairable"]
+        else {"repairable"}
+        if case["faults"] or is_composite
+        else {"serves"}
+    )
     assert report.verdict in expected
     assert all(f.cause and f.remedy and f.stock_error for f in report.findings if f.severity == "error")
     assert "training-mode" not in {finding.rule for finding in report.findings}
@@ -59,7 +78,10 @@ def test_fix_writes_what_stock_tensorflow_runs(name, tmp_path, tf):
         for call, key in calls_of(name):
             infos = stock.signatures[key].inputs
             given = golden_inputs(call, {item: infos[item].name for item in infos})
-            inputs = {item: as_bytes(v) if infos[item].dtype == tf.string.as_datatype_enum else v for item, v in given.items()}
+            inputs = {
+                item: as_bytes(v) if infos[item].dtype == tf.string.as_datatype_enum else v
+                for item, v in given.items()
+            }
             assert_golden(call, lambda inputs=inputs, key=key: stock(key, inputs))
     assert "serving_default" in tf.saved_model.load(str(fixed.output)).signatures
 
@@ -67,7 +89,11 @@ def test_fix_writes_what_stock_tensorflow_runs(name, tmp_path, tf):
 @pytest.mark.parametrize("name", sorted(set(GRAPH_CASES) - set(REPAIRABLE)))
 def test_what_is_lost_is_named_and_nothing_is_written(name, tmp_path):
     facts = CASES[name]["facts"]
-    named = facts.get("missing_file") or facts.get("missing_op") or {"py_func": "py_func", "frozen_table_lost": "hash_table"}[name]
+    named = (
+        facts.get("missing_file")
+        or facts.get("missing_op")
+        or {"py_func": "py_func", "frozen_table_lost": "hash_table"}[name]
+    )
     with pytest.raises(sigserve.BrokenModel, match=named):
         sigserve.fix(model_path(name), tmp_path / "new/base")
     assert list(tmp_path.iterdir()) == []
@@ -77,7 +103,9 @@ def test_what_is_lost_is_named_and_nothing_is_written(name, tmp_path):
 def test_serve(name):
     summary = sigserve.show(model_path(name))
     with sigserve.serve(model_path(name), rest_port=0, grpc_port=0) as server:
-        client = Client(*(int(address.rpartition(":")[2]) for address in (server.rest_url, server.grpc_address)))
+        client = Client(
+            *(int(address.rpartition(":")[2]) for address in (server.rest_url, server.grpc_address))
+        )
         for call, key in calls_of(name):
             body = {"signature_name": key, "inputs": golden_inputs(call, tensors_of(summary, key))}
             keys = list(summary.signatures[key].outputs)
@@ -94,7 +122,9 @@ def test_serve(name):
 
 def assert_example_call(client, name, key, call):
     examples = call["examples"] or [{"row": row} for row in call["inputs"]["inputs"]["value"]]
-    results = client.post(f"{name}:{call['method']}", {"signature_name": key, "examples": examples})["results"]
+    results = client.post(f"{name}:{call['method']}", {"signature_name": key, "examples": examples})[
+        "results"
+    ]
     golden = {role: entry["value"] for role, entry in call["outputs"].items()}
     if call["method"] == "regress":
         np.testing.assert_allclose(results, np.ravel(golden["outputs"]), 1e-4, 1e-5)
@@ -108,7 +138,9 @@ def assert_example_call(client, name, key, call):
 def test_trained_models_from_their_makers_packages(name, tmp_path):
     case = json.loads((ROOT / f"tests/published/{name}.json").read_text())
     flags = ["--quiet", "--no-deps", "--only-binary=:all:", "--ignore-requires-python", "-d", tmp_path]
-    if subprocess.run([sys.executable, "-m", "pip", "download", *flags, case["package"]], capture_output=True).returncode:
+    if subprocess.run(
+        [sys.executable, "-m", "pip", "download", *flags, case["package"]], capture_output=True
+    ).returncode:
         pytest.skip(f"{case['package']} cannot be downloaded")
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path)

@@ -21,7 +21,9 @@ tf.saved_model.save(tf.Module(), sys.argv[1], function)
 
 
 def save(folder, setup, dtype):
-    subprocess.run([sys.executable, "-c", SAVE.format(setup=setup, dtype=dtype), folder], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-c", SAVE.format(setup=setup, dtype=dtype), folder], check=True, capture_output=True
+    )
     return folder
 
 
@@ -39,7 +41,10 @@ def test_an_installed_package_is_imported_and_a_missing_one_named(tmp_path, monk
 def test_a_library_of_ones_own_is_loaded_on_request(tmp_path, tf):
     library = tmp_path / "triple.so"
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
-    subprocess.run(["g++", "-shared", "-fPIC", Path(__file__).with_name("triple_op.cc"), "-o", library, *flags], check=True)
+    subprocess.run(
+        ["g++", "-shared", "-fPIC", Path(__file__).with_name("triple_op.cc"), "-o", library, *flags],
+        check=True,
+    )
     model = save(tmp_path / "1", f"op = tf.load_op_library({str(library)!r}).triple", "tf.float32")
     assert "--op-library" in cli("run", model, "x=[2]", status=1).stderr
     assert json.loads(cli("run", model, "x=[2]", "--json", "--op-library", library).stdout) == {"y": [6.0]}

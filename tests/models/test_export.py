@@ -17,7 +17,10 @@ def test_a_keras_model_keeps_its_names_and_runs_for_inference(package, tmp_path)
     numbers, words = keras.Input((4,), name="numbers"), keras.Input((1,), dtype="string", name="word")
     ids = keras.layers.StringLookup(vocabulary=["a", "b"], output_mode="one_hot")(words)
     hidden = keras.layers.Dropout(0.5)(keras.layers.Concatenate()([numbers, keras.layers.Dense(2)(ids)]))
-    model = keras.Model([numbers, words], [keras.layers.Dense(1, name="amount")(hidden), keras.layers.Dense(3, name="kind")(hidden)])
+    model = keras.Model(
+        [numbers, words],
+        [keras.layers.Dense(1, name="amount")(hidden), keras.layers.Dense(3, name="kind")(hidden)],
+    )
     assert [sigserve.export(model, tmp_path).name for _ in range(2)] == ["1", "2"]
     assert_healthy(tmp_path / "2")
     word = np.array([["b"], ["z"]], object)
@@ -34,7 +37,9 @@ def test_a_module_with_an_asset_and_named_signatures(tmp_path, tf):
 
     class Colours(tf.Module):
         def __init__(self):
-            self.table = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1), -1)
+            self.table = tf.lookup.StaticHashTable(
+                tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1), -1
+            )
             self.scale = tf.Variable(10.0)
 
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
@@ -46,8 +51,12 @@ def test_a_module_with_an_asset_and_named_signatures(tmp_path, tf):
             return tf.cast(self.table[word], tf.float32) * self.scale
 
     module = Colours()
-    signatures = {"score": Endpoint(tf.TensorSpec([None], tf.string), kind="regression", function=module.score)}
-    folder = sigserve.export(module, tmp_path / "out", outputs=["id"], signatures=signatures, assets=[tmp_path / "notes.md"])
+    signatures = {
+        "score": Endpoint(tf.TensorSpec([None], tf.string), kind="regression", function=module.score)
+    }
+    folder = sigserve.export(
+        module, tmp_path / "out", outputs=["id"], signatures=signatures, assets=[tmp_path / "notes.md"]
+    )
     (tmp_path / "words.txt").unlink()
     assert run_stock(folder, {"words": ["green"]})["id"].tolist() == [1]
     assert (folder / "assets/notes.md").read_text() == "notes"
@@ -75,11 +84,15 @@ def test_random_variables_and_distributions_are_unwrapped(source, wrapper, tmp_p
 
     normal = tfp.distributions.Normal if wrapper == "distribution" else edward2.Normal
     if source == "function":
-        folder = sigserve.export(lambda x: {"y": normal(loc=2 * x, scale=0.5)}, tmp_path, inputs={"x": tf.TensorSpec([None])})
+        folder = sigserve.export(
+            lambda x: {"y": normal(loc=2 * x, scale=0.5)}, tmp_path, inputs={"x": tf.TensorSpec([None])}
+        )
     else:
         with v1_session() as (v1, session):
             x = v1.placeholder("float32", [None])
-            folder = sigserve.export(session, tmp_path, inputs={"x": x}, outputs={"y": normal(loc=2 * x, scale=0.5)})
+            folder = sigserve.export(
+                session, tmp_path, inputs={"x": x}, outputs={"y": normal(loc=2 * x, scale=0.5)}
+            )
     assert_healthy(folder)
     assert run_stock(folder, {"x": [3.0]})["y"].shape == (1,)
     with sigserve.load(folder) as model:
@@ -105,18 +118,35 @@ def session_signatures(v1, session, vocabulary):
     return {"signatures": signatures, "assets": {path: vocabulary}}
 
 
-@pytest.mark.parametrize(("format", "raw"), [("saved_model", "raw"), ("session_bundle", "serving_default_from_named")])
+@pytest.mark.parametrize(
+    ("format", "raw"), [("saved_model", "raw"), ("session_bundle", "serving_default_from_named")]
+)
 def test_a_session_with_every_kind_of_signature(format, raw, tmp_path):
     with v1_session() as (v1, session):
-        folder = sigserve.export(session, tmp_path / "out", format=format, **session_signatures(v1, session, tmp_path / "names.txt"))
+        folder = sigserve.export(
+            session,
+            tmp_path / "out",
+            format=format,
+            **session_signatures(v1, session, tmp_path / "names.txt"),
+        )
     (tmp_path / "names.txt").unlink()
     summary = sigserve.show(folder)
     assert summary.format == format
-    kinds = [(None, "classification"), ("everything", "generic"), ("first", "regression"), ("inputs", "generic"), ("outputs", "generic")]
-    assert [(entry["name"], entry["kind"]) for entry in summary.manifest] == (kinds if format == "session_bundle" else [])
+    kinds = [
+        (None, "classification"),
+        ("everything", "generic"),
+        ("first", "regression"),
+        ("inputs", "generic"),
+        ("outputs", "generic"),
+    ]
+    assert [(entry["name"], entry["kind"]) for entry in summary.manifest] == (
+        kinds if format == "session_bundle" else []
+    )
     examples = [{"x": row} for row in X]
     with sigserve.load(folder) as model:
-        assert model.run(examples)["classes"][:, 0].tolist() == [[b"low", b"mid", b"high"][i] for i in EXPECTED.argmax(1)]
+        assert model.run(examples)["classes"][:, 0].tolist() == [
+            [b"low", b"mid", b"high"][i] for i in EXPECTED.argmax(1)
+        ]
         np.testing.assert_allclose(model.run(examples, signature="first")["outputs"], EXPECTED[:, 0], 1e-5)
         np.testing.assert_allclose(model.run(X, signature=raw)["y"], EXPECTED, 1e-5)
         np.testing.assert_allclose(model.run(examples, signature="everything")["y"], EXPECTED, 1e-5)
@@ -124,17 +154,23 @@ def test_a_session_with_every_kind_of_signature(format, raw, tmp_path):
 
 def test_exporting_does_not_change_the_callers_state(tmp_path, tf):
     total = tf.Variable(1.0)
-    folder = sigserve.export(lambda step: total.assign_add(step), tmp_path, inputs=tf.TensorSpec([], name="step"))
+    folder = sigserve.export(
+        lambda step: total.assign_add(step), tmp_path, inputs=tf.TensorSpec([], name="step")
+    )
     assert (total.numpy(), run_stock(folder, {"step": 2})["output_0"]) == (1, 3)
 
 
 def test_a_broken_export_cannot_be_made(tmp_path, tf):
     spec = tf.TensorSpec([None], name="x")
     attempts = {
-        "py_func": lambda: sigserve.export(lambda x: tf.numpy_function(np.sort, [x], tf.float32), tmp_path / "a", inputs=spec),
+        "py_func": lambda: sigserve.export(
+            lambda x: tf.numpy_function(np.sort, [x], tf.float32), tmp_path / "a", inputs=spec
+        ),
         "are not known": lambda: sigserve.export(lambda x: x, tmp_path / "a"),
         "is no tensor": lambda: sigserve.export(lambda x: object(), tmp_path / "a", inputs=spec),
-        "takes one input and returns": lambda: sigserve.export(lambda x: tf.shape(x), tmp_path / "a", signatures={"r": Endpoint(spec, kind="regression")}),
+        "takes one input and returns": lambda: sigserve.export(
+            lambda x: tf.shape(x), tmp_path / "a", signatures={"r": Endpoint(spec, kind="regression")}
+        ),
     }
     for text, attempt in attempts.items():
         with pytest.raises(sigserve.SigserveError, match=text):

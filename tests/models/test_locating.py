@@ -14,7 +14,19 @@ import sigserve
 from sigserve.formats import archive
 
 
-@pytest.mark.parametrize("part", ["..", "", "saved_model.pb", "variables", "variables/variables", "variables/variables.index", "variables/variables.data-00000-of-00001", "../.."])
+@pytest.mark.parametrize(
+    "part",
+    [
+        "..",
+        "",
+        "saved_model.pb",
+        "variables",
+        "variables/variables",
+        "variables/variables.index",
+        "variables/variables.data-00000-of-00001",
+        "../..",
+    ],
+)
 def test_any_part_of_a_saved_model_leads_to_it(part):
     summary = sigserve.show((model_path("tf2_keras") / part).resolve())
     assert summary.path.endswith("tf2_keras/model/1/saved_model.pb")
@@ -23,7 +35,14 @@ def test_any_part_of_a_saved_model_leads_to_it(part):
 
 @pytest.mark.parametrize(
     ("part", "step"),
-    [("", 10), ("checkpoint", 10), ("model.ckpt-5", 5), ("model.ckpt-5.index", 5), ("model.ckpt-5.meta", 5), ("model.ckpt-5.data-00000-of-00001", 5)],
+    [
+        ("", 10),
+        ("checkpoint", 10),
+        ("model.ckpt-5", 5),
+        ("model.ckpt-5.index", 5),
+        ("model.ckpt-5.meta", 5),
+        ("model.ckpt-5.data-00000-of-00001", 5),
+    ],
 )
 def test_any_file_of_a_checkpoint_leads_to_its_own_step(part, step):
     overrides = sigserve.Overrides(outputs={"step": "global_step/read"})
@@ -62,8 +81,12 @@ def test_a_path_that_looks_like_a_pattern_is_taken_literally(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_text_graph_as_editors_save_it(encoding, tmp_path):
     source = model_path("frozen_pbtxt")
-    (tmp_path / "graph.txt").write_bytes(("# café\r\n\r\n" + source.read_text().replace("\n", "\r\n")).encode(encoding))
-    np.testing.assert_array_equal(sigserve.run(tmp_path / "graph.txt", X)["probs"], sigserve.run(source, X)["probs"])
+    (tmp_path / "graph.txt").write_bytes(
+        ("# café\r\n\r\n" + source.read_text().replace("\n", "\r\n")).encode(encoding)
+    )
+    np.testing.assert_array_equal(
+        sigserve.run(tmp_path / "graph.txt", X)["probs"], sigserve.run(source, X)["probs"]
+    )
 
 
 def test_a_saved_model_in_text_form(tmp_path):
@@ -73,12 +96,17 @@ def test_a_saved_model_in_text_form(tmp_path):
     binary.with_suffix(".pbtxt").write_text(str(SavedModel.FromString(binary.read_bytes())))
     binary.unlink()
     assert sigserve.check(tmp_path)[0].verdict == "serves"
-    np.testing.assert_allclose(sigserve.run(sigserve.fix(tmp_path / "1", tmp_path / "out").output, X)["y"], EXPECTED, 1e-5)
+    np.testing.assert_allclose(
+        sigserve.run(sigserve.fix(tmp_path / "1", tmp_path / "out").output, X)["y"], EXPECTED, 1e-5
+    )
 
 
 def test_a_compressed_graph(tmp_path):
     (tmp_path / "net.pb.gz").write_bytes(gzip.compress(model_path("frozen_pb").read_bytes()))
-    assert (sigserve.show(tmp_path / "net.pb.gz").name, sigserve.show(tmp_path).format) == ("net", "frozen_graph")
+    assert (sigserve.show(tmp_path / "net.pb.gz").name, sigserve.show(tmp_path).format) == (
+        "net",
+        "frozen_graph",
+    )
 
 
 def test_an_archive_that_expands_too_far_is_refused(tmp_path, monkeypatch):
@@ -86,12 +114,17 @@ def test_an_archive_that_expands_too_far_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as zipped:
         zipped.writestr("saved_model.pb", bytes(5_000_000))
     (tmp_path / "b.gz").write_bytes(gzip.compress(bytes(5_000_000)))
-    assert ["unpacks to more than" in report.findings[0].cause for report in sigserve.check(tmp_path)] == [True, True]
+    assert ["unpacks to more than" in report.findings[0].cause for report in sigserve.check(tmp_path)] == [
+        True,
+        True,
+    ]
 
 
 def test_each_model_of_a_tree_is_found_once():
     paths = [report.path for report in sigserve.check(CORPUS)]
-    assert sorted(path.removeprefix(f"{CORPUS}/").partition("/")[0] for path in paths) == sorted(path.name for path in CORPUS.iterdir())
+    assert sorted(path.removeprefix(f"{CORPUS}/").partition("/")[0] for path in paths) == sorted(
+        path.name for path in CORPUS.iterdir()
+    )
 
 
 def test_a_source_is_never_the_output(tmp_path):

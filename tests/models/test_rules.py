@@ -84,12 +84,18 @@ def test_a_healthy_model_is_left_alone(tmp_path):
     assert sigserve.check(source, run=True)[0].findings == ()
     fixed = sigserve.fix(source, tmp_path / "fixed")
     assert fixed.output.name == "4"
-    copied = {path.relative_to(fixed.output): value for path, value in digest(fixed.output).items() if path.suffix != ".json"}
+    copied = {
+        path.relative_to(fixed.output): value
+        for path, value in digest(fixed.output).items()
+        if path.suffix != ".json"
+    }
     assert copied == {path.relative_to(source): value for path, value in digest(source).items()}
     assert sigserve.fix(source, tmp_path / "fixed").output.name == "5"
 
 
-@pytest.mark.parametrize("name", ["dropout_left_on", "dropout_left_on_in_a_function", "batch_statistics_left_on"])
+@pytest.mark.parametrize(
+    "name", ["dropout_left_on", "dropout_left_on_in_a_function", "batch_statistics_left_on"]
+)
 def test_training_mode_is_switched_off_only_on_request(name, tmp_path):
     path = FAULTY[name].build(tmp_path)
     assert not np.allclose(sigserve.run(path, X)["y"], EXPECTED, 1e-3)
@@ -101,7 +107,9 @@ def test_training_mode_is_switched_off_only_on_request(name, tmp_path):
 def test_layer_normalization_is_not_taken_for_training_mode(tmp_path, tf):
     import tf_keras
 
-    model = tf_keras.Sequential([tf_keras.layers.LayerNormalization(name="ln", input_shape=(4,)), tf_keras.layers.Dropout(0.5)])
+    model = tf_keras.Sequential(
+        [tf_keras.layers.LayerNormalization(name="ln", input_shape=(4,)), tf_keras.layers.Dropout(0.5)]
+    )
     tf.saved_model.save(model, str(tmp_path / "1"))
     assert findings_of(tmp_path / "1", "training-mode") == findings_of(tmp_path / "1", "random-output") == []
 
@@ -145,7 +153,14 @@ def test_one_broken_signature_does_not_stop_the_others(tmp_path):
         x = v1.placeholder("float32", [None, 4], "x")
         y = layer(v1, x)
         outputs = {"serving_default": y, "sorted": v1.py_func(np.sort, [y], "float32")}
-        save_v1(v1, session, tmp_path / "1", signatures={key: v1.saved_model.predict_signature_def({"x": x}, {"y": t}) for key, t in outputs.items()})
+        save_v1(
+            v1,
+            session,
+            tmp_path / "1",
+            signatures={
+                key: v1.saved_model.predict_signature_def({"x": x}, {"y": t}) for key, t in outputs.items()
+            },
+        )
     with sigserve.load(tmp_path / "1") as model:
         np.testing.assert_allclose(model.run(X)["y"], EXPECTED, 1e-5)
         with pytest.raises(sigserve.ModelError, match="py_func"):
@@ -183,7 +198,17 @@ def test_a_repair_that_changes_the_numbers_is_not_kept(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(("name", "result"), [("relations_no_tags", "same"), ("tf2_no_signatures", "same"), ("edward_linear_regression", "same"), ("bundle_sharded_v1", "same"), ("table_no_init", "ran"), ("frozen_batchnorm_updates", "ran")])
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [
+        ("relations_no_tags", "same"),
+        ("tf2_no_signatures", "same"),
+        ("edward_linear_regression", "same"),
+        ("bundle_sharded_v1", "same"),
+        ("table_no_init", "ran"),
+        ("frozen_batchnorm_updates", "ran"),
+    ],
+)
 def test_the_record_says_whether_the_original_could_be_compared(name, result, tmp_path):
     output = sigserve.fix(model_path(name), tmp_path).output
     record = json.loads((output / "assets.extra/sigserve_repair.json").read_text())
@@ -193,7 +218,10 @@ def test_the_record_says_whether_the_original_could_be_compared(name, result, tm
 
 
 def test_a_real_request_proves_a_model_that_rejects_made_up_ones(tmp_path, tf):
-    path = save_functions(tmp_path / "1", serving_default=(lambda n: tf.strings.to_number(n), tf.TensorSpec([None], tf.string, "n")))
+    path = save_functions(
+        tmp_path / "1",
+        serving_default=(lambda n: tf.strings.to_number(n), tf.TensorSpec([None], tf.string, "n")),
+    )
     assert sigserve.fix(path, tmp_path / "a").proofs[0].result == "loaded"
     assert sigserve.fix(path, tmp_path / "b", requests=[{"n": ["2.5"]}]).proofs[0].result == "same"
 
@@ -212,6 +240,11 @@ def test_a_deep_graph_needs_no_recursion(tmp_path):
         x = v1.placeholder("float32", [None, 4], "x")
         graph = session.graph.as_graph_def()
     for index in range(20_000):
-        graph.node.add(name=f"n{index}", op="Neg", input=[graph.node[-1].name]).attr["T"].type = x.dtype.as_datatype_enum
+        graph.node.add(name=f"n{index}", op="Neg", input=[graph.node[-1].name]).attr[
+            "T"
+        ].type = x.dtype.as_datatype_enum
     (tmp_path / "deep.pb").write_bytes(graph.SerializeToString())
-    assert sigserve.show(tmp_path / "deep.pb").signatures["serving_default"].outputs["n19999"].tensor == "n19999:0"
+    assert (
+        sigserve.show(tmp_path / "deep.pb").signatures["serving_default"].outputs["n19999"].tensor
+        == "n19999:0"
+    )

@@ -18,8 +18,16 @@ RUN_ELSEWHERE = ("python3 scripts/dev.py test", "python3 scripts/dev.py lint", "
 
 
 def blocks(language):
-    found = [(page.stem, block) for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
-    return [pytest.param(block, id=f"{name}-{index}") for index, (name, block) in enumerate(found) if block.strip() not in RUN_ELSEWHERE]
+    found = [
+        (page.stem, block)
+        for page in PAGES
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    return [
+        pytest.param(block, id=f"{name}-{index}")
+        for index, (name, block) in enumerate(found)
+        if block.strip() not in RUN_ELSEWHERE
+    ]
 
 
 @pytest.fixture
@@ -34,7 +42,9 @@ def test_commands(block, clone):
     if "scripts/dev.py" in block and BIN.parent != ROOT / ".venv":
         pytest.skip("this would install a second environment")
     rest, grpc = free_ports(2)
-    block = block.replace("dev.py demo", "dev.py demo --rest-port 8501 --grpc-port 8500").replace("curl ", "curl --fail ")
+    block = block.replace("dev.py demo", "dev.py demo --rest-port 8501 --grpc-port 8500").replace(
+        "curl ", "curl --fail "
+    )
     with contextlib.ExitStack() as servers:
         for line in block.replace("8501", str(rest)).replace("8500", str(grpc)).splitlines():
             if re.search(r"-port[= ]", line):

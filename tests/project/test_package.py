@@ -12,7 +12,15 @@ def test_the_public_names():
     """A name on this list has to keep working in every later release."""
     verbs = {"check", "compare", "export", "fix", "load", "run", "serve", "show"}
     results = {"Comparison", "Distribution", "Finding", "Fixed", "LoadedModel", "Report", "Server", "Summary"}
-    others = {"BrokenModel", "InputError", "ModelError", "SigserveError", "Endpoint", "Overrides", "__version__"}
+    others = {
+        "BrokenModel",
+        "InputError",
+        "ModelError",
+        "SigserveError",
+        "Endpoint",
+        "Overrides",
+        "__version__",
+    }
     assert set(sigserve.__all__) == verbs | results | others
     assert all(getattr(sigserve, name) for name in sigserve.__all__)
 
@@ -30,8 +38,17 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path):
         pytest.skip("this is no git checkout")
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site", package)
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "SIGSERVE_CACHE_DIR": str(tmp_path / "cache")}
-    assert str(tmp_path) in run(sys.executable, "-c", "import sigserve; print(sigserve.__file__)", env=environment)
-    assert "curl -d" in run(tmp_path / "site/bin/sigserve", "show", model_path("relations_no_tags"), env=environment)
-    assert "TensorFlow ModelServer" in run(tmp_path / "site/bin/tensorflow_model_server", "--version", env=environment)
+    environment = os.environ | {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "SIGSERVE_CACHE_DIR": str(tmp_path / "cache"),
+    }
+    assert str(tmp_path) in run(
+        sys.executable, "-c", "import sigserve; print(sigserve.__file__)", env=environment
+    )
+    assert "curl -d" in run(
+        tmp_path / "site/bin/sigserve", "show", model_path("relations_no_tags"), env=environment
+    )
+    assert "TensorFlow ModelServer" in run(
+        tmp_path / "site/bin/tensorflow_model_server", "--version", env=environment
+    )
     assert (tmp_path / "site/sigserve/py.typed").exists()

@@ -23,11 +23,17 @@ def batching(tmp_path_factory, tf):
     def report(x):
         checked = tf.debugging.check_numerics(x, "bad row")
         per_row = tf.ones(tf.shape(x)[:1])
-        return {"y": checked, "rows": per_row * tf.cast(tf.shape(x)[0], "float32"), "batch_sum": per_row * tf.reduce_sum(x)}
+        return {
+            "y": checked,
+            "rows": per_row * tf.cast(tf.shape(x)[0], "float32"),
+            "batch_sum": per_row * tf.reduce_sum(x),
+        }
 
     root = tmp_path_factory.mktemp("batching")
     spec = tf.TensorSpec(None, name="x")
-    save_functions(root / "source", serving_default=(report, spec), total=(lambda x: {"y": tf.reduce_sum(x)}, spec))
+    save_functions(
+        root / "source", serving_default=(report, spec), total=(lambda x: {"y": tf.reduce_sum(x)}, spec)
+    )
     for name, text in PARAMETERS.items():
         shutil.copytree(root / "source", root / name / "1")
         if text:
@@ -39,7 +45,10 @@ def batching(tmp_path_factory, tf):
 
 
 def send(server, name, *values):
-    return [server.prediction.Predict.future(predict_request(name, {"x": np.array(value, "float32")}), 30) for value in values]
+    return [
+        server.prediction.Predict.future(predict_request(name, {"x": np.array(value, "float32")}), 30)
+        for value in values
+    ]
 
 
 def output(call, key):
@@ -63,7 +72,11 @@ def test_one_bad_request_never_fails_its_neighbours(batching):
 def test_allowed_sizes_repeat_the_first_row_of_the_last_request(batching):
     (call,) = send(batching, "sized", [5, 1])
     assert (output(call, "rows"), output(call, "batch_sum")) == ([4, 4], [16, 16])
-    assert batching.post("sized:predict", {"instances": [1] * 5})["predictions"][4] == {"y": 1, "rows": 8, "batch_sum": 8}
+    assert batching.post("sized:predict", {"instances": [1] * 5})["predictions"][4] == {
+        "y": 1,
+        "rows": 8,
+        "batch_sum": 8,
+    }
 
 
 def test_padding_uses_the_requests_own_first_element(batching):
@@ -77,7 +90,10 @@ def test_a_large_request_is_split_and_rejoined(batching):
 
 
 def test_the_queue_is_bounded_and_a_wait_can_time_out(batching):
-    assert "timeout exceeded while waiting in batching queue" in batching.post("full:predict", {"signature_name": "total", "inputs": [1]}, 429)["error"]
+    assert (
+        "timeout exceeded while waiting in batching queue"
+        in batching.post("full:predict", {"signature_name": "total", "inputs": [1]}, 429)["error"]
+    )
     first, second = send(batching, "bounded", [1, 1, 1], [2, 2, 2])
 
     turned_away = eventually(lambda: next((call for call in (first, second) if call.done()), None))

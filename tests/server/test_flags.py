@@ -25,35 +25,74 @@ def start(*flags, cwd=None):
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the specification is not here")
 def test_every_stock_flag_is_known():
-    section = (SHARED / "compat/server.md").read_text().partition("| Flag | Default")[2].partition("| Start-up")[0]
+    section = (
+        (SHARED / "compat/server.md").read_text().partition("| Flag | Default")[2].partition("| Start-up")[0]
+    )
     cells = [line.split("|")[1] if line.startswith("|") else line for line in section.splitlines()]
-    assert {name for cell in cells for name in re.findall(r"`(\w+)`", cell)} == FLAGS.keys() - {"verbose", "version"}
+    assert {name for cell in cells for name in re.findall(r"`(\w+)`", cell)} == FLAGS.keys() - {
+        "verbose",
+        "version",
+    }
 
 
 @pytest.mark.parametrize(
     ("flags", "file", "message"),
     [
-        ([], "", "INVALID_ARGUMENT: Both server_options.model_base_path and server_options.model_config_file are empty!"),
-        ([BASE, "--port=0"], "", "At least one of server_options.grpc_port or server_options.grpc_socket_path must be set."),
+        (
+            [],
+            "",
+            "INVALID_ARGUMENT: Both server_options.model_base_path and server_options.model_config_file are empty!",
+        ),
+        (
+            [BASE, "--port=0"],
+            "",
+            "At least one of server_options.grpc_port or server_options.grpc_socket_path must be set.",
+        ),
         ([BASE, "--use_alts_credentials"], "", "not supported"),
         ([BASE, "--platform_config_file=f"], "", "not supported"),
         ([BASE, "--ssl_confg_file=f"], "", "looks meant to secure it"),
         ([BASE, "--ssl_config_file=f"], 'server_key: "key.pem"', "must hold the PEM text itself"),
-        ([BASE, "--batching_parameters_file=f"], "", "is set without setting server_options.enable_batching to true."),
+        (
+            [BASE, "--batching_parameters_file=f"],
+            "",
+            "is set without setting server_options.enable_batching to true.",
+        ),
         ([BASE, "--port=9", "--rest_api_port=9"], "", "cannot share port"),
         (["--model_config_file=absent"], "", "NOT_FOUND: absent; No such file"),
-        (["--model_config_file=f"], config_text(a="/m") + config_text(b="/m"), "Error parsing text-format tensorflow.serving.ModelServerConfig: f:4"),
-        (["--model_config_file=f"], config_text(a="/m").replace("tensorflow", "torch"), "Model a requests unsupported platform torch"),
-        (["--model_config_file=f"], config_text(a=("/m", 'version_labels { key: "k" value: 1 }')), "FAILED_PRECONDITION: Request to assign label"),
-        ([BASE, "--saved_model_tags=gpu", "--max_num_load_retries=0"], "", "UNKNOWN: 1 servable(s) did not become available: {{{name: default version: 1} due to error: NOT_FOUND: Could not find meta graph def matching supplied tags: { gpu }"),
-        ([BASE, "--enable_batching", "--batching_parameters_file=f", "--max_num_load_retries=0"], "allowed_batch_sizes: 8", "last entry was 8; expected 1000"),
+        (
+            ["--model_config_file=f"],
+            config_text(a="/m") + config_text(b="/m"),
+            "Error parsing text-format tensorflow.serving.ModelServerConfig: f:4",
+        ),
+        (
+            ["--model_config_file=f"],
+            config_text(a="/m").replace("tensorflow", "torch"),
+            "Model a requests unsupported platform torch",
+        ),
+        (
+            ["--model_config_file=f"],
+            config_text(a=("/m", 'version_labels { key: "k" value: 1 }')),
+            "FAILED_PRECONDITION: Request to assign label",
+        ),
+        (
+            [BASE, "--saved_model_tags=gpu", "--max_num_load_retries=0"],
+            "",
+            "UNKNOWN: 1 servable(s) did not become available: {{{name: default version: 1} due to error: NOT_FOUND: Could not find meta graph def matching supplied tags: { gpu }",
+        ),
+        (
+            [BASE, "--enable_batching", "--batching_parameters_file=f", "--max_num_load_retries=0"],
+            "allowed_batch_sizes: 8",
+            "last entry was 8; expected 1000",
+        ),
     ],
     ids=lambda value: str(value)[-30:],
 )
 def test_a_failed_start(flags, file, message, tmp_path):
     (tmp_path / "f").write_text(file)
     done = start(*flags, cwd=tmp_path)
-    assert done.returncode == 255 and "Failed to start server. Error: " in done.stdout and message in done.stdout
+    assert (
+        done.returncode == 255 and "Failed to start server. Error: " in done.stdout and message in done.stdout
+    )
     assert "Traceback" not in done.stderr and ("Error parsing" not in message or message in done.stderr)
 
 
@@ -71,14 +110,31 @@ def test_version_and_usage():
 
 
 def test_flags_that_change_calls(tf):
-    flags = ["--enable_serialization_as_tensor_content", "--enable_signature_method_name_check", "--saved_model_tags=serve", "--tensorflow_session_parallelism=2"]
+    flags = [
+        "--enable_serialization_as_tensor_content",
+        "--enable_signature_method_name_check",
+        "--saved_model_tags=serve",
+        "--tensorflow_session_parallelism=2",
+    ]
     limits = "--grpc_channel_arguments=grpc.max_receive_message_length=5000,made.up=x"
-    with stock_server(f"--model_base_path={CORPUS}/tf2_ragged_strings/model", limits, "--mixed_precision=bfloat16", "--colour=red", *flags) as server:
-        assert "unknown argument: --colour=red" in server.log() and "--mixed_precision has no effect" in server.log()
+    with stock_server(
+        f"--model_base_path={CORPUS}/tf2_ragged_strings/model",
+        limits,
+        "--mixed_precision=bfloat16",
+        "--colour=red",
+        *flags,
+    ) as server:
+        assert (
+            "unknown argument: --colour=red" in server.log()
+            and "--mixed_precision has no effect" in server.log()
+        )
         tokens = server.prediction.Predict(predict_request("default", {"text": ["a bc"]})).outputs["tokens"]
         assert (tokens.tensor_content, tokens.string_val) == (b"\1\2abc", [])
         assert server.post("default:predict", {"inputs": ["a bc"]})["outputs"]["tokens"] == ["a", "bc"]
-        assert "Expected regression signature method_name to be" in server.post("default:regress", {"examples": [{}]}, 400)["error"]
+        assert (
+            "Expected regression signature method_name to be"
+            in server.post("default:regress", {"examples": [{}]}, 400)["error"]
+        )
         assert server.http("GET", "/v1/models/default").getheader("Access-Control-Allow-Origin") is None
         with refused("RESOURCE_EXHAUSTED", ""):
             server.predict("default", {"text": ["a" * 9000]})
@@ -89,10 +145,16 @@ def certificate(name, issuer=None):
     key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={name}")
     signer, signer_name = issuer[2] if issuer else (key, subject)
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
-    builder = x509.CertificateBuilder(signer_name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day)
+    builder = x509.CertificateBuilder(
+        signer_name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
+    )
     builder = builder.add_extension(x509.BasicConstraints(issuer is None, None), True)
-    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(signer, hashes.SHA256())
-    private = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(
+        signer, hashes.SHA256()
+    )
+    private = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     return private, signed.public_bytes(serialization.Encoding.PEM), (key, subject)
 
 
@@ -101,18 +163,39 @@ def test_tls(verifies, tmp_path):
     from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
     authority = certificate("authority")
-    own, client, stranger = certificate("localhost", authority), certificate("client", authority), certificate("stranger")
+    own, client, stranger = (
+        certificate("localhost", authority),
+        certificate("client", authority),
+        certificate("stranger"),
+    )
     fields = {"server_key": own[0], "server_cert": own[1], "custom_ca": authority[1]}
-    (tmp_path / "ssl").write_text("".join(f"{name}: {pem.decode()!r}\n" for name, pem in fields.items()) + f"client_verify: {verifies}")
+    (tmp_path / "ssl").write_text(
+        "".join(f"{name}: {pem.decode()!r}\n" for name, pem in fields.items()) + f"client_verify: {verifies}"
+    )
     save_adder(tmp_path / "m/1", 1)
-    with stock_server(f"--model_base_path={tmp_path}/m", f"--ssl_config_file={tmp_path}/ssl", f"--grpc_socket_path={tmp_path}/s") as server:
+    with stock_server(
+        f"--model_base_path={tmp_path}/m",
+        f"--ssl_config_file={tmp_path}/ssl",
+        f"--grpc_socket_path={tmp_path}/s",
+    ) as server:
 
         def is_answered(target, identity):
             credentials = grpc.ssl_channel_credentials(authority[1], *identity[:2])
-            with grpc.secure_channel(target, credentials, [("grpc.ssl_target_name_override", "localhost")]) as channel:
-                return PredictionServiceStub(channel).Predict.future(predict_request("default", {"x": [1.0]}), 30).exception() is None
+            with grpc.secure_channel(
+                target, credentials, [("grpc.ssl_target_name_override", "localhost")]
+            ) as channel:
+                return (
+                    PredictionServiceStub(channel)
+                    .Predict.future(predict_request("default", {"x": [1.0]}), 30)
+                    .exception()
+                    is None
+                )
 
         for target in (f"127.0.0.1:{server.grpc_port}", f"unix:{tmp_path}/s"):
-            assert [is_answered(target, identity) for identity in (client, stranger, ())] == [True, not verifies, not verifies]
+            assert [is_answered(target, identity) for identity in (client, stranger, ())] == [
+                True,
+                not verifies,
+                not verifies,
+            ]
         with refused("UNAVAILABLE", ""):
             server.predict("default", {"x": np.ones(1, "float32")})

@@ -48,7 +48,10 @@ def statuses(answer):
     return [int(status) for status in re.findall(rb"HTTP/1.1 (\d+)", answer)]
 
 
-CHUNKED = PREDICT + b'Transfer-Encoding: chunked\r\n\r\n5\r\n{"ins\r\nD;x=1\r\ntances": [2]}\r\n0\r\nTrailer: 1\r\n\r\n'
+CHUNKED = (
+    PREDICT
+    + b'Transfer-Encoding: chunked\r\n\r\n5\r\n{"ins\r\nD;x=1\r\ntances": [2]}\r\n0\r\nTrailer: 1\r\n\r\n'
+)
 UPGRADE = PREDICT + b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
 SLOW = request(20_000, PREDICT.replace(b"adder", b"looping"))
 STREAM = SLOW + request(1) + CHUNKED + request(3, UPGRADE) + request(4)
@@ -58,7 +61,13 @@ STREAM = SLOW + request(1) + CHUNKED + request(3, UPGRADE) + request(4)
 @given(st.lists(st.integers(0, len(STREAM)), max_size=8))
 def test_pipelined_requests_are_answered_in_order_however_they_are_cut(server, cuts):
     edges = [0, *sorted(cuts), len(STREAM)]
-    assert predictions(exchange(server, *(STREAM[a:b] for a, b in zip(edges, edges[1:], strict=False)))) == [20_000, 8, 9, 10, 11]
+    assert predictions(exchange(server, *(STREAM[a:b] for a, b in zip(edges, edges[1:], strict=False)))) == [
+        20_000,
+        8,
+        9,
+        10,
+        11,
+    ]
 
 
 @settings(max_examples=60)
@@ -69,7 +78,9 @@ def test_any_bytes_get_an_http_answer_or_none(server, position, noise):
 
 
 def test_expect_continue(server):
-    head, _, body = request(1, PREDICT + b"Expect: 100-Continue\r\nConnection: close\r\n").partition(b"\r\n\r\n")
+    head, _, body = request(1, PREDICT + b"Expect: 100-Continue\r\nConnection: close\r\n").partition(
+        b"\r\n\r\n"
+    )
     with connect(server) as connection:
         connection.sendall(head + b"\r\n\r\n")
         assert connection.recv(1000) == b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -82,7 +93,10 @@ def test_head_has_no_body_and_old_clients_get_what_they_ask_for(server):
     assert statuses(answer) == [400, 200] and b"Malformed" not in answer
     old = PREDICT.replace(b"1.1", b"1.0")
     answer = exchange(server, request(1, old + b"Connection: keep-alive\r\n") + request(2, old) + request(3))
-    assert predictions(answer) == [8, 9] and re.findall(rb"Connection: (\S+)", answer) == [b"keep-alive", b"close"]
+    assert predictions(answer) == [8, 9] and re.findall(rb"Connection: (\S+)", answer) == [
+        b"keep-alive",
+        b"close",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +144,10 @@ def test_a_client_that_does_not_read_is_not_answered_ahead():
     uvloop.run(scenario())
 
 
-@pytest.mark.parametrize(("sent", "seconds", "answer"), [(b"GET / HT", 61, [408]), (PREDICT + b"Content-Length: 9\r\n\r\n1", 61, [408]), (b"", 601, [])])
+@pytest.mark.parametrize(
+    ("sent", "seconds", "answer"),
+    [(b"GET / HT", 61, [408]), (PREDICT + b"Content-Length: 9\r\n\r\n1", 61, [408]), (b"", 601, [])],
+)
 def test_a_stalled_or_idle_client_is_let_go(sent, seconds, answer):
     async def scenario():
         async with bare_server(None) as (server, reader, writer):

@@ -52,7 +52,12 @@ def test_twenty_swaps_under_load_lose_no_request(tmp_path):
         assert response.outputs["y"].float_val == [response.model_spec.version.value]
         return response.model_spec.version.value
 
-    with stock_server("--model_name=m", f"--model_base_path={tmp_path}", "--file_system_poll_wait_seconds=1") as server, ThreadPoolExecutor() as pool:
+    with (
+        stock_server(
+            "--model_name=m", f"--model_base_path={tmp_path}", "--file_system_poll_wait_seconds=1"
+        ) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         clients = [pool.submit(load, ask) for ask in (by_grpc, lambda: answer(server)) * 2]
         try:
             for number in range(2, 22):
@@ -69,7 +74,12 @@ def test_a_broken_version_never_replaces_a_good_one_and_deleting_rolls_back(tmp_
     base = tmp_path / "m"
     publish(base, 1)
     save_adder(base / "9-tmp", 9)
-    with stock_server("--model_name=m", f"--model_base_path={base}", "--max_num_load_retries=2", "--load_retry_interval_micros=1000") as server:
+    with stock_server(
+        "--model_name=m",
+        f"--model_base_path={base}",
+        "--max_num_load_retries=2",
+        "--load_retry_interval_micros=1000",
+    ) as server:
         index = save_adder(tmp_path / "2", 2) / "variables/variables.index"
         saved = index.rename(tmp_path / "index")
         (tmp_path / "2").rename(base / "2")
@@ -109,10 +119,19 @@ def test_reloads_and_labels(tmp_path):
     def labelled(number):
         return base, f'{every} version_labels {{ key: "stable" value: {number} }}'
 
-    with stock_server(f"--model_config_file={tmp_path}/config", "--file_system_poll_wait_seconds=0", "--max_num_load_retries=0") as server:
-        with refused("FAILED_PRECONDITION", "Request to assign label to version 1 of model m, which is not currently available"):
+    with stock_server(
+        f"--model_config_file={tmp_path}/config",
+        "--file_system_poll_wait_seconds=0",
+        "--max_num_load_retries=0",
+    ) as server:
+        with refused(
+            "FAILED_PRECONDITION",
+            "Request to assign label to version 1 of model m, which is not currently available",
+        ):
             reload(server, m=labelled(1))
-        response = reload(server, ["/tensorflow/cc/saved_model/load_attempt_count", "unknown"], m=(base, every))
+        response = reload(
+            server, ["/tensorflow/cc/saved_model/load_attempt_count", "unknown"], m=(base, every)
+        )
         assert [metric.int64_value_increase for metric in response.metric] == [2, 0]
         for number in (1, 2):
             reload(server, m=labelled(number))
@@ -131,7 +150,10 @@ def test_a_polled_config_file(tmp_path):
     config = tmp_path / "config"
     config.write_text(config_text(m=tmp_path / "m"), "utf-16")
     with stock_server(f"--model_config_file={config}", "--model_config_file_poll_wait_seconds=1") as server:
-        for text, complaint in (("model_config_list { confg {} }", 'no field named "confg"'), ("", "Cannot transition to requested config")):
+        for text, complaint in (
+            ("model_config_list { confg {} }", 'no field named "confg"'),
+            ("", "Cannot transition to requested config"),
+        ):
             config.write_text(text)
             eventually(lambda complaint=complaint: complaint in server.log())
             assert answer(server) == 1
@@ -154,7 +176,11 @@ def test_logged_requests_are_a_warm_up_file(tmp_path):
         (tmp_path / f"staged/{number}/{WARMUP}").write_bytes(records)
         (tmp_path / f"staged/{number}").rename(tmp_path / f"m/{number}")
 
-    with stock_server(f"--model_config_file={tmp_path}/config", "--num_request_iterations_for_warmup=2", "--max_num_load_retries=0") as server:
+    with stock_server(
+        f"--model_config_file={tmp_path}/config",
+        "--num_request_iterations_for_warmup=2",
+        "--max_num_load_retries=0",
+    ) as server:
         assert server.post("m:predict", {"inputs": 1}) == {"outputs": 11}
         assert server.predict("m", {"step": np.int64(100)})["total"] == 111
         (file,) = eventually(lambda: list((tmp_path / "logs").glob("r-m-*.tfrecord")))
@@ -166,12 +192,17 @@ def test_logged_requests_are_a_warm_up_file(tmp_path):
         assert server.post("m:predict", {"inputs": 0}) == {"outputs": 10 + 2 * 101}
         stage(3, b"not a record at all")
         status = eventually(lambda: server.states("m").get(3) == "END" and server.versions("m")[3]["status"])
-        assert status["error_code"] == "DATA_LOSS" and "Please verify your warmup data is in TFRecord format." in status["error_message"]
+        assert (
+            status["error_code"] == "DATA_LOSS"
+            and "Please verify your warmup data is in TFRecord format." in status["error_message"]
+        )
 
 
 def test_a_version_is_kept_for_a_request_in_flight_and_sigterm_drains(tmp_path, looping):
     shutil.copytree(looping / "1", tmp_path / "1")
-    with stock_server("--model_name=m", f"--model_base_path={tmp_path}", "--rest_api_timeout_in_ms=0") as server:
+    with stock_server(
+        "--model_name=m", f"--model_base_path={tmp_path}", "--rest_api_timeout_in_ms=0"
+    ) as server:
         endless = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}), 6)
         server.predict("m", {"n": np.array([1])})
         shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "2")
@@ -181,7 +212,9 @@ def test_a_version_is_kept_for_a_request_in_flight_and_sigterm_drains(tmp_path, 
 
         body = json.dumps({"instances": [200_000]}).encode()
         with socket.create_connection(("127.0.0.1", server.rest_port), 60) as connection:
-            connection.sendall(b"POST /v1/models/m:predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:5])
+            connection.sendall(
+                b"POST /v1/models/m:predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:5]
+            )
             slow = server.prediction.Predict.future(predict_request("m", {"n": np.array([500_000])}), 60)
             server.predict("m", {"n": np.array([1])})
             server.process.terminate()
@@ -204,5 +237,7 @@ def test_serve_follows_a_base_path_and_keeps_reloads_to_loopback(tmp_path):
         eventually(lambda: answer(client) == 2)
         with pytest.raises(sigserve.InputError, match="Address already in use"):
             sigserve.serve(tmp_path / "m", rest_port=client.rest_port, grpc_port=0)
-    allowed = [arrange(host, 0, 0, sigserve.Overrides())[0].allows_reload for host in ("127.0.0.1", "::1", "0.0.0.0")]
+    allowed = [
+        arrange(host, 0, 0, sigserve.Overrides())[0].allows_reload for host in ("127.0.0.1", "::1", "0.0.0.0")
+    ]
     assert allowed == [True, True, False]

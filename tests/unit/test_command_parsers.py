@@ -10,7 +10,13 @@ from sigserve.errors import InputError
 from sigserve.text import printable
 from sigserve.transports.rest_routes import route
 
-WORDS = st.lists(st.sampled_from(["--port", "--port=1", "--dir", "--all", "--noall", "--enable_batching", "true", "-", "--", "=", "7"]) | st.text(max_size=6), max_size=5)
+WORDS = st.lists(
+    st.sampled_from(
+        ["--port", "--port=1", "--dir", "--all", "--noall", "--enable_batching", "true", "-", "--", "=", "7"]
+    )
+    | st.text(max_size=6),
+    max_size=5,
+)
 
 
 @given(WORDS)
@@ -28,7 +34,15 @@ def test_the_last_flag_wins(ports, joined):
     assert server_flags.parse(words)("port") == ports[-1]
 
 
-@pytest.mark.parametrize(("words", "value"), [(["--enable_batching"], True), (["--enable_batching=FALSE"], False), (["--enable_batching", "0"], False), (["--enable_batching", "--port=1"], True)])
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        (["--enable_batching"], True),
+        (["--enable_batching=FALSE"], False),
+        (["--enable_batching", "0"], False),
+        (["--enable_batching", "--port=1"], True),
+    ],
+)
 def test_boolean_flags(words, value):
     assert server_flags.parse(words)("enable_batching") is value
 
@@ -45,7 +59,10 @@ def test_any_name_and_label_survive_a_url(name, label):
     assert route(b"POST", path.encode()) == ("predict", name, None, label)
 
 
-@given(st.sampled_from([b"GET", b"POST", b"PUT"]), st.lists(st.sampled_from([b"/", b"m", b"versions", b"9" * 10, b":predict", b"%", b"\xff", b"metadata"])))
+@given(
+    st.sampled_from([b"GET", b"POST", b"PUT"]),
+    st.lists(st.sampled_from([b"/", b"m", b"versions", b"9" * 10, b":predict", b"%", b"\xff", b"metadata"])),
+)
 def test_any_path_routes_or_is_refused(method, parts):
     try:
         found = route(method, b"/v1/models/" + b"".join(parts))

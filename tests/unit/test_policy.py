@@ -28,7 +28,12 @@ def test_next_step(wanted, states, step):
 
 @pytest.mark.parametrize(
     ("policy", "wanted"),
-    [(VersionPolicy(), {10}), (VersionPolicy(2), {9, 10}), (VersionPolicy(None), {0, 9, 10}), (VersionPolicy(specific=frozenset({0, 4})), {0})],
+    [
+        (VersionPolicy(), {10}),
+        (VersionPolicy(2), {9, 10}),
+        (VersionPolicy(None), {0, 9, 10}),
+        (VersionPolicy(specific=frozenset({0, 4})), {0}),
+    ],
 )
 def test_wanted_versions(policy, wanted):
     assert policy.wanted([9, 10, 0]) == wanted

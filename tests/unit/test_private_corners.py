@@ -38,7 +38,9 @@ def test_the_op_list_comes_from_the_library_and_knows_the_rest_too(tf):
     assert op_registry.graph_version() == tf.version.GRAPH_DEF_VERSION
 
 
-@pytest.mark.parametrize("make", [lambda *parts: callables.direct(*parts, inline=True), callables.interruptible])
+@pytest.mark.parametrize(
+    "make", [lambda *parts: callables.direct(*parts, inline=True), callables.interruptible]
+)
 def test_the_private_calls_work_and_compare_no_shapes(make):
     with v1_session() as (v1, session):
         x = v1.placeholder("float32", [None, 1])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GRAPH_CASES, CORPUS, model_path
+from support import CORPUS, GRAPH_CASES, model_path
 
 import sigserve
 from sigserve import cache
@@ -20,7 +20,9 @@ from sigserve.formats.read import read_model
 from sigserve.protos.serving import ModelServerConfig
 from sigserve.protos.wire import varint
 
-EDITS = st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(1, 255) | st.none()), min_size=1, max_size=3)
+EDITS = st.lists(
+    st.tuples(st.floats(0, 1, exclude_max=True), st.integers(1, 255) | st.none()), min_size=1, max_size=3
+)
 
 
 def damaged(data, edits):
@@ -38,7 +40,9 @@ def test_the_checksum_vector():
     assert checksum.masked(b"123456789") == (0xC78AB0E5).to_bytes(4, "little")
 
 
-@pytest.mark.parametrize("name", [name for name in GRAPH_CASES if "frozen" not in name and "missing_var" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in GRAPH_CASES if "frozen" not in name and "missing_var" not in name]
+)
 def test_variables_are_listed_as_tensorflow_lists_them(name, tf):
     checkpoint = read_model(locate(model_path(name))).checkpoint
     listed = tf.compat.v1.train.NewCheckpointReader(checkpoint.prefix).get_variable_to_shape_map()
@@ -52,9 +56,17 @@ def varied(tmp_path_factory, tf):
     prefix = f"{tmp_path_factory.mktemp('varied')}/c"
     iterator = iter(tf.data.Dataset.range(3))
     state = tf.raw_ops.SerializeIterator(resource_handle=iterator._iterator_resource)
-    tensors = [tf.constant([b"", b"ab" * 100]), state, tf.ones([2, 3]), tf.zeros([2, 3]), tf.constant([1.0, np.inf], tf.float16)]
+    tensors = [
+        tf.constant([b"", b"ab" * 100]),
+        state,
+        tf.ones([2, 3]),
+        tf.zeros([2, 3]),
+        tf.constant([1.0, np.inf], tf.float16),
+    ]
     slices = ["", "", "4 3 0,2:-", "4 3 2,2:-", ""]
-    tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["s", "v", "p", "p", "h"], shape_and_slices=slices, tensors=tensors)
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=["s", "v", "p", "p", "h"], shape_and_slices=slices, tensors=tensors
+    )
     return prefix
 
 
@@ -72,7 +84,9 @@ def test_any_damage_to_weights_is_found(varied, edits):
     shard.write_bytes(damaged(sound, edits))
     try:
         checkpoint = read_checkpoint(varied)
-        assert bool(checkpoint.damage or checkpoint_data.survey(checkpoint).damage) == (shard.read_bytes() != sound)
+        assert bool(checkpoint.damage or checkpoint_data.survey(checkpoint).damage) == (
+            shard.read_bytes() != sound
+        )
     finally:
         shard.write_bytes(sound)
 
@@ -81,7 +95,9 @@ def test_a_snappy_block_is_read(tmp_path):
     import cramjam
 
     def block(key, value, compress):
-        plain = b"\0" + varint(len(key)) + varint(len(value)) + key + value + bytes(4) + (1).to_bytes(4, "little")
+        plain = (
+            b"\0" + varint(len(key)) + varint(len(value)) + key + value + bytes(4) + (1).to_bytes(4, "little")
+        )
         stored = bytes(cramjam.snappy.compress_raw(plain)) + b"\1" if compress else plain + b"\0"
         return stored + checksum.masked(stored)
 
@@ -92,7 +108,19 @@ def test_a_snappy_block_is_read(tmp_path):
     assert list(sstable.read_entries(tmp_path / "table")) == [(b"key", b"value" * 50)]
 
 
-FILES = [path for name in ("bundle_assets_table", "frozen_batchnorm_updates", "frozen_pbtxt", "tf2_no_signatures", "hub_module", "checkpoint_q_network") for path in sorted((CORPUS / name / "model").rglob("*")) if path.is_file()]
+FILES = [
+    path
+    for name in (
+        "bundle_assets_table",
+        "frozen_batchnorm_updates",
+        "frozen_pbtxt",
+        "tf2_no_signatures",
+        "hub_module",
+        "checkpoint_q_network",
+    )
+    for path in sorted((CORPUS / name / "model").rglob("*"))
+    if path.is_file()
+]
 
 
 @given(st.sampled_from(FILES), EDITS)
@@ -105,7 +133,9 @@ def test_any_damaged_model_is_shown_or_explained(file, edits):
             assert sigserve.show(copy).verdict
         except sigserve.ModelError as error:
             assert scratch in error.message
-        assert all("cannot be examined" not in f.cause for report in sigserve.check(copy) for f in report.findings)
+        assert all(
+            "cannot be examined" not in f.cause for report in sigserve.check(copy) for f in report.findings
+        )
 
 
 @given(st.lists(st.binary(max_size=20), min_size=1, max_size=4), EDITS)
@@ -131,7 +161,9 @@ def test_any_config_is_read_or_explained(edits):
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config").write_bytes(damaged(text, edits))
         try:
-            configs = server_config.model_configs(server_config.read_settings(Path(scratch, "config"), ModelServerConfig))
+            configs = server_config.model_configs(
+                server_config.read_settings(Path(scratch, "config"), ModelServerConfig)
+            )
         except sigserve.SigserveError as error:
             assert error.message
             return

@@ -167,7 +167,9 @@ class _Translator:
             return Recipe(value, kind, arguments) if stored.is_function(value, kind) else None
 
         key = "mode" if is_merge else "function"
-        function = Recipe(settings[key], settings.get(f"{key}_type"), settings.get("arguments"), settings.get("module"))
+        function = Recipe(
+            settings[key], settings.get(f"{key}_type"), settings.get("arguments"), settings.get("module")
+        )
         shape = recipe("output_shape") or stored.plain(settings.get("output_shape"))
         self.result.lambdas.append(
             LambdaLayer(layer, function, shape, recipe("output_mask" if is_merge else "mask"), is_merge)

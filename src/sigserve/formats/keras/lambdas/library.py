@@ -13,7 +13,12 @@ _HOMES = {
     r"keras\.(src\.)?(legacy\.)?backend(\.tensorflow_backend)?$": ("K",),
     r"keras\.(src\.)?activations": ("keras.activations",),
     r"keras\.(src\.)?ops": ("ops",),
-    r"tensorflow(_core)?\.python\.ops\.(gen_)?(nn|math|array|image|clip)_": ("tf", "tf.nn", "tf.image", "tf.math"),
+    r"tensorflow(_core)?\.python\.ops\.(gen_)?(nn|math|array|image|clip)_": (
+        "tf",
+        "tf.nn",
+        "tf.image",
+        "tf.math",
+    ),
 }
 # The name does not tell the two versions of these apart.
 _AMBIGUOUS = ("dropout", "resize", "where")
