@@ -47,7 +47,9 @@ def _load(name: str, version: int, path: Path, settings: Settings) -> Servable:
     diagnosis.require_usable()
     announce(diagnosis.findings, f"{name} version {version}: ")
     batching = batch_settings.for_version(settings, model.location.folder)
-    return Servable(name, version, model, open_runner(model, settings.session_config), batching)
+    servable = Servable(name, version, model, open_runner(model, settings.session_config), batching)
+    servable.findings = diagnosis.findings
+    return servable
 
 
 def _read(path: Path, settings: Settings) -> Model:

@@ -96,6 +96,12 @@ class Metrics:
         )
         return "\n".join([*lines, ""]).encode(errors="replace")
 
+    def traffic(self, name: str) -> dict[str, float]:
+        counts = {status: count for (model, status), count in self.requests.values.items() if model == name}
+        spent = sum(row[-1] for labels, row in self.request_latency._series.items() if labels[0] == name)
+        answered = counts.pop("OK", 0)
+        return {"answered": answered, "failed": sum(counts.values()), "answer_seconds": spent / 1e6}
+
     def total(self, name: str) -> int:
         """The sum of a counter over its labels. The name may be written with slashes, as TensorFlow does."""
         counters = (family for family in self._families if isinstance(family, Counter))

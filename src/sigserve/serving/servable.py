@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from sigserve.doctor.findings import Finding
 from sigserve.engines.runner import Runner
 from sigserve.errors import Code, ModelError
 from sigserve.model import traits
@@ -50,6 +51,7 @@ class Servable:
         self.fetches = {
             key: tuple(spec.tensor for spec in s.dense_outputs.values()) for key, s in self.signatures.items()
         }
+        self.findings: Sequence[Finding] = ()
         self.leases = 0
         self.when_idle: Callable[[], object] | None = None
         self._profiles: dict[Fetches, Profile] = {}

@@ -20,6 +20,7 @@ from sigserve.serving.dispatch import Dispatcher
 from sigserve.serving.loading import load_servable
 from sigserve.serving.manager import ModelManager
 from sigserve.serving.metrics import Metrics
+from sigserve.serving.overview import overview
 from sigserve.serving.request_log import RequestLog
 from sigserve.serving.servable import Servable
 from sigserve.serving.settings import Settings
@@ -114,6 +115,9 @@ class Service:
             )
             response.model_version_status.add(version=number, state=state, status=status)
         return response
+
+    async def overview(self) -> list[dict[str, Any]]:
+        return overview(self.manager, self.metrics)
 
     async def close(self) -> None:
         await self.manager.close()
