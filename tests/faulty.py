@@ -283,10 +283,29 @@ def traced_with_a_table_and_a_flag(folder):
         },
         autograph=False,
     )
-    module.other = tf.function(lambda x: -x, input_signature=[tf.TensorSpec([])], autograph=False)
+    # With an input_signature, TensorFlow would export this one as the signature.
+    module.other = tf.function(lambda x: -x, autograph=False)
+    module.other.get_concrete_function(tf.TensorSpec([]))
     for training in (True, False):
         module.predict.get_concrete_function(tf.TensorSpec([None, 4]), training)
     tf.saved_model.save(module, str(folder / "1"))
+    return folder / "1"
+
+
+@faulty("retired-op", "repaired", "BatchNormWithGlobalNormalization")
+def first_batch_norm_in_a_later_graph(folder):
+    with v1_session() as (v1, session):
+        x = v1.placeholder("float32", [None, 4], "x")
+        ones = v1.ones(3)
+        scaled = (layer(v1, x) * 2 + 1)[:, None, None]
+        for name, value in zip("tmvbg", (scaled, ones, ones * 15.5, ones - 1, ones * 2), strict=True):
+            v1.identity(value, name)
+        y = v1.identity(scaled, "norm")[:, 0, 0]
+        save_v1(v1, session, folder / "1", {"x": x}, {"y": y})
+    with editing(folder / "1") as graph:
+        node = next(node for node in graph.graph_def.node if node.name == "norm")
+        node.op, node.input[:] = "BatchNormWithGlobalNormalization", ["t", "m", "v", "b", "g"]
+        node.attr["variance_epsilon"].f, node.attr["scale_after_normalization"].b = 0.5, True
     return folder / "1"
 
 
@@ -431,6 +450,7 @@ def scalar_output(folder):
 @faulty("server-config", "refused", "stable")
 def label_on_a_version_that_is_not_loaded(folder):
     base = CORPUS / "tf2_keras/model"
-    labelled = f'name: "m" base_path: "{base}" model_platform: "tensorflow" version_labels {{ key: "stable" value: 7 }}'
+    label = 'version_labels { key: "stable" value: 7 }'
+    labelled = f'name: "m" base_path: "{base}" model_platform: "tensorflow" {label}'
     (folder / "models.config").write_text(f"model_config_list {{ config {{ {labelled} }} }}")
     return folder / "models.config"

@@ -15,7 +15,8 @@ import sigserve
 SAVE = """
 import sys, tensorflow as tf
 {setup}
-function = tf.function(lambda x: {{"y": op(x)}}, autograph=False).get_concrete_function(tf.TensorSpec([None], {dtype}, "x"))
+spec = tf.TensorSpec([None], {dtype}, "x")
+function = tf.function(lambda x: {{"y": op(x)}}, autograph=False).get_concrete_function(spec)
 tf.saved_model.save(tf.Module(), sys.argv[1], function)
 """
 

@@ -227,7 +227,10 @@ def test_a_real_request_proves_a_model_that_rejects_made_up_ones(tmp_path, tf):
 
 
 def test_a_stock_error_leads_to_its_rules():
-    pasted = "2021 E util.cc:40] Loading servable failed: Not found: Op type not registered 'CaseFoldUTF8' in binary\n running on a1."
+    pasted = (
+        "2021 E util.cc:40] Loading servable failed: Not found: "
+        "Op type not registered 'CaseFoldUTF8' in binary\n running on a1."
+    )
     assert [rule.name for rule in explain.rules_for(pasted)] == ["missing-op"]
     tags = "Could not find meta graph def matching supplied tags: { serve }"
     assert {rule.name for rule in explain.rules_for(tags)} == {"frozen-graph", "hub-module", "wrong-tags"}

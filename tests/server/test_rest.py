@@ -142,7 +142,7 @@ def test_an_evident_correction_follows_the_stock_error_and_works(server, name, b
             "mixed:predict",
             {"instances": [1]},
             400,
-            ["instances is a plain list", 'A request that works on :predict is {"inputs"'],
+            ["instances is a plain list", 'right form for :predict is {"inputs"'],
         ),
         (
             "adder:predict",

@@ -157,7 +157,8 @@ def test_records_are_read_whole_or_refused(tf, records, edits):
 
 @given(EDITS)
 def test_any_config_is_read_or_explained(edits):
-    text = b'model_config_list { config { name: "m" base_path: "/m" model_version_policy { specific { versions: [1, 2] } } } }'
+    policy = b"model_version_policy { specific { versions: [1, 2] } }"
+    text = b'model_config_list { config { name: "m" base_path: "/m" %s } }' % policy
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config").write_bytes(damaged(text, edits))
         try:

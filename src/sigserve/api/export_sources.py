@@ -240,4 +240,4 @@ def _input_structure(function: Any, key: str) -> Any:
 
 
 def describe(error: Exception) -> str:
-    return shorten(" ".join(str(getattr(error, "message", error)).split()), 600)
+    return shorten(" ".join(runtime.translated(error, ModelError).message.split()), 600)

@@ -164,7 +164,8 @@ def _is_unchanged(diagnosis: Diagnosis) -> bool:
     repairs = {
         (f.rule, f.severity) for f in diagnosis.findings if f.repair != "none" and f.rule not in _LAYOUT_RULES
     }
-    return model.format is Format.SAVED_MODEL and not model.is_text and repairs <= {_IMPORTED_OPS}
+    is_plain = model.format is Format.SAVED_MODEL and not model.is_text and len(model.stored_graphs) == 1
+    return is_plain and repairs <= {_IMPORTED_OPS}
 
 
 def _prove(

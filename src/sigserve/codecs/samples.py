@@ -7,7 +7,8 @@ import math
 import random
 import struct
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, chain, count, takewhile
 from typing import Any
 
 from sigserve.codecs import examples
@@ -15,13 +16,14 @@ from sigserve.errors import InputError
 from sigserve.model import dtypes, tensors
 from sigserve.model.dtypes import DType
 from sigserve.model.features import Content, string_contents
-from sigserve.model.graph import PASS_THROUGH_OPS, Tensor
+from sigserve.model.graph import PASS_THROUGH_OPS, Tensor, Use, data_inputs
 from sigserve.model.model import Model
 from sigserve.model.signature import CLASSIFY, DEFAULT_KEY, REGRESS, Signature, TensorSpec
 
 MOST_ELEMENTS = 20_000_000
 _IMAGE_SIDE = 64
 _SEQUENCE_LENGTH = 8
+_DEEPEST_CONCATENATION = 4
 _WORDS = ("example", "hello world", "the quick brown fox", "a")
 _KEEPS_SHAPE = PASS_THROUGH_OPS | {"Cast", "Sub", "Mul", "RealDiv", "Add", "AddV2"}
 
@@ -36,7 +38,13 @@ class Sampler:
 
     def inputs(self) -> dict[str, Any]:
         """A value for each input, as the columnar form of REST takes it."""
-        return {key: self._value(key, spec) for key, spec in self._signature.inputs.items()}
+        values: dict[str, Any] = {}
+        for whole, keys in _spelled_out_values(self._signature):
+            value = self._value("", whole)
+            parts = _ragged_parts(value, len(keys) - 1) if whole.layout == "ragged" else value.values()
+            values.update(zip(keys, parts, strict=True))
+        inputs = self._signature.inputs
+        return {key: values[key] if key in values else self._value(key, inputs[key]) for key in inputs}
 
     def request(self) -> tuple[str, dict[str, Any]]:
         """The REST verb and body that suit the signature best."""
@@ -91,13 +99,18 @@ class Sampler:
         """For an input of unknown rank: what the first layer's weights ask for."""
         if spec.layout == "ragged":
             return (-1,) * len(spec.parts)
+        return self._asked_of(Tensor.parse(spec.tensor)) if spec.tensor else (-1,)
+
+    def _asked_of(self, tensor: Tensor, depth: int = 0) -> tuple[int, ...]:
         graph = self._model.graph
-        for body, use in graph.follow(Tensor.parse(spec.tensor), _KEEPS_SHAPE):
+        for body, use in graph.follow(tensor, _KEEPS_SHAPE):
             op = use.node.op
             if (
                 op.startswith("Decode") and op[6:] in ("Jpeg", "Png", "Image", "Gif", "Bmp", "Wav")
             ) or op == "ParseSingleExample":
                 return ()
+            if op in ("Concat", "ConcatV2") and body is graph and depth < _DEEPEST_CONCATENATION:
+                return self._share_of(use, self._asked_of(Tensor(use.node.name), depth + 1))
             if use.slot != 0 or len(use.node.input) < 2 or body is not graph:
                 continue
             weights = tensors.weight_shape(graph, use.node.input[1]) or ()
@@ -108,6 +121,17 @@ class Sampler:
             if op == "Reshape" and (target := tensors.constant(graph, use.node.input[1])):
                 return tuple(target)
         return (-1,)
+
+    def _share_of(self, use: Use, whole: tuple[int, ...]) -> tuple[int, ...]:
+        """One piece of a concatenation. Pieces of unknown width share what the others leave."""
+        graph, inputs = self._model.graph, list(enumerate(data_inputs(use.node)))
+        axis = tensors.scalar(graph, inputs.pop(0 if use.node.op == "Concat" else -1)[1])
+        if axis not in (-1, len(whole) - 1) or len(whole) < 2 or whole[-1] < 0:
+            return whole
+        widths = {slot: (tensors.shape_of(graph, Tensor.parse(name)) or (-1,))[-1] for slot, name in inputs}
+        unknown = [slot for slot, width in widths.items() if width < 0 or slot == use.slot]
+        left = whole[-1] - sum(width for slot, width in widths.items() if slot not in unknown)
+        return (*whole[:-1], left - len(unknown) + 1 if use.slot == unknown[0] else 1)
 
     def _sparse_shape(self, spec: TensorSpec) -> list[int]:
         if spec.shape:
@@ -164,6 +188,33 @@ class Sampler:
             ]
             for feature in content.features
         }
+
+
+def _spelled_out_values(signature: Signature) -> Iterator[tuple[TensorSpec, list[str]]]:
+    """Dense inputs that are the parts of one sparse or ragged value, and so have to fit each other."""
+    inputs = signature.inputs
+    for key, values in inputs.items():
+        if not key.endswith("values") or values.parts:
+            continue
+        prefix = key.removesuffix("values")
+        shape_key = next((k for k in (f"{prefix}dense_shape", f"{prefix}shape") if k in inputs), None)
+        splits = list(takewhile(inputs.__contains__, (f"{prefix}row_splits_{n}" for n in count())))
+        if shape_key and f"{prefix}indices" in inputs:
+            rank = max((inputs[shape_key].shape or (-1,))[0], (inputs[f"{prefix}indices"].shape or (-1,))[-1])
+            shape = (-1,) * rank if rank > 0 and rank != 2 else None
+            whole = TensorSpec("", values.dtype, shape, "sparse", {"values": values})
+            yield whole, [f"{prefix}indices", key, shape_key]
+        elif splits:
+            shape = (-1,) * (len(splits) + 1) + (values.shape or ())[1:]
+            yield TensorSpec("", values.dtype, shape, "ragged"), [key, *splits]
+
+
+def _ragged_parts(rows: list[Any], levels: int) -> list[list[Any]]:
+    splits = []
+    for _ in range(levels):
+        splits.append([0, *accumulate(map(len, rows))])
+        rows = list(chain.from_iterable(rows))
+    return [rows, *splits]
 
 
 def _nest(shape: Sequence[int], element: Callable[[], Any]) -> Any:

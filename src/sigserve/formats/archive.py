@@ -60,7 +60,7 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
                 if not info.filename.endswith(("/", "\\")) and not stat.S_ISLNK(info.external_attr >> 16):
                     with zipped.open(info) as source:
                         yield info.filename, info.file_size, source
-    elif sniff(archive) is Content.TAR or tarfile.is_tarfile(archive):
+    elif sniff(archive) is Content.TAR or _holds_tar(archive):
         with tarfile.open(archive) as tarred:
             for member in tarred:
                 if member.isfile() and (content := tarred.extractfile(member)):
@@ -70,6 +70,14 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
             opener = {0x1F: gzip.open, 0x42: bz2.open}.get(file.read(1)[0], lzma.open)
         with opener(archive) as stream:  # type: ignore[operator]
             yield archive.stem, 0, stream
+
+
+def _holds_tar(archive: Path) -> bool:
+    """Data that starts with zeros passes for an empty tar, so it takes a member to tell."""
+    if not tarfile.is_tarfile(archive):
+        return False
+    with tarfile.open(archive) as tarred:
+        return tarred.next() is not None
 
 
 def _target(archive: Path, folder: Path, name: str) -> Path:

@@ -106,6 +106,9 @@ def _read_spec(graph: Graph, info: TensorInfo) -> TensorSpec:
     if info.HasField("coo_sparse"):
         names = {part: getattr(info.coo_sparse, f"{part}_tensor_name") for part in SPARSE_PARTS}
         parts = {part: spec_of(graph, Tensor.parse(name)) for part, name in names.items()}
+        if parts["values"].dtype is dtypes.INVALID:  # a server's metadata comes without a graph
+            types = (dtypes.INT64, dtypes.from_number(info.dtype), dtypes.INT64)
+            parts = {p: TensorSpec(parts[p].tensor, t, None) for p, t in zip(parts, types, strict=True)}
         return TensorSpec("", parts["values"].dtype, declared, "sparse", parts)
     if info.HasField("composite_tensor"):
         return _read_composite(graph, info)

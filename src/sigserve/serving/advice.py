@@ -175,7 +175,7 @@ def working_request(servable: Servable, signature: Signature) -> str:
             verb, body = "", {}
         text = json.dumps(body)
         cached[signature.key] = (
-            f"A request that works on :{verb} is {text}"
+            f"A request of the right form for :{verb} is {text}"
             if verb and len(text) <= LONGEST_SHOWN_REQUEST
             else ""
         )

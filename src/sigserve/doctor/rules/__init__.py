@@ -24,6 +24,7 @@ from sigserve.doctor.rules import (
     overridden,
     py_func,
     random_output,
+    retired_op,
     risky_op,
     table_not_initialized,
     training_leftovers,
@@ -81,6 +82,7 @@ RULES = (
     missing_op.missing_op,
     py_func.py_func,
     newer_producer.newer_producer,
+    retired_op.retired_op,
     device_pinned.device_pinned,
     gpu_only_kernel.gpu_only_kernel,
     # What loads, but deserves a word.

@@ -123,11 +123,11 @@ def _recoveries(study: Study) -> list[tuple[str, Recovery]]:
     "NameError: name 'X' is not defined",
 )
 def keras_lambda(model: KerasModel) -> Iterator[Fault]:
-    """A Lambda layer holds bytecode, which only the Python that wrote it can load, and which loading would run.
+    """A Lambda layer holds bytecode, which only the Python that wrote it can load, and which Keras would run.
 
     sigserve never runs it. It reads the bytecode of Python 2.7 and 3.5 to 3.14, and works out the expression,
-    which `sigserve show` prints. Only arithmetic and the pure tensor functions of `K`, `tf`, `np` and `ops` may
-    occur in it. Anything else is refused, and `--lambda LAYER=module:function` supplies a replacement.
+    which `sigserve show` prints. Only arithmetic and the pure tensor functions of `K`, `tf`, `np` and `ops`
+    may occur in it. Anything else is refused, and `--lambda LAYER=module:function` supplies a replacement.
     """
     study = model.study
     names = [layer.name for layer in study.translation.lambdas]
@@ -147,13 +147,15 @@ def keras_lambda(model: KerasModel) -> Iterator[Fault]:
             )
     if pythons := sorted({found.python for found in recovered.values() if found.python}):
         yield Fault(
-            f"Bytecode of Python {' and '.join(pythons)} is in {count(len(recovered), 'Lambda layer')}: {quoted(recovered, 4)}.",
+            f"Bytecode of Python {' and '.join(pythons)} is in {count(len(recovered), 'Lambda layer')}: "
+            f"{quoted(recovered, 4)}.",
             "sigserve recovers what it computes, without running it.",
             already_done,
         )
     if doubtful := [name for name, found in recovered.items() if found.may_be_altered]:
         yield Fault(
-            f"Keras on Windows stored each byte 92 of a function as 47, and a number in {quoted(doubtful)} has a 47.",
+            f"Keras on Windows stored each byte 92 of a function as 47, "
+            f"and a number in {quoted(doubtful)} has a 47.",
             "Check the numbers that `sigserve show` prints, and correct a wrong one with --lambda.",
             severity="warning",
             stock_error="",
@@ -175,7 +177,7 @@ def _random_output(exam: Examination) -> Iterator[Fault]:
 def _training_mode(exam: Examination) -> Iterator[Fault]:
     assert isinstance(exam.model, KerasModel)
     if layers := exam.model.study.translation.in_training:
-        cause = f"The layer {quoted(layers, 3)} is called with training=True, so answers can vary from call to call."
+        cause = f"The layer {quoted(layers, 3)} is called with training=True, so its answers can vary."
         if exam.overrides.inference_mode:
             yield Fault(cause, "sigserve switches it off, as asked.", already_done, severity="warning")
         else:
@@ -187,7 +189,7 @@ def _training_mode(exam: Examination) -> Iterator[Fault]:
 def _overrides(exam: Examination) -> Iterator[Fault]:
     if exam.overrides.inputs or exam.overrides.outputs or exam.overrides.fixed:
         yield Fault(
-            "--input-tensor, --output-tensor and --set name the tensors of a graph, and a Keras file has none.",
+            "--input-tensor, --output-tensor and --set name tensors of a graph, and a Keras file has none.",
             "To choose other layers as inputs or outputs, build the model with --builder module:function.",
             needs="other flags",
         )

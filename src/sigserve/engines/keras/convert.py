@@ -88,7 +88,8 @@ def _name_tensors(model: Model, keys: Mapping[str, str]) -> None:
     inputs, outputs = node_names(list(infos), list(signature.outputs))
     for key, info in signature.outputs.items():
         if info.name:
-            info.name = f"{add_node(graph, outputs[key], 'Identity', [info.name], T=AttrValue(type=info.dtype)).name}:0"
+            named = add_node(graph, outputs[key], "Identity", [info.name], T=AttrValue(type=info.dtype))
+            info.name = f"{named.name}:0"
     renamed = {node_name(info.name): inputs[key] for key, info in infos.items()}
     for node in model.meta_graph.graph_def.node:
         node.name = renamed.get(node.name, node.name)
