@@ -30,6 +30,7 @@ def test_every_stock_flag_is_known():
     )
     cells = [line.split("|")[1] if line.startswith("|") else line for line in section.splitlines()]
     assert {name for cell in cells for name in re.findall(r"`(\w+)`", cell)} == FLAGS.keys() - {
+        "enable_ui",
         "verbose",
         "version",
     }

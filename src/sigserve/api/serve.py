@@ -15,6 +15,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from sigserve.api.show import show
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError, ModelError
 from sigserve.formats.locate import PathLike, as_path, discover, holds_several, locate, model_name
@@ -26,6 +27,7 @@ from sigserve.serving.settings import Settings
 from sigserve.text import quoted
 from sigserve.transports.fronts import Fronts, Listening, address
 from sigserve.transports.lifecycle import run_loop, serve_until
+from sigserve.transports.ui.settings import PageSettings
 
 log = logging.getLogger("sigserve")
 METRICS_PATH = "/monitoring/prometheus/metrics"
@@ -136,7 +138,13 @@ def arrange(host: str, rest_port: int, grpc_port: int, overrides: Overrides) -> 
         is_loopback = False
     return (
         Settings(overrides=overrides, allows_reload=is_loopback),
-        Listening(host=host, rest_port=rest_port, grpc_port=grpc_port, metrics_path=METRICS_PATH),
+        Listening(
+            host=host,
+            rest_port=rest_port,
+            grpc_port=grpc_port,
+            metrics_path=METRICS_PATH,
+            page=PageSettings(show),
+        ),
     )
 
 

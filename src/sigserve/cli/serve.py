@@ -52,7 +52,7 @@ def command(
                 f"Serving {model_name} version {servable.version} at {rest_url}{model_url(model_name)}",
                 "green",
             )
-        say(f"REST: {rest_url}\ngRPC: {grpc_address}")
+        say(f"REST: {rest_url}\ngRPC: {grpc_address}\nPage: {rest_url}/ui/")
         first = next(iter(loaded.values()))
         if request := sample_request(first.model, first.name):
             arguments = [str(first.model.location.given), *options.as_flags(overrides)]

@@ -14,6 +14,8 @@ from sigserve.errors import InputError
 from sigserve.serving.service import Service
 from sigserve.transports.http import HttpServer
 from sigserve.transports.rest import RestApi
+from sigserve.transports.ui.page import Page
+from sigserve.transports.ui.settings import PageSettings
 
 DRAIN_SECONDS = 30.0
 _GRPC_DEFAULTS: dict[str, int | str] = {
@@ -40,6 +42,8 @@ class Listening:
     """An SSLConfig message, for gRPC."""
     grpc_options: Mapping[str, int | str] = field(default_factory=dict)
     has_health_service: bool = True
+    page: PageSettings | None = None
+    """None for a server with no page at /ui."""
 
 
 def address(host: str, port: int) -> str:
@@ -89,9 +93,10 @@ class Fronts:
         self._rest_socket = (
             None if self.rest_port is None else reserve(listening.host, self.rest_port, "REST")
         )
-        self._http = HttpServer(
-            RestApi(service, listening.rest_timeout, listening.allows_cors, listening.metrics_path)
-        )
+        rest = RestApi(service, listening.rest_timeout, listening.allows_cors, listening.metrics_path)
+        if listening.page:
+            rest.page = Page(service, listening.page, lambda: self.grpc_port, listening.tls is not None)
+        self._http = HttpServer(rest)
         self._grpc: Any = None
         self._health: Any = None
 

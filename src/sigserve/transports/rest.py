@@ -23,7 +23,7 @@ from sigserve.serving.calls import Call
 from sigserve.serving.example_calls import BUILDERS
 from sigserve.serving.servable import Servable
 from sigserve.serving.service import Service, signature_map
-from sigserve.transports import rest_advice, rest_routes
+from sigserve.transports import openapi, rest_advice, rest_routes
 from sigserve.transports.http import JSON, Request, Response
 from sigserve.transports.rest_routes import Route
 
@@ -59,13 +59,15 @@ class RestApi:
         self.service, self.timeout = service, timeout
         self.headers = JSON + _CORS * allows_cors
         self._metrics_path = metrics_path.encode() if metrics_path else None
+        self.page: Callable[[Request, bytes], Response | asyncio.Future[Response]] | None = None
 
     def __call__(self, request: Request) -> Response | asyncio.Future[Response]:
         path = request.target.partition(b"?")[0]
         if path == self._metrics_path:
             return Response(200, b"Content-Type: text/plain\r\n", self.service.metrics.page())
         if not rest_routes.is_api(path):
-            return _NOT_FOUND
+            is_page = path == b"/ui" or path.startswith(b"/ui/")
+            return self.page(request, path) if self.page and is_page else _NOT_FOUND
         if request.method == b"OPTIONS":
             origin = request.headers.get(b"origin", b"")
             return Response(200 if b"http://" in origin or b"https://" in origin else 400, self.headers, b"")
@@ -91,7 +93,7 @@ class _Exchange:
                 error.advise(rest_advice.on_route(self._service.manager, path))
                 raise
             if request.method == b"GET":
-                return self._end(Code.OK, self._describe(route))
+                return self._end(Code.OK, self._describe(route, path))
             body = (
                 _inflated(request.body)
                 if b"gzip" in request.headers.get(b"content-encoding", b"")
@@ -137,7 +139,11 @@ class _Exchange:
             self._servable.release()
         action = self._route.action
         self._service.count(
-            self._route.name, "" if action in ("status", "metadata") else action, "REST", code, self._started
+            self._route.name,
+            "" if action in ("status", "metadata", "openapi.json") else action,
+            "REST",
+            code,
+            self._started,
         )
         return Response(200 if code is Code.OK else _HTTP_STATUS.get(code, 500), self._api.headers, body)
 
@@ -145,13 +151,16 @@ class _Exchange:
         problem = advice.explained(error, self._advise)
         return self._end(problem.code, json.dumps({"error": problem.message}).encode())
 
-    def _describe(self, route: Route) -> bytes:
+    def _describe(self, route: Route, path: bytes) -> bytes:
         if route.action == "status":
             return (
                 json.dumps(_as_json(self._service.status(route.name, route.version)), indent=1).encode()
                 + b"\n"
             )
         servable = self._lease()
+        if route.action == "openapi.json":
+            url = path.rpartition(b"/")[0].decode(errors="replace")
+            return json.dumps(openapi.document(servable.model, servable.name, servable.version, url)).encode()
         spec = {"name": servable.name, "signature_name": "", "version": str(servable.version)}
         return (
             json.dumps(

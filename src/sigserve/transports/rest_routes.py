@@ -13,13 +13,13 @@ from sigserve.text import shorten
 _MODEL = rb"(?i:/v1/models/)([^/:]+)(?:(?i:/versions/)([0-9]+)|(?i:/labels/)([^/:]+))?"
 _PATTERNS = {
     b"POST": re.compile(_MODEL + rb":(predict|classify|regress)"),
-    b"GET": re.compile(_MODEL + rb"(?i:/(metadata))?"),
+    b"GET": re.compile(_MODEL + rb"(?i:/(metadata|openapi\.json))?"),
 }
 
 
 class Route(NamedTuple):
     action: str
-    """predict, classify, regress, metadata or status."""
+    """predict, classify, regress, metadata, openapi.json or status."""
     name: str
     version: int | None
     label: str | None

@@ -66,6 +66,7 @@ FLAGS = {
     "tensorflow_session_config_file": Flag("", "a text ConfigProto"),
     "per_process_gpu_memory_fraction": Flag(0.0, "the share of GPU memory to take; 0 is automatic"),
     "prefer_tflite_model": Flag(False, "serve model.tflite where a version has both"),
+    "enable_ui": Flag(False, "serve the page at /ui on the REST port"),
     "verbose": Flag(False, "show TensorFlow's own logs"),
     "version": Flag(False, "print the versions and exit"),
     "num_unload_threads": _inert(0, "versions always unload in the background"),

@@ -7,6 +7,7 @@ import re
 import ssl
 from typing import Any
 
+from sigserve.api.show import show
 from sigserve.cli.stock_server.flags import FLAGS, Parsed
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError
@@ -16,6 +17,7 @@ from sigserve.protos.serving import ConfigProto, MonitoringConfig, SSLConfig
 from sigserve.serving import batch_settings
 from sigserve.serving.settings import BatchSettings, Settings
 from sigserve.transports.fronts import Listening
+from sigserve.transports.ui.settings import PageSettings
 
 log = logging.getLogger("sigserve")
 _METRICS_PATH = "/monitoring/prometheus/metrics"
@@ -119,6 +121,7 @@ def listening(flag: Parsed) -> Listening:
         tls=_tls(flag),
         grpc_options=dict(map(_channel_argument, filter(None, flag("grpc_channel_arguments").split(",")))),
         has_health_service=flag("enable_grpc_healthcheck_service"),
+        page=PageSettings(show) if flag("enable_ui") else None,
     )
 
 
