@@ -1,4 +1,9 @@
-"""The commands and the code in the manual are run here."""
+"""The commands and the code in the manual are run here.
+
+Each `sh` or `python` block runs in a new folder that has the checkout's examples and tests. Each line of an
+`sh` block is a command of its own, and must exit with 0 unless it ends in `# exits 1`. A server stays up to
+the end of its block, on free ports in place of 8500 and 8501. Blocks of any other language are not run.
+"""
 
 import contextlib
 import os
@@ -13,21 +18,34 @@ from support import BIN, ROOT
 from sigserve.doctor import explain
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These two are what runs this test, and the benchmark must have the machine to itself.
+# CI runs the first two, and a benchmark must have the machine to itself.
 RUN_ELSEWHERE = ("python3 scripts/dev.py test", "python3 scripts/dev.py lint", "python3 scripts/dev.py bench")
 
 
 def blocks(language):
-    found = [
-        (page.stem, block)
-        for page in PAGES
-        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
     return [
-        pytest.param(block, id=f"{name}-{index}")
-        for index, (name, block) in enumerate(found)
-        if block.strip() not in RUN_ELSEWHERE
+        pytest.param(block, id=f"{page.stem}-{index}")
+        for page in PAGES
+        for index, block in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+        if not all(line.startswith(RUN_ELSEWHERE) for line in block.splitlines())
     ]
+
+
+def commands(block, rest, grpc):
+    """Each command, and what it prints once it is ready if it is a server."""
+    for line in block.replace("\\\n", " ").splitlines():
+        line, _, comment = line.partition("  # ")
+        if not line.strip() or line.startswith(RUN_ELSEWHERE):
+            continue
+        ready = None
+        if re.match(r"sigserve serve |python3 scripts/dev.py demo", line) and "--help" not in line:
+            ready = "Try it"
+            line += " --rest-port 8501" * ("--rest-port" not in line)
+            line += " --grpc-port 8500" * ("--grpc-port" not in line)
+        elif re.match(r"(sigserve )?tensorflow_model_server .*--rest_api_port", line):
+            ready = "Exporting HTTP"
+        line = re.sub(r"\b850[01]\b", lambda port: str(grpc if port[0] == "8500" else rest), line)
+        yield line.replace("curl ", "curl --fail "), ready, int(comment.endswith("exits 1"))
 
 
 @pytest.fixture
@@ -39,21 +57,15 @@ def clone(tmp_path):
 
 @pytest.mark.parametrize("block", blocks("sh"))
 def test_commands(block, clone):
-    if "scripts/dev.py" in block and BIN.parent != ROOT / ".venv":
+    if "scripts/dev.py demo" in block and not any(ROOT.glob(".venv/installed*")):
         pytest.skip("this would install a second environment")
-    rest, grpc = free_ports(2)
-    block = block.replace("dev.py demo", "dev.py demo --rest-port 8501 --grpc-port 8500").replace(
-        "curl ", "curl --fail "
-    )
     with contextlib.ExitStack() as servers:
-        for line in block.replace("8501", str(rest)).replace("8500", str(grpc)).splitlines():
-            if re.search(r"-port[= ]", line):
-                ready = "Exporting HTTP" if line.startswith("tensorflow_model_server") else "Try it"
+        for line, ready, status in commands(block, *free_ports(2)):
+            if ready:
                 servers.enter_context(process(["bash", "-c", f"exec {line}"], ready, **clone))
                 continue
             done = subprocess.run(["bash", "-c", line], capture_output=True, text=True, **clone)
-            is_missed_target = "(missed)" in done.stdout  # speed is for the benchmark to judge
-            assert done.returncode == int(line.endswith("exits 1") or is_missed_target), line + done.stderr
+            assert done.returncode == status, line + done.stdout + done.stderr
             assert "error: " not in done.stderr
 
 
@@ -71,7 +83,7 @@ def test_the_rules_page_is_that_of_the_rules():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#:]+)(?:#([\w-]+))?\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.MULTILINE)
+        headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(errors="replace"), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
