@@ -89,7 +89,17 @@ class InputReader:
         if spec and not text.decode(data, "replace").lstrip().startswith(("[", "{")):
             return _numbers(data, path, spec)
         documents = request_files.parse_json(data, path)
-        return documents[0] if len(documents) == 1 else documents
+        return self._own_part(key, documents[0]) if len(documents) == 1 else documents
+
+    def _own_part(self, key: str, document: Any) -> Any:
+        """A file that is given for one input may hold a whole request."""
+        if not key or not isinstance(document, dict):
+            return document
+        body = request_files.from_json(document).body
+        is_request = body.keys() in ({"instances"}, {"inputs"}) or key in body
+        if not is_request or self._contents.get(key, Content()).features:
+            return document
+        return request_files.to_inputs(body, self._signature).get(key, document)
 
     def _from_numpy(self, key: str, loaded: Any) -> Any:
         if not isinstance(loaded, dict) or not key:

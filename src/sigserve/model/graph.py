@@ -178,9 +178,9 @@ class Graph(Body):
 
     def functions_under(self, names: Iterable[str]) -> set[str]:
         direct = {function for name in names for function in self.functions_of(self.nodes[name])}
-        return reachable(direct, self._called_by)
+        return reachable(direct, self.called_by)
 
-    def _called_by(self, function: str) -> set[str]:
+    def called_by(self, function: str) -> set[str]:
         if function not in self._callees:
             nodes = self.body(function).nodes.values()
             self._callees[function] = {name for node in nodes for name in self.functions_of(node)}

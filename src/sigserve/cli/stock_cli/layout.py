@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from sigserve.model import dtypes, traced
@@ -59,7 +60,9 @@ def set_text(items: Collection[str]) -> str:
 
 def function_text(graph: MetaGraphDef) -> str:
     text = "\nConcrete Functions:"
+    rank = _loading_order(Graph(graph.graph_def))
     for name, traces in traced.root_functions(graph).items():
+        traces.sort(key=lambda trace: (trace.function.rstrip("0123456789"), rank.get(trace.function, 0)))
         lines = ["", f"  Function Name: '{one_line(name)}'"]
         for number, trace in enumerate(traces, 1):
             if trace.args:
@@ -74,6 +77,23 @@ def function_text(graph: MetaGraphDef) -> str:
                 ]
         text += "\n".join(lines) + "\n"
     return text
+
+
+def _loading_order(graph: Graph) -> dict[str, int]:
+    """The stock tool numbers traces as it loads them: each after its callees, and the last stored first."""
+    waiting = {name: set(graph.called_by(name)) for name in graph.functions}
+    callers = defaultdict(list)
+    for name, callees in waiting.items():
+        for callee in callees:
+            callers[callee].append(name)
+    ready = [name for name, callees in waiting.items() if not callees]
+    order: dict[str, int] = {}
+    while ready:
+        order[loaded := ready.pop()] = len(order)
+        for caller in callers[loaded]:
+            waiting[caller].remove(loaded)
+            ready += [caller] * (not waiting[caller])
+    return order
 
 
 def _value_lines(value: object) -> list[str]:
