@@ -6,6 +6,7 @@ keras2.0-theano      3.6     keras==2.0.9 theano==1.0.5 (KERAS_BACKEND=theano)
 keras2.2-tensorflow  3.7     keras==2.2.4 tensorflow==1.15.5
 tf1.15               3.7     tensorflow==1.15.5 (LIBRARY=tf)
 tf2.4                3.8     tensorflow==2.4.4 (LIBRARY=tf)
+tf2.8                3.9     tensorflow-cpu==2.8.4 (LIBRARY=tf; only `table`)
 tf2.15               3.10    tensorflow==2.15.1 (LIBRARY=tf)
 keras3.3             3.12    keras==3.3.3 tensorflow==2.16.2
 """
@@ -192,6 +193,29 @@ def operations():
     model = Model(x, [L.Dense(2, activation="gelu" if MODERN else "elu", name="scores")(y), 2.0 * y])
     model.compile("adam", [lambda truth, guess: guess, "mse"])
     return model, rand(2, 4, 3)
+
+
+@case(IN_TENSORFLOW and (2, 4) <= RELEASE < (2, 13))
+def table():
+    """Feature columns, and a photo that is prepared as for a pretrained network."""
+    columns = tf.feature_column
+    age = columns.numeric_column("age")
+    city = columns.categorical_column_with_vocabulary_list("city", ["Oslo", "Lima"], num_oov_buckets=1)
+    decade = columns.bucketized_column(age, [-0.3, 0.6])
+    crossed = columns.indicator_column(columns.crossed_column([decade, city], 5))
+    features = L.DenseFeatures([age, decade, columns.embedding_column(city, 2), crossed])
+    row = {"age": L.Input((1,), name="age"), "city": L.Input((1,), dtype="string", name="city")}
+    photo = L.Input((2, 2, 3), name="photo")
+    prepared = [
+        L.Flatten()(L.Lambda(function)(photo))
+        for function in (
+            keras.applications.resnet50.preprocess_input,
+            lambda x: tf.keras.applications.densenet.preprocess_input(x),
+        )
+    ]
+    scores = L.Dense(2, name="scores")(L.concatenate([features(row)] + prepared))
+    values = {"age": rand(3, 1), "city": np.array([["Lima"], ["Rome"], ["Oslo"]]), "photo": rand(3, 2, 2, 3)}
+    return Model(dict(row, photo=photo), scores), values
 
 
 @case(RELEASE >= (2, 13) and RELEASE != (3, 3))  # 3.3 cannot read it back

@@ -147,6 +147,63 @@ def checkpoint_keras_session():
     return run(sess, {"features": (x, rand(3, 4))}, dict(zip(model.output_names, model.outputs)))
 
 
+@case("checkpoint", faults=BARE + ["the loss has no labels"])
+def checkpoint_gan():
+    """A generator and a discriminator, with no sampler of its own."""
+    noise, real = tf.placeholder(tf.float32, [None, 2], "noise"), tf.placeholder(tf.float32, [None, 4])
+    made = dense(dense(noise, 3, tf.nn.relu), 4, tf.tanh)
+    of_real, of_made = (dense(x, 1, tf.sigmoid, name="judge", reuse=tf.AUTO_REUSE) for x in (real, made))
+    sess = checkpoint(-tf.reduce_mean(tf.log(of_real) + tf.log(1 - of_made)))
+    return run(sess, {"noise": (noise, rand(3, 2))}, {"made": made})
+
+
+@case("checkpoint", faults=BARE)
+def checkpoint_siamese():
+    """A distance, under a contrastive loss."""
+    left, right = (tf.placeholder(tf.float32, [None, 3], name) for name in ("left", "right"))
+    same = tf.placeholder(tf.float32, [None])
+    first, second = (dense(x, 2, name="tower", reuse=tf.AUTO_REUSE) for x in (left, right))
+    distance = tf.sqrt(tf.reduce_sum(tf.square(first - second), 1))
+    sess = checkpoint(tf.reduce_mean(same * distance**2 + (1 - same) * tf.maximum(1 - distance, 0) ** 2))
+    return run(sess, {"left": (left, rand(2, 3)), "right": (right, rand(2, 3))}, {"distance": distance})
+
+
+@case("checkpoint", faults=BARE + ["the loss reads the labels inside loops and branches"])
+def checkpoint_crf_tagger():
+    """A tagger with a CRF, and its decoder."""
+    words, labels = (tf.placeholder(tf.int32, [None, None], name) for name in ("words", "labels"))
+    lengths = tf.placeholder(tf.int32, [None], "lengths")
+    logits = dense(tf.nn.embedding_lookup(tf.Variable(rand(9, 2)), words), 3)
+    likelihood, transitions = tf.contrib.crf.crf_log_likelihood(logits, labels, lengths)
+    tags, score = tf.contrib.crf.crf_decode(logits, transitions, lengths)
+    sess = checkpoint(tf.reduce_mean(-likelihood))
+    inputs = {"words": (words, [[1, 8, 3], [4, 2, 0]]), "lengths": (lengths, [3, 2])}
+    return run(sess, inputs, {"tags": tags, "score": score})
+
+
+@case("checkpoint", faults=BARE + ["the loss looks up weights by label"])
+def checkpoint_word_vectors():
+    """Embeddings, trained with a sampled loss."""
+    words, context = tf.placeholder(tf.int32, [None], "words"), tf.placeholder(tf.int32, [None, 1])
+    vectors = tf.nn.embedding_lookup(tf.Variable(rand(9, 3)), words)
+    loss = tf.nn.nce_loss(tf.Variable(rand(9, 3)), tf.Variable(rand(9)), context, vectors, 2, 9)
+    return run(checkpoint(tf.reduce_mean(loss)), {"words": (words, [1, 7])}, {"vectors": vectors})
+
+
+@case("checkpoint", faults=BARE + ["reads from a queue", "a reshape spells out the batch size"])
+def checkpoint_fixed_batch():
+    """Trained on batches of 4, and called with 3 rows."""
+    image, label = tf.train.slice_input_producer([rand(20, 2, 3), np.arange(20) % 3])
+    images, labels = tf.train.batch([image, label], 4)
+    layer = tf.layers.Dense(3)
+    logits = layer(tf.reshape(images, [4, -1]))
+    sess = checkpoint(tf.losses.sparse_softmax_cross_entropy(labels, logits))
+    x = tf.placeholder(tf.float32, [None, 2, 3])
+    golden = run(sess, {"input": (x, rand(3, 2, 3))}, {"logits": layer(tf.layers.flatten(x))})
+    golden["inputs"]["input"]["tensor"] = None
+    return golden
+
+
 @case("saved_model", faults=["TF1 Hub module"])
 def hub_module():
     """A module with a graph for training and one for inference, and a partitioned embedding."""

@@ -20,6 +20,10 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main() -> NoReturn:
+    if "_SIGSERVE_COMPLETE" in os.environ:
+        from sigserve.cli.completion import complete
+
+        sys.exit(complete())
     arguments = sys.argv[1:]
     if arguments and arguments[0] in STOCK_COMMANDS:
         _exit_after(lambda: importlib.import_module(STOCK_COMMANDS[arguments[0]]).main(arguments[1:]))

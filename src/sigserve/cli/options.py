@@ -12,6 +12,7 @@ import click
 
 from sigserve.cli import console
 from sigserve.doctor.overrides import Overrides
+from sigserve.doctor.overrides import as_flags as as_flags
 from sigserve.model.graph import Tensor
 
 Command = Callable[..., Any]
@@ -128,23 +129,6 @@ def _setting(item: str) -> tuple[str, bool | int | float | str]:
         except ValueError:
             return name, text
     return name, value if isinstance(value, bool | int | float | str) else text
-
-
-def as_flags(overrides: Overrides) -> list[str]:
-    """The flags that give these overrides, for a command that we suggest."""
-    pairs = [
-        *([("--signature", overrides.signature)] if overrides.signature else []),
-        *([("--tags", ",".join(overrides.tags))] if overrides.tags is not None else []),
-        *(("--input-tensor", f"{key}={name}") for key, name in overrides.inputs.items()),
-        *(("--output-tensor", f"{key}={name}") for key, name in overrides.outputs.items()),
-        *(("--set", f"{name}={json.dumps(value)}") for name, value in overrides.fixed.items()),
-        *(("--op-library", str(path)) for path in overrides.op_libraries),
-        *(("--custom-objects", module) for module in overrides.custom_objects),
-        *([("--builder", overrides.builder)] if overrides.builder else []),
-        *(("--lambda", f"{layer}={function}") for layer, function in overrides.lambdas.items()),
-        *([("--keras-backend", overrides.keras_backend)] if overrides.keras_backend else []),
-    ]
-    return [word for pair in pairs for word in pair] + ["--inference-mode"] * overrides.inference_mode
 
 
 def suggest(*words: object) -> str:

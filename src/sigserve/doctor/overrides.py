@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,3 +37,20 @@ class Overrides:
     """Switch off dropout and batch statistics that were exported in training mode."""
     strict: bool = False
     """Refuse every guess."""
+
+
+def as_flags(overrides: Overrides) -> list[str]:
+    """The flags that give these overrides, for a command that we suggest."""
+    pairs = [
+        *([("--signature", overrides.signature)] if overrides.signature else []),
+        *([("--tags", ",".join(overrides.tags))] if overrides.tags is not None else []),
+        *(("--input-tensor", f"{key}={name}") for key, name in overrides.inputs.items()),
+        *(("--output-tensor", f"{key}={name}") for key, name in overrides.outputs.items()),
+        *(("--set", f"{name}={json.dumps(value)}") for name, value in overrides.fixed.items()),
+        *(("--op-library", str(path)) for path in overrides.op_libraries),
+        *(("--custom-objects", module) for module in overrides.custom_objects),
+        *([("--builder", overrides.builder)] if overrides.builder else []),
+        *(("--lambda", f"{layer}={function}") for layer, function in overrides.lambdas.items()),
+        *([("--keras-backend", overrides.keras_backend)] if overrides.keras_backend else []),
+    ]
+    return [word for pair in pairs for word in pair] + ["--inference-mode"] * overrides.inference_mode

@@ -27,6 +27,7 @@ ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "LogicalOr": lambda a, b: a or b,
 }
 _DEEPEST_EXPRESSION = 6
+_FRAME_STEPS = {"Enter": 1, "Exit": -1}
 
 
 def evaluate(body: Body, reference: str, known: dict[str, Any], depth: int = 0) -> Any:
@@ -84,6 +85,24 @@ def untaken(body: Body, decide: Callable[[str], Any]) -> set[str]:
             readers = (use.node for use in body.uses(switch.name) if use.output != int(bool(taken)))
             first.extend(reader.name for reader in readers if reader.op not in MERGE_OPS)
     return starved(body, first)
+
+
+def unfetchable(body: Body) -> set[str]:
+    """The nodes inside a loop or a branch, which a Session cannot return."""
+
+    def side(value: bool) -> set[str]:
+        return untaken(body, lambda test: None if body.ops.get(node_name(test)) == "LoopCond" else value)
+
+    depths = dict.fromkeys((name for name, sources in body.sources.items() if not sources), 0)
+    pending = list(depths)
+    while pending:
+        name = pending.pop()
+        for reader in body.dependents.get(name, ()):
+            if reader not in depths:
+                depths[reader] = depths[name] + _FRAME_STEPS.get(body.ops[reader].removeprefix("Ref"), 0)
+                pending.append(reader)
+    switches = {node.name for node in body.with_op(SWITCH_OPS)}
+    return side(True) | side(False) | switches | {name for name, depth in depths.items() if depth}
 
 
 def effective(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from sigserve.doctor.inference import branches, training_ops
@@ -25,6 +26,8 @@ MOST_OUTPUTS = 12
 _MOST_CANDIDATES = 200
 _DECISION_OPS = {"ArgMax", "ArgMin", "TopKV2", "TopK", "Round", "Greater", "GreaterEqual"}
 _UNDER_A_LOG = {"Add", "AddV2", "Sub", "Maximum", "Minimum", "ClipByValue", "RealDiv", "Div"}
+# A contrastive loss multiplies the label by the square of a distance, or of what it lacks to a margin.
+_PENALTY_OPS = {"Pow", "Square", "Maximum", "Sub"}
 _PLUMBING = (
     "Switch",
     "RefSwitch",
@@ -49,7 +52,8 @@ def choose_outputs(roles: Roles) -> Choice:
     predictions = {tensor for name in roles.comparisons for tensor in _predictions(roles, name)}
     ends = _ends(roles, roles.computed) or (set() if predictions else _ends(roles, roles.weighted))
     if roles.is_training and not predictions and not ends:
-        predictions = _last_layers(roles)
+        predictions = _generated(roles) or _last_layers(roles)
+    predictions = {tensor for tensor in predictions if tensor.node not in roles.unfetchable}
     candidates = sorted(predictions | ends, key=lambda tensor: (order[tensor.node], tensor.output))
     if len(candidates) > _MOST_CANDIDATES:
         return Choice([], candidates[-MOST_OUTPUTS:])
@@ -67,15 +71,17 @@ def _predictions(roles: Roles, comparison: str) -> list[Tensor]:
     """What the loss compares, without the logs, clips and reshapes that it applies first."""
     graph = roles.graph
     op = graph.ops[comparison]
-    strip = (
-        _DECISION_OPS | {"Cast"} if op in MATCH_OPS else set() if op in LOSS_OPS | DIFFERENCE_OPS else {"Neg"}
-    )
+    strip = set() if op in LOSS_OPS | DIFFERENCE_OPS else {"Neg"}
+    if op in MATCH_OPS:
+        strip = _DECISION_OPS | {"Cast"}
+    elif op == "Mul":
+        strip |= _PENALTY_OPS
     found = []
     for reference in data_inputs(graph.nodes[comparison]):
         tensor, peel = Tensor.parse(reference), set(strip)
         while tensor.node in roles.learned and tensor.node not in roles.loss:
             node = graph.nodes[tensor.node]
-            is_result = (
+            is_result = tensor.node not in roles.unfetchable and (
                 is_layer_op(node.op) or node.op in PROBABILITY_OPS or tensor.node in roles.before_layers
             )
             if node.op in LOG_OPS and op not in DIFFERENCE_OPS:
@@ -84,12 +90,12 @@ def _predictions(roles: Roles, comparison: str) -> list[Tensor]:
             adds_weights = any(
                 name in roles.weighted and name not in roles.computed for name in roles.operands(node.name)
             )
-            if (
-                is_result
-                or adds_weights
-                or not behind
-                or not (node.op in peel or _belongs_to_loss(node.name, comparison))
-            ):
+            is_peeled = (
+                (node.op in peel and (len(behind) == 1 or node.op not in _PENALTY_OPS))
+                or node.name in roles.unfetchable
+                or _belongs_to_loss(node.name, comparison)
+            )
+            if is_result or adds_weights or not behind or not is_peeled:
                 found.append(_before_selection(roles, tensor))
                 break
             if node.op in _DECISION_OPS and is_named_by_hand(node):
@@ -121,11 +127,8 @@ def _belongs_to_loss(name: str, comparison: str) -> bool:
 def _ends(roles: Roles, among: set[str]) -> set[Tensor]:
     """The results that nothing reads, or only a summary does."""
     graph = roles.graph
-    conditional = branches.untaken(graph, lambda p: _side(roles, p, True)) | branches.untaken(
-        graph, lambda p: _side(roles, p, False)
-    )
     found = set()
-    for name in among - roles.loss - conditional:
+    for name in among - roles.loss - roles.unfetchable:
         node = graph.nodes[name]
         readers = [use.node for use in graph.uses(name) if use.node.op not in SHAPE_OPS]
         if node.op in PROBABILITY_OPS or (node.op == "Identity" and is_named_by_hand(node)):
@@ -140,8 +143,21 @@ def _ends(roles: Roles, among: set[str]) -> set[Tensor]:
     return found
 
 
-def _side(roles: Roles, predicate: str, value: bool) -> bool | None:
-    return None if roles.graph.ops.get(node_name(predicate)) == "LoopCond" else value
+def _generated(roles: Roles) -> set[Tensor]:
+    """What a GAN's generator makes: it goes into the same layer as real data, on which it does not depend."""
+    graph = roles.graph
+    layers = defaultdict(list)
+    for name in roles.learned:
+        if is_layer_op(graph.ops[name]) and len(inputs := data_inputs(graph.nodes[name])) == 2:
+            weights = graph.origin(inputs[1], PASS_THROUGH_OPS | {"ReadVariableOp"}).node
+            layers[weights].append(Tensor.parse(inputs[0]))
+    found = set()
+    for weights, given in layers.items():
+        real = [t.node for t in given if t.node in roles.computed and t.node not in roles.weighted]
+        if weights in roles.weights and real and len(given) > 1:
+            of_real = roles.flow(graph.upstream(real) & roles.sources)
+            found |= {t for t in given if t.node in roles.learned and t.node not in of_real}
+    return found
 
 
 def _last_layers(roles: Roles) -> set[Tensor]:
@@ -180,7 +196,7 @@ def _without_leftovers(roles: Roles, candidates: list[Tensor], predictions: set[
             if name in behind[other]:  # logits give way to probabilities, but scores not to a class
                 return _decision(roles, other) is None
             return other not in behind[name] and _is_training_twin(roles, behind[name], behind[other])
-        if was_trimmed or not weights[name] < weights[other]:
+        if (was_trimmed and name not in graph.dependents) or not weights[name] < weights[other]:
             return False
         # Keras calls each Lambda once more, on placeholders of its own, to learn the output's shape.
         if not weights[name]:

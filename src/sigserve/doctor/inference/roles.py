@@ -16,6 +16,7 @@ from sigserve.model.graph import (
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
     Graph,
+    Tensor,
     data_inputs,
     node_name,
     reachable,
@@ -44,6 +45,8 @@ _LAYER_OP = re.compile(
     r".*MatMul.*|.*Conv[23]D.*|DepthwiseConv.*|(Resource)?Gather(V2)?|BiasAdd.*|Einsum|FusedBatchNorm.*"
     r"|.*(LSTM|GRU|RNN).*"
 )
+_KEEPS_MEANING = PASS_THROUGH_OPS | {"Cast", "Reshape", "ExpandDims", "Switch"}
+_READS_LENGTHS = {"CTCGreedyDecoder", "CTCBeamSearchDecoder", "ReverseSequence"}
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "TensorArraySizeV3"})
 LOSS_OPS = frozenset(
     {"SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2"}
@@ -186,10 +189,10 @@ class Roles:
             if not any(self.readers.get(source, ())):
                 continue
             named = _LABEL_NAME.search(source) is not None
-            if source in self.before_layers:
-                # Sampled losses look up weights by label.
-                if named and any("CandidateSampler" in graph.ops[name] for name in self.flow([source])):
-                    found.add(source)
+            direct = {use.node.op for _, use in graph.follow(Tensor(source), _KEEPS_MEANING)}
+            if any("CandidateSampler" in op for op in direct):  # sampled losses look up weights by label
+                found.add(source)
+            if source in self.before_layers or direct & _READS_LENGTHS:
                 continue
             flow = self.flow([source])
             joins = self._joins(flow)
@@ -200,7 +203,23 @@ class Roles:
                 undecided[source] = flow
         compared = set(self._joins(self.flow(found)))
         # An input that the model merely mixes in goes on to be compared with a real label.
-        return found | {source for source, flow in undecided.items() if flow.isdisjoint(compared)}
+        found |= {source for source, flow in undecided.items() if flow.isdisjoint(compared)}
+        return found or self._looked_up_labels
+
+    @cached_property
+    def _looked_up_labels(self) -> set[str]:
+        """A CRF looks up its transition scores by label, and computes no layer from them."""
+
+        def only_looks_up(source: str) -> bool:
+            ops = {self.graph.ops[name] for name in self.flow([source])}
+            return all("Gather" in op for op in ops if is_layer_op(op))
+
+        named = filter(_LABEL_NAME.search, (self.sources - self.given_inputs) & self.before_layers)
+        return set(filter(only_looks_up, named)) if self.is_training and len(self.sources) > 1 else set()
+
+    @cached_property
+    def unfetchable(self) -> set[str]:
+        return branches.unfetchable(self.graph)
 
     @cached_property
     def _batch_reductions(self) -> set[str]:
@@ -220,7 +239,11 @@ class Roles:
     @cached_property
     def comparisons(self) -> list[str]:
         """The nodes at which the loss first reads a prediction."""
-        found = set(self._joins(self.flow(self.labels)))
+        labelled = self.flow(self.labels)
+        found = set(self._joins(labelled))
+        if any("CandidateSampler" in self.graph.ops[name] for name in labelled):
+            results = self.learned - labelled
+            found |= {name for name in labelled if not results.isdisjoint(self.operands(name))}
         found |= {node.name for node in self.graph.with_op(LOSS_OPS, self.computed)}
         if self.is_training and not found:  # an autoencoder is compared with its own input
             found = {
@@ -231,4 +254,6 @@ class Roles:
     @cached_property
     def loss(self) -> set[str]:
         starts = [*self.labels, *self.comparisons, *(self._batch_reductions if self.is_training else ())]
+        if self.labels & self._looked_up_labels:  # a CRF's normalizer
+            starts += [name for name in self.learned if "ReduceLogSumExp" in name]
         return branches.starved(self.graph, starts, by_control=False)

@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sigserve.doctor.inference import branches
 from sigserve.doctor.rule import Examination, Fault, rule
-from sigserve.model import shapes, tensors
-from sigserve.model.editing import add_placeholder, become_placeholder, redirect
+from sigserve.model import dtypes, shapes, tensors
+from sigserve.model.editing import add_constant, add_placeholder, become_placeholder, redirect
 from sigserve.model.graph import Graph, Tensor, attr, node_name
 from sigserve.model.shapes import Shape
 from sigserve.protos.core import NodeDef
@@ -55,17 +56,21 @@ def _replace_all(graph: Graph, readers: list[NodeDef]) -> None:
 
 
 def _replace(graph: Graph, reader: NodeDef) -> None:
+    delivered = {use.output: _shape(graph, reader, use.output) for use in graph.uses(reader.name)}
+    after = graph.downstream([reader.name]) - {reader.name}
+    batches = {shape[0] for shape in delivered.values() if shape and shape[0] > 0}
+    is_free = "Many" in reader.op and len(batches) == 1 and _free_batch_size(graph, after, min(batches))
     moves = {}
-    for output in sorted({use.output for use in graph.uses(reader.name)}):
+    for output, shape in sorted(delivered.items()):
         tensor = Tensor(reader.name, output)
-        dtype, shape = tensors.dtype_of(graph, tensor), _shape(graph, reader, output)
+        dtype, shape = tensors.dtype_of(graph, tensor), (-1, *shape[1:]) if shape and is_free else shape
         users = [use.node for use in graph.uses(reader.name) if use.output == output]
         if len(users) == 1 and users[0].op == "PlaceholderWithDefault":
             become_placeholder(users[0], dtype, tensors.shape_of(graph, Tensor(users[0].name)))
         else:
             moves[tensor] = add_placeholder(graph, f"{reader.name}/output_{output}", dtype, shape)
     redirect(graph, moves)
-    for name in graph.downstream([reader.name]) - {reader.name}:  # these record the training batch size
+    for name in after:  # these record the training batch size
         graph.nodes[name].attr.pop("_output_shapes", None)
 
 
@@ -77,9 +82,27 @@ def _shape(graph: Graph, reader: NodeDef, output: int) -> Shape:
         shape = shapes.from_proto(listed.list.shape[output])
         if shape is not None and ("Many" in reader.op or "UpTo" in reader.op):
             shape = (tensors.scalar(graph, reader.input[1]) or -1, *shape)
-    if not shape or shape[0] == -1 or "Many" not in reader.op:
-        return shape
-    # A reshape that spells out the batch size would mix the rows of any other.
-    reshapes = [node for node in graph.with_op({"Reshape"}) if "gradients" not in node.name]
-    is_built_in = any((tensors.constant(graph, node.input[1]) or [-1])[0] == shape[0] for node in reshapes)
-    return shape if is_built_in else (-1, *shape[1:])
+    return shape
+
+
+def _free_batch_size(graph: Graph, after: set[str], batch: int) -> bool:
+    """Let the reshapes that spell out the batch size take any. False if the graph still depends on it."""
+    forward = {name for name in after if "gradients" not in name}
+    for name in {source for reader in forward for source in graph.sources[reader]} - after:
+        shape = tensors.shape_of(graph, Tensor(name)) or ()
+        if len(shape) > 1 and shape[0] == batch and name.rpartition("/")[2].startswith("zeros"):
+            return False  # the first state of an RNN
+    targets, nested = {}, branches.unfetchable(graph)
+    for node in graph.with_op({"Reshape"}, forward):
+        before = tensors.shape_of(graph, Tensor.parse(node.input[0])) or (-1,)
+        result = tensors.shape_of(graph, Tensor(node.name)) or (-1,)
+        stated = tensors.constant(graph, node.input[1]) or result
+        if stated[0] == batch and before[0] == batch and -1 not in result and node.name not in nested:
+            targets[node.name] = [-1, *result[1:]]
+        elif stated[0] == batch:
+            return False  # it would mix the rows of any other batch size
+    for name, target in targets.items():
+        node = graph.nodes[name]
+        node.input[1] = add_constant(graph, f"{name}/any_batch", dtypes.INT32, target, [len(target)])
+        node.attr["Tshape"].type = dtypes.INT32.number
+    return True

@@ -72,9 +72,12 @@ def _save(built: Built, folder: Path) -> dict[str, str]:
 
 def _tables(keras_model: Any) -> Iterator[Any]:
     for layer in keras_model._flatten_layers():
+        # DenseFeatures keeps its tables by column.
+        by_column = getattr(getattr(layer, "_state_manager", None), "_cols_to_resources_map", {})
         yield from (
             each
-            for each in vars(layer).values()
+            for owner in (vars(layer), *by_column.values())
+            for each in owner.values()
             if isinstance(each, tf.saved_model.experimental.TrackableResource)
         )
 

@@ -50,6 +50,8 @@ def call_listed(path: str, args: tuple[Any, ...], kwargs: dict[str, Any], era: E
         return _call_backend(path[2:], args, kwargs, era)
     if path in ("tf.concat", "tf.split") and args and isinstance(args[0], int) and not kwargs:
         args = args[::-1]  # before TensorFlow 1, the axis came first
+    if path.startswith("keras.applications.") and len(args) == 1:
+        kwargs = {**kwargs, "data_format": kwargs.get("data_format") or era.data_format}
     candidates = _candidates(path, era)
     if not candidates:
         raise ValueError(f"this TensorFlow has no {path}")

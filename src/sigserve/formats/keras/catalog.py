@@ -29,7 +29,8 @@ _LAYERS: dict[Release, frozenset[str]] = {
         {_ranks("SpatialDropout# UpSampling# ZeroPadding#")}"""),
     (2, 2): words("""AddLoss AddMetric AdditiveAttention Attention CenterCrop LayerNormalization Normalization
         RandomContrast RandomCrop RandomFlip RandomHeight RandomRotation RandomTranslation RandomWidth
-        RandomZoom Rescaling Resizing SyncBatchNormalization TensorFlowOpLayer TextVectorization"""),
+        RandomZoom Rescaling Resizing SyncBatchNormalization TensorFlowOpLayer TextVectorization
+        DenseFeatures"""),
     (2, 4): words("""CategoryEncoding Conv1DTranspose Discretization EinsumDense Hashing InstanceMethod
         InstanceProperty IntegerLookup MultiHeadAttention RandomFourierFeatures SlicingOpLambda StringLookup
         TFOpLambda"""),
@@ -44,7 +45,7 @@ _LAYERS: dict[Release, frozenset[str]] = {
 }
 WITHDRAWN = words("Highway MaxoutDense Merge ParametricSoftplus SReLU")
 """Layers of the standalone Keras that no later one has."""
-NOT_IN_KERAS_3 = words("""AddLoss AddMetric CuDNNGRU CuDNNLSTM InstanceMethod InstanceProperty
+NOT_IN_KERAS_3 = words("""AddLoss AddMetric CuDNNGRU CuDNNLSTM DenseFeatures InstanceMethod InstanceProperty
     LocallyConnected1D LocallyConnected2D RandomFourierFeatures RandomHeight RandomWidth SlicingOpLambda
     SyncBatchNormalization TFOpLambda TensorFlowOpLayer ThresholdedReLU""")
 # People often gave their own layers these names. The built-in ones always store these settings.

@@ -13,10 +13,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sigserve.formats.keras import catalog, defaults, keras1, operations, topology
+from sigserve.formats.keras import catalog, defaults, feature_columns, keras1, operations, topology
 from sigserve.formats.keras.era import Era
 from sigserve.formats.keras.lambdas import stored
 from sigserve.formats.keras.lambdas.recovery import Recipe
+from sigserve.formats.keras.lambdas.refusal import Refused
 from sigserve.formats.keras.topology import Entry
 from sigserve.text import quoted
 
@@ -91,6 +92,8 @@ class _Translator:
             name, settings = CUSTOM + key, self._settings(entry["config"], layer, is_built_in=False)
         elif name == "Lambda" or (name == "Merge" and settings.get("mode_type", "raw") != "raw"):
             name, settings = "Lambda", self._lambda(settings, layer, is_merge=name == "Merge")
+        elif name == "DenseFeatures":
+            settings = self._features(settings, layer)
         else:
             name, settings = self._built_in(name, settings, layer)
         self.result.classes.add(name)
@@ -177,6 +180,18 @@ class _Translator:
         common = self.value(_only(settings, _COMMON), layer)
         defaults.spell_out("Lambda", common, self.era)
         return {**common, "recipe": len(self.result.lambdas) - 1}
+
+    def _features(self, settings: dict[str, Any], layer: str) -> dict[str, Any]:
+        try:
+            columns = feature_columns.self_contained(settings.get("feature_columns"))
+        except Refused as refusal:
+            self.result.refusals.append((layer, str(refusal)))
+            columns = []
+        return {
+            **self.value(_only(settings, _COMMON), layer),
+            "feature_columns": columns,
+            "partitioner": None,
+        }
 
     def _built_in(self, name: str, settings: dict[str, Any], layer: str) -> tuple[str, dict[str, Any]]:
         if name == "Merge":

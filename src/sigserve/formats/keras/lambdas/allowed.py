@@ -83,6 +83,9 @@ FUNCTIONS: dict[str, frozenset[str]] = {
     "math": words("atan ceil cos exp floor log log10 log2 pow prod sin sqrt tan tanh"),
 }
 FUNCTIONS |= {f"tf.compat.v1{space[2:]}": names for space, names in FUNCTIONS.items() if space[:2] == "tf"}
+APPLICATIONS = words("""densenet efficientnet efficientnet_v2 imagenet_utils inception_resnet_v2 inception_v3
+    mobilenet mobilenet_v2 mobilenet_v3 nasnet resnet resnet50 resnet_v2 vgg16 vgg19 xception""")
+FUNCTIONS |= {f"keras.applications.{name}": words("preprocess_input") for name in APPLICATIONS}
 SETTINGS = words("backend epsilon floatx image_data_format image_dim_ordering learning_phase")
 """Functions of `K` that only report how Keras was set up."""
 BUILTINS = words("""abs all any bool dict enumerate float int isinstance len list map max min pow print
@@ -98,6 +101,8 @@ GLOBALS = {
     **dict.fromkeys(("ops", "kops"), "ops"),
     **dict.fromkeys(("keras", "tf_keras"), "keras"),
     "activations": "keras.activations",
+    "applications": "keras.applications",
+    "imagenet_utils": "keras.applications.imagenet_utils",
     "math": "math",
 }
 MODULES = words("keras math numpy tensorflow tf_keras")
@@ -111,7 +116,13 @@ _SAME = {
     "tf.keras": "keras",
     "tf.compat.v1.keras": "keras",
 }
-_NAMESPACES = {*FUNCTIONS, "tf.compat", "tf.image.ResizeMethod", "tf.compat.v1.image.ResizeMethod"}
+_NAMESPACES = {
+    *FUNCTIONS,
+    "keras.applications",
+    "tf.compat",
+    "tf.image.ResizeMethod",
+    "tf.compat.v1.image.ResizeMethod",
+}
 _CONSTANTS = {
     **{
         f"{space}.{name}": getattr(math, name)

@@ -23,7 +23,7 @@ _OPEN = TensorType((), "int32")
 """A size that is read while the model runs."""
 _SAME_SHAPE = allowed.UNARY | allowed.ACTIVATIONS
 _SAME_SHAPE |= allowed.words("""clip clip_by_value cumsum dropout flip_left_right l2_normalize lrn normalize
-    local_response_normalization ones_like per_image_standardization reverse zeros_like""")
+    local_response_normalization ones_like per_image_standardization preprocess_input reverse zeros_like""")
 _INDICES = ("argmax", "argmin")
 MISFITS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, Refused)
 

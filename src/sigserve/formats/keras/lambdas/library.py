@@ -27,6 +27,9 @@ _AMBIGUOUS = ("dropout", "resize", "where")
 def listed_function(origin: str, name: str) -> str | None:
     """The path on the allow-list of the function `name` from `origin`, which is a module or its file."""
     module = re.sub(r"[/\\]", ".", origin[-300:].removesuffix(".py"))
+    if application := re.search(r"keras[._](?:src\.)?applications\.(\w+)$", module):
+        path = f"keras.applications.{application[1]}.{name}"
+        return path if allowed.is_function(path) else None
     homes = next((homes for pattern, homes in _HOMES.items() if re.search(pattern, module)), ())
     paths = (f"{home}.{name.removesuffix('_v2')}" for home in homes if not name.startswith(_AMBIGUOUS))
     return next(filter(allowed.is_function, paths), None)

@@ -127,7 +127,10 @@ class Recipe:
         # A decorator's closure holds the function that it wraps.
         names = [code.name, *(each for each in function.closure if isinstance(each, str))]
         paths = (listed_function(str(module or code.filename), name) for name in names)
-        return next(filter(None, paths), function)
+        found = next(filter(None, paths), function)
+        if found is function and "op_dispatch_handler" in names:
+            raise Refused(f"is one of {quoted([module or 'TensorFlow'])}, and Keras did not store which")
+        return found
 
 
 class _Evaluation:
