@@ -42,7 +42,12 @@ def split_ops(text):
 
 @pytest.mark.parametrize("folder", SAVED_MODELS, ids=lambda path: "/".join(path.parts[-3:]))
 def test_show_prints_what_the_stock_tool_prints(folder, ours, capsys, tf):
+    from tensorflow.python.framework import ops
     from tensorflow.python.tools import saved_model_cli as stock
+
+    # The stock tool sorts traces by a counter, as text. That is its order only while no digit is gained.
+    while ops.uid() < 10**6:
+        pass
 
     def theirs(function, *arguments):
         function(str(folder), *arguments)
