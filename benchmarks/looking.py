@@ -1,11 +1,14 @@
 """How quickly, and in how little memory, `show` and `check` read models."""
 
+import compileall
 import itertools
 import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import sigserve
 from benchmarks.measuring import ROOT, Result, execute, interleaved, model, timer
 from sigserve.protos.core import GraphDef
 
@@ -20,7 +23,13 @@ def stock_show(folder):
     return timer("saved_model_cli", "show", "--all", "--dir", folder)
 
 
+def compile_sources():
+    """As an install does. An editable one leaves it to imports, which PYTHONDONTWRITEBYTECODE forbids."""
+    compileall.compile_dir(Path(sigserve.__file__).parent, quiet=1)
+
+
 def show(folder):
+    compile_sources()
     for name in ("tiny", "mlp"):
         version = model(folder, name) / "1"
         found = interleaved(5, ours=timer("sigserve", "show", version), stock=stock_show(version))

@@ -35,6 +35,7 @@ def test_looking_imports_no_tensorflow(command):
     )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "sigserve" in imported and "tensorflow" not in imported
+    assert "sigserve.formats.keras.model" not in done.stderr
     assert command == ["check"] or command[0] == "fix" or "numpy" not in imported
 
 

@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sigserve.codecs.samples import Sampler
 from sigserve.doctor.diagnosis import diagnose
@@ -15,13 +15,16 @@ from sigserve.doctor.findings import BrokenModel, Finding, Verdict, verdict
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError
 from sigserve.formats.checkpoint import OBJECT_GRAPH_KEY
-from sigserve.formats.keras.model import KerasModel
+from sigserve.formats.keras import is_keras
 from sigserve.formats.locate import PathLike, locate, model_name
 from sigserve.formats.read import read_model
 from sigserve.formats.repair_record import read_record
 from sigserve.model.features import Content, string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
+
+if TYPE_CHECKING:
+    from sigserve.formats.keras.model import KerasModel
 
 # The first GraphDef version that each release wrote, for files that do not name theirs.
 _ERAS = ((716, "2.5 or later"), (175, "2.1 to 2.4"), (27, "1.13 to 2.0"), (21, "1.0 to 1.12"), (1, "0.x"))
@@ -139,7 +142,7 @@ def show(path: PathLike, overrides: Overrides | None = None) -> Summary:
         request=request,
         **as_stored,
     )
-    return _with_layers(summary, model) if isinstance(model, KerasModel) else summary
+    return _with_layers(summary, model) if is_keras(model) else summary
 
 
 def _with_layers(summary: Summary, model: KerasModel) -> Summary:

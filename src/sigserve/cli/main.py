@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -16,6 +18,9 @@ STOCK_COMMANDS = {
     "saved_model_cli": "sigserve.cli.stock_cli.main",
     "tensorflow_model_server": "sigserve.cli.stock_server.main",
 }
+# These index graphs, which makes millions of small objects and little garbage.
+_BRIEF_COMMANDS = ("show", "check", "saved_model_cli")
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -25,6 +30,9 @@ def main() -> NoReturn:
 
         sys.exit(complete())
     arguments = sys.argv[1:]
+    if arguments and arguments[0] in _BRIEF_COMMANDS:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # nor is there any point in collecting at the end
     if arguments and arguments[0] in STOCK_COMMANDS:
         _exit_after(lambda: importlib.import_module(STOCK_COMMANDS[arguments[0]]).main(arguments[1:]))
     from sigserve.cli.group import sigserve

@@ -6,15 +6,19 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sigserve.doctor.findings import BrokenModel, Finding, blocks, sentence
 from sigserve.doctor.overrides import Overrides
 from sigserve.doctor.rule import Examination, Fault, Rule
 from sigserve.doctor.rules import KERAS_RULES, RULES, RULES_BY_NAME
 from sigserve.errors import ModelError, UnreadableModel
-from sigserve.formats.keras.model import Choices, KerasModel
+from sigserve.formats.keras import is_keras
 from sigserve.formats.read import read_model
 from sigserve.model.model import Format, Location, Model
+
+if TYPE_CHECKING:
+    from sigserve.formats.keras.model import KerasModel
 
 _NEEDS = {
     "lfs-pointer": "git lfs pull",
@@ -51,8 +55,8 @@ def diagnose(
     exam = Examination(model, overrides, reads_weights)
     model.op_libraries = [Path(path) for path in overrides.op_libraries]
     findings = []
-    if isinstance(model, KerasModel):
-        model.choose(_keras_choices(overrides))
+    if is_keras(model):
+        _choose(model, overrides)
     for rule in {Format.TFLITE: (), Format.KERAS: KERAS_RULES}.get(model.format, RULES):
         try:
             for fault in list(rule.check(exam)) if rule.name not in skip else ():
@@ -73,14 +77,17 @@ def diagnose(
     return Diagnosis(model, findings)
 
 
-def _keras_choices(overrides: Overrides) -> Choices:
-    return Choices(
+def _choose(model: KerasModel, overrides: Overrides) -> None:
+    from sigserve.formats.keras.model import Choices
+
+    choices = Choices(
         tuple(overrides.custom_objects),
         overrides.builder,
         overrides.lambdas,
         overrides.keras_backend,
         overrides.inference_mode,
     )
+    model.choose(choices)
 
 
 def open_model(location: Location, overrides: Overrides) -> Diagnosis:

@@ -107,8 +107,8 @@ class Body:
         for node in self.nodes.values():
             for slot, item in enumerate(node.input):
                 if not item.startswith("^"):
-                    source = Tensor.parse(item)
-                    found[source.node].append(Use(node, slot, source.output))
+                    name, output = Tensor.parse(item) if ":" in item else (item, 0)
+                    found[name].append(Use(node, slot, output))
         return dict(found)
 
     def with_op(self, ops: Collection[str], among: Collection[str] | None = None) -> list[NodeDef]:

@@ -6,28 +6,31 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from functools import wraps
+from typing import TYPE_CHECKING
 
 from sigserve.doctor.rule import Examination, Fault, Rule, rule
 from sigserve.doctor.rules.layout import already_done
-from sigserve.formats.keras import topology
-from sigserve.formats.keras.model import KerasModel
+from sigserve.formats.keras import is_keras
 from sigserve.model import shapes
 from sigserve.model.model import Format
 from sigserve.text import count, one_line, quoted, shorten
+
+if TYPE_CHECKING:
+    from sigserve.formats.keras.model import KerasModel
 
 _LISTED_LAYERS = 20
 _HAS_WEIGHTS = re.compile(
     r"Dense|Embedding|\w*Conv\w*[123]D\w*|LSTM|GRU|SimpleRNN|BatchNormalization|Bidirectional"
 )
 
-KerasCheck = Callable[[KerasModel], Iterator[Fault]]
+KerasCheck = Callable[["KerasModel"], Iterator[Fault]]
 
 
 def keras_rule(name: str, *stock_errors: str) -> Callable[[KerasCheck], Rule]:
     def build(check: KerasCheck) -> Rule:
         @wraps(check)
         def on_keras_files(exam: Examination) -> Iterator[Fault]:
-            return check(exam.model) if isinstance(exam.model, KerasModel) else iter(())
+            return check(exam.model) if is_keras(exam.model) else iter(())
 
         return rule(name, *stock_errors)(on_keras_files)
 
@@ -170,6 +173,8 @@ def _without_architecture(model: KerasModel) -> Fault:
 
 
 def _misfit(model: KerasModel) -> str:
+    from sigserve.formats.keras import topology
+
     config, index = model.study.translation.config, model.source.index
     if index.by_path or "layers" not in config.get("config", ()):
         return ""

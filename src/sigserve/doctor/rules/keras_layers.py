@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from sigserve.doctor.rule import Examination, Fault
 from sigserve.doctor.rules import overridden, random_output, training_mode
 from sigserve.doctor.rules.keras_files import keras_rule
 from sigserve.doctor.rules.layout import already_done
-from sigserve.formats.keras.lambdas import allowed
-from sigserve.formats.keras.lambdas.recovery import Recovery, explain_refusal
-from sigserve.formats.keras.model import KerasModel, Study
+from sigserve.formats.keras import is_keras
 from sigserve.text import count, did_you_mean, quoted
+
+if TYPE_CHECKING:
+    from sigserve.formats.keras.lambdas.recovery import Recovery
+    from sigserve.formats.keras.model import KerasModel, Study
 
 # These kept their names in TensorFlow 2, but not their results.
 _CHANGED_IN_TENSORFLOW_2 = {"tf.image.resize", "tf.nn.dropout", "tf.where", "==", "!="}
@@ -129,6 +132,8 @@ def keras_lambda(model: KerasModel) -> Iterator[Fault]:
     which `sigserve show` prints. Only arithmetic and the pure tensor functions of `K`, `tf`, `np` and `ops`
     may occur in it. Anything else is refused, and `--lambda LAYER=module:function` supplies a replacement.
     """
+    from sigserve.formats.keras.lambdas.recovery import explain_refusal
+
     study = model.study
     names = [layer.name for layer in study.translation.lambdas]
     for name in (name for name in study.choices.lambdas if name not in names and study.translation.config):
@@ -163,7 +168,9 @@ def keras_lambda(model: KerasModel) -> Iterator[Fault]:
 
 
 def _random_output(exam: Examination) -> Iterator[Fault]:
-    assert isinstance(exam.model, KerasModel)
+    from sigserve.formats.keras.lambdas import allowed
+
+    assert is_keras(exam.model)
     if drawing := [
         name for name, found in _recoveries(exam.model.study) if any(map(allowed.is_random, found.uses()))
     ]:
@@ -175,7 +182,7 @@ def _random_output(exam: Examination) -> Iterator[Fault]:
 
 
 def _training_mode(exam: Examination) -> Iterator[Fault]:
-    assert isinstance(exam.model, KerasModel)
+    assert is_keras(exam.model)
     if layers := exam.model.study.translation.in_training:
         cause = f"The layer {quoted(layers, 3)} is called with training=True, so its answers can vary."
         if exam.overrides.inference_mode:
