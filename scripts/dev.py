@@ -1,7 +1,7 @@
 """Install everything into .venv, then run the demo, the tests or the benchmarks. Needs only Python 3.11+.
 
 python3 scripts/dev.py demo [serve flags]    serve the broken example
-python3 scripts/dev.py test [pytest flags]   run the tests
+python3 scripts/dev.py test [pytest flags]   run the tests; gets Chromium and nginx with apt-get if it may
 python3 scripts/dev.py lint                  run ruff, mypy and import-linter
 python3 scripts/dev.py bench [suite ...]     run the benchmarks
 python3 scripts/dev.py lock                  pin the dependencies anew
@@ -9,6 +9,7 @@ python3 scripts/dev.py lock                  pin the dependencies anew
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -18,6 +19,12 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 LOCK = ROOT / "requirements.lock"
+# Debian's packages that some tests need, and the programs that show that each is there.
+PACKAGES = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome"),
+    "curl": ("curl",),
+    "nginx": ("nginx", "/usr/sbin/nginx"),
+}
 
 
 def call(program, *arguments):
@@ -55,6 +62,29 @@ def install(extras):
     stamps[0].write_text(wanted)
 
 
+def install_programs():
+    """Where this fails, the tests that need the program are skipped, and say why."""
+    missing = [package for package, programs in PACKAGES.items() if not any(map(shutil.which, programs))]
+    if not missing:
+        return
+
+    def as_root(*command):
+        sudo = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+        command = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", *command]
+        return shutil.which(command[0]) and subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 0
+
+    if shutil.which("apt-get") and as_root("true"):
+        print(f"Installing {', '.join(missing)} with apt-get, for the tests.", flush=True)
+        as_root("apt-get", "update")
+        install = ("apt-get", "-o", "DPkg::Lock::Timeout=120", "install", "--yes", "--no-install-recommends")
+        added = [package for package in missing if as_root(*install, package)]
+        if "nginx" in added and Path("/run/systemd/system").is_dir():  # the package starts it on port 80
+            as_root("systemctl", "disable", "--now", "nginx")
+        missing = [package for package in missing if package not in added]
+    if missing:
+        print(f"Could not install {', '.join(missing)}. The tests that need it will be skipped.", flush=True)
+
+
 def become(program, *arguments):
     """Hand the process over, so that signals reach the program itself."""
     os.chdir(ROOT)
@@ -72,6 +102,7 @@ def main(task="", *arguments):
     if task == "demo":
         become("sigserve", "serve", "examples/relations", *arguments)
     elif task == "test":
+        install_programs()
         become("python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
     elif task == "bench":
         become("python", "-m", "benchmarks", *arguments)
