@@ -14,10 +14,16 @@ from sigserve.errors import InputError
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @click.option("--run", is_flag=True, help="Also load each model and call it with made-up inputs.")
 @click.option("--explain", metavar="RULE|ERROR", help="Explain a rule, a pasted stock error, or `all`.")
+@click.option("--html", metavar="FILE", help="Also write the report as one self-contained page.")
 @options.as_json
 @options.model_options
 def command(
-    paths: tuple[str, ...], run: bool, explain: str | None, as_json: bool, overrides: Overrides
+    paths: tuple[str, ...],
+    run: bool,
+    explain: str | None,
+    html: str | None,
+    as_json: bool,
+    overrides: Overrides,
 ) -> None:
     """Report every fault of a model, or of each model in a tree.
 
@@ -26,13 +32,20 @@ def command(
     \b
     sigserve check model/1
     sigserve check models/ --json
+    sigserve check models/ --html triage.html
     sigserve check --explain 'Table not initialized'
     """
     if explain is not None:
+        if html is not None:
+            raise click.UsageError("--html writes the report on a PATH, and does not go with --explain.")
         _explain(explain, as_json)
         return
     if not paths:
         raise click.UsageError("Give a PATH, or --explain.")
+    if html is not None:
+        from sigserve.api import triage_page
+
+        triage_page.require_writable(html)
     found = [subject for path in paths for subject in subjects(path)]
     checked = list(console.with_progress(check_each(found, run, overrides), len(found), "Checking"))
     if as_json:
@@ -48,6 +61,9 @@ def command(
             console.say(
                 f"Write a repaired copy:  {options.suggest('fix', *arguments, '--output', 'repaired')}"
             )
+    if html is not None:
+        triage_page.write(checked, paths, overrides, html)
+        console.note(f"Wrote {html}.")
     raise SystemExit(int(any(report.verdict != "serves" for report in checked)))
 
 
