@@ -35,17 +35,39 @@ _LISTED = 12
 @click.option("--all", "everything", is_flag=True, help="List every op and variable.")
 @click.option("--nodes", is_flag=True, help="List the graph's nodes, to choose tensors from.")
 @click.option("--request", is_flag=True, help="Print only the body of a working request.")
+@click.option("--web", is_flag=True, help="Explore it in a browser: its graph, and a form to try it.")
+@click.option(
+    "--rest-port", type=click.IntRange(0, 65535), help="The port for --web. By default, a free one."
+)
 @options.as_json
 @options.model_options
 def command(
-    model: str, everything: bool, nodes: bool, request: bool, as_json: bool, overrides: Overrides
+    model: str,
+    everything: bool,
+    nodes: bool,
+    request: bool,
+    web: bool,
+    rest_port: int | None,
+    as_json: bool,
+    overrides: Overrides,
 ) -> None:
     """Show what a model is, and a request that works.
 
     \b
     sigserve show model/1
     sigserve show frozen_graph.pb --json
+    sigserve show model.ckpt-1000 --web
     """
+    if web and (everything or nodes or request or as_json):
+        raise click.UsageError(
+            "--web opens a page, and does not go with the flags that choose what to print."
+        )
+    if rest_port is not None and not web:
+        raise click.UsageError("--rest-port is for --web.")
+    if web:
+        from sigserve.cli.web import explore
+
+        explore(model, rest_port or 0, overrides)
     if nodes:
         _print_nodes(model, overrides)
         return

@@ -1,0 +1,58 @@
+"""`sigserve show --web`: the page, for one model that is not loaded until the user asks."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import webbrowser
+from dataclasses import replace
+from typing import NoReturn
+from urllib.parse import quote
+
+from sigserve.api import serve
+from sigserve.api.show import show
+from sigserve.cli.console import say
+from sigserve.cli.signals import serve_until_signalled
+from sigserve.doctor.overrides import Overrides
+from sigserve.errors import ModelError
+from sigserve.formats.locate import locate
+from sigserve.serving.service import Service
+from sigserve.serving.sources import Source
+from sigserve.transports.fronts import Fronts
+from sigserve.transports.ui.settings import PageSettings, Resting
+
+_HOST = "127.0.0.1"
+
+
+def explore(model: str, port: int, overrides: Overrides) -> NoReturn:
+    locate(model)  # says so if there is no model here, or several
+    config = serve.configs_for([model], None)[0]
+    if not (versions := Source(config, is_drop_in=False).wanted()):
+        raise ModelError(f"{model} has no version to show. `sigserve check` says why.")
+    resting = Resting(config, *max(versions.items()))
+    settings, listening = serve.arrange(_HOST, port, 0, overrides)
+
+    async def load_nothing(_: Service) -> None:
+        return
+
+    def ready(_: Service, fronts: Fronts) -> None:
+        name = quote(config.name, safe="", errors="replace")
+        url = f"{serve.addresses(_HOST, fronts)[0]}/ui/#/{name}/{resting.version}"
+        say(f"Page: {url}", "green")
+        say("Nothing of the model runs until you load it, under Try it. Ctrl-C stops.")
+        sys.stdout.flush()
+        if _has_a_screen():
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+    serve_until_signalled(
+        replace(settings, allows_reload=False),
+        replace(listening, page=PageSettings(show, resting)),
+        load_nothing,
+        ready,
+    )
+
+
+def _has_a_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in this terminal."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -1,0 +1,1 @@
+"""The graph, one level at a time."""

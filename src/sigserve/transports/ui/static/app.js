@@ -1,0 +1,61 @@
+// Shows the view that the address names, and keeps it told of the fleet's state.
+
+import { currentAddress } from "./address.js";
+import { fill } from "./dom.js";
+import { fleetView } from "./fleet.js";
+import { modelView } from "./model.js";
+import { fleet } from "./server.js";
+import { record } from "./traffic.js";
+
+const POLL_MILLISECONDS = 1000;
+const main = document.getElementById("view");
+let view, shown, models;
+
+function navigate() {
+  const address = currentAddress();
+  const subject = address ? `${address.name}/${address.version}` : "";
+  if (subject !== shown) {
+    view = address ? modelView(address) : fleetView();
+    fill(main, view.element);
+    if (shown !== undefined) main.focus();
+    shown = subject;
+    document.title = address ? `${address.name} · sigserve` : "sigserve";
+    if (models) view.refresh(models);
+  }
+  if (address) view.go(address);
+}
+
+async function poll() {
+  const connection = document.getElementById("connection");
+  if (!document.hidden || !models) {
+    try {
+      models = (await fleet()).models;
+      record(models);
+      fill(connection);
+      view.refresh(models);
+    } catch (error) {
+      if (connection.textContent !== error.message) fill(connection, error.message);
+    }
+  }
+  setTimeout(poll, POLL_MILLISECONDS);
+}
+
+function offerThemes() {
+  const root = document.documentElement.dataset;
+  const toggle = document.getElementById("theme");
+  const isDark = () => (root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches);
+  function apply(theme) {
+    root.theme = theme ?? "";
+    toggle.textContent = isDark() ? "Light theme" : "Dark theme";
+  }
+  apply(localStorage.getItem("sigserve theme"));
+  toggle.addEventListener("click", () => {
+    apply(isDark() ? "light" : "dark");
+    localStorage.setItem("sigserve theme", root.theme);
+  });
+}
+
+addEventListener("hashchange", navigate);
+offerThemes();
+navigate();
+poll();

@@ -1,0 +1,94 @@
+// The fields of the form. Each has an element, and reads what the user gave as the server wants it.
+
+import { choice, code, fill, hint, html, quiet, row } from "./dom.js";
+
+const MOST_FILE_MEBIBYTES = 32;
+const TITLES = { text: "Values", fill: "One value", image: "Image", file: "File", features: "Features" };
+
+const textField = (value, attributes) => Object.assign(html("input", { type: "text", spellcheck: "false", ...attributes }), { value });
+
+function filePicker(label, accept) {
+  const preview = html("img", { class: "preview", alt: "The chosen image", hidden: true, onload: () => (preview.hidden = false) });
+  const input = html("input", {
+    type: "file",
+    accept,
+    "aria-label": label,
+    onchange() {
+      preview.hidden = true;
+      URL.revokeObjectURL(preview.src);
+      if (input.files[0]?.type.startsWith("image/")) preview.src = URL.createObjectURL(input.files[0]);
+    },
+  });
+  async function read() {
+    const [file] = input.files;
+    if (!file) return null;
+    if (file.size > MOST_FILE_MEBIBYTES * 2 ** 20) throw new Error(`${file.name} is larger than ${MOST_FILE_MEBIBYTES} MiB. Choose a smaller file.`);
+    const url = await new Promise((resolve, reject) => {
+      const reader = Object.assign(new FileReader(), {
+        onload: () => resolve(reader.result),
+        onerror: () => reject(new Error(`${file.name} cannot be read. Choose it again.`)),
+      });
+      reader.readAsDataURL(file);
+    });
+    return { file: { name: file.name, b64: file.size ? url.slice(url.lastIndexOf(",") + 1) : "" } };
+  }
+  return { element: [input, preview], read };
+}
+
+const WAYS = {
+  text({ key, text }) {
+    const rows = Math.min(Math.max(Math.ceil(text.length / 50), 2), 6);
+    const area = html("textarea", { rows, spellcheck: "false", placeholder: "JSON, as nested lists", "aria-label": `Values of ${key}` });
+    area.value = text;
+    return { element: area, read: () => ({ text: area.value }) };
+  },
+  fill({ key, fill: value, shape }) {
+    const input = textField(value, { "aria-label": `One value for all of ${key}` });
+    return { element: [input, hint(`Fills the shape (${shape.join(", ")}).`)], read: () => ({ fill: input.value }) };
+  },
+  file({ key, text }) {
+    const picker = filePicker(`File for ${key}`);
+    return { element: [picker.element, hint("Its bytes are sent as they are. With no file, a made-up example is.")], read: async () => (await picker.read()) ?? { text } };
+  },
+  image({ key, ranges }) {
+    const picker = filePicker(`Image for ${key}`, "image/*");
+    const range = html("select", null, ranges.map((each) => html("option", null, each)));
+    const scaling = ranges.length > 1 && [
+      html("label", null, "Range of the pixels ", range),
+      hint("A model does not record the range that it was trained on, and a wrong one gives wrong answers."),
+    ];
+    async function read() {
+      const given = await picker.read();
+      if (!given) throw new Error(`Choose an image for "${key}".`);
+      return { ...given, range: range.value };
+    }
+    return { element: [picker.element, scaling], read };
+  },
+  features({ features }) {
+    const parts = features.map(({ name, type, text, takes_file }) => {
+      const [input, picker] = [textField(text, { hidden: takes_file }), takes_file && filePicker(`File for ${name}`)];
+      return {
+        element: [html("label", null, code(name), " ", quiet(type), input), picker && picker.element],
+        read: async () => [name, (picker && (await picker.read())) || { text: input.value }],
+      };
+    });
+    return {
+      element: [parts.map((part) => part.element), hint("These make one tf.Example. An empty feature is left out.")],
+      read: async () => ({ features: Object.fromEntries(await Promise.all(parts.map((part) => part.read()))) }),
+    };
+  },
+};
+
+export function inputField(field, changed) {
+  const ways = field.ways.map((way) => WAYS[way](field));
+  const holder = html("div");
+  let current;
+  const switcher = choice(`How to give ${field.key}`, field.ways.map((way) => TITLES[way]), (index) => {
+    const isFirst = !current;
+    current = ways[index];
+    fill(holder, current.element);
+    if (!isFirst) changed();
+  });
+  const heading = row(html("strong", { class: "mono" }, field.key), html("span", { class: "mono quiet" }, field.type), switcher);
+  return { element: html("fieldset", { "aria-label": field.key }, heading, holder), read: async () => [field.key, await current.read()] };
+}

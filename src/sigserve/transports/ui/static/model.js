@@ -1,0 +1,68 @@
+// One version of a model: its heading, and the three tabs under it.
+
+import { addressOf } from "./address.js";
+import { badge, button, download, fill, html, latest, problem, quiet, row, waiting } from "./dom.js";
+import { engineText, stateBadge } from "./fleet.js";
+import { graphTab } from "./graph.js";
+import { overviewTab } from "./overview.js";
+import { ask, send } from "./server.js";
+import { tryTab } from "./try.js";
+
+const TABS = { "": ["Overview", overviewTab], graph: ["Graph", graphTab], try: ["Try it", tryTab] };
+
+export function modelView({ name, version }) {
+  const model = { name, version, status: null, details: null };
+  const [status, guesses, failure] = [html("span", { class: "row" }), html("span"), html("div")];
+  const body = html("div", null, waiting("Reading the model…"));
+  const links = Object.entries(TABS).map(([tab, [title]]) => html("a", { href: addressOf(model, tab) }, title));
+  const openApi = button("OpenAPI", saveOpenApi, { class: "small end", hidden: true, title: "Download the OpenAPI document" });
+  const opened = {};
+  let address;
+
+  async function saveOpenApi() {
+    try {
+      download(`${name}.openapi.json`, await send(`/v1/models/${encodeURIComponent(name)}/versions/${version}/openapi.json`));
+    } catch (error) {
+      fill(failure, problem(error));
+    }
+  }
+
+  function go(to) {
+    address = to;
+    const tab = Object.hasOwn(TABS, address.tab) ? address.tab : "";
+    Object.keys(TABS).forEach((each, index) =>
+      each === tab ? links[index].setAttribute("aria-current", "page") : links[index].removeAttribute("aria-current"),
+    );
+    if (!model.details) return;
+    opened[tab] ??= TABS[tab][1](model);
+    if (body.firstChild !== opened[tab].element) fill(body, opened[tab].element);
+    opened[tab].go?.(address.query);
+  }
+
+  const read = latest(
+    (details) => {
+      const isGuessed = details.findings.some((finding) => finding.repair === "guess" && finding.severity !== "note");
+      const keys = (each) => each?.signatures.map(({ key, broken }) => [key, broken]).join();
+      if (keys(details) !== keys(model.details)) delete opened.try;
+      delete opened[""];
+      model.details = details;
+      fill(guesses, isGuessed && badge("Rests on a guess", "guess"));
+      go(address);
+    },
+    (error) => fill(body, problem(error)),
+  );
+
+  function refresh(models) {
+    const found = models.find((each) => each.name === name)?.versions.find((each) => each.version === Number(version));
+    const [before, now] = [model.status, found ?? { state: "END", reason: "", engine: null }];
+    if (JSON.stringify(before) === JSON.stringify(now)) return;
+    model.status = now;
+    fill(status, stateBadge(now), now.engine && quiet(engineText(now.engine)));
+    openApi.hidden = now.state !== "AVAILABLE";
+    opened.try?.refresh();
+    if (!before || before.reason !== now.reason || (now.state === "AVAILABLE" && before.state !== now.state)) read(ask(model, "details"));
+  }
+
+  const heading = row(html("h1", null, name), quiet(`version ${version}`), status, guesses, openApi);
+  return { element: [heading, failure, html("nav", { class: "tabs", "aria-label": "Views" }, links), body], go, refresh };
+}

@@ -1,0 +1,120 @@
+// A model's signatures, findings and contents.
+
+import { addressOf } from "./address.js";
+import { badge, card, code, count, fill, hint, html, problem, quiet, row, table, terms } from "./dom.js";
+
+const FORMATS = {
+  saved_model: "SavedModel",
+  session_bundle: "SessionBundle",
+  frozen_graph: "Frozen graph",
+  checkpoint: "Training checkpoint",
+  hub_module: "TensorFlow 1 Hub module",
+  tflite: "TensorFlow Lite",
+  keras: "Keras file",
+};
+const VERDICTS = {
+  serves: ["The stock tools take it as it is.", "good"],
+  repairable: ["The stock tools reject it; sigserve repairs it.", "warn"],
+  needs: ["It runs once you supply what is missing.", "bad"],
+  lost: ["Nothing here can run it.", "bad"],
+};
+const TONES = { error: "bad", warning: "warn", note: "plain" };
+const MOST_ROWS = 500;
+const cell = (...content) => html("td", null, content);
+
+/** Our own messages put commands between backticks. */
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+
+export function findingBlock({ rule, severity, cause, remedy, stock_error, repair, alternatives }) {
+  const isOpen = severity === "error" && repair === "none";
+  const outcome =
+    repair === "guess" ? badge("repaired by a guess", "guess")
+    : isOpen ? badge("cannot be repaired here", "bad")
+    : repair === "auto" && severity !== "note" && badge("repaired", "good");
+  const tone = repair === "guess" ? "guess" : repair === "auto" && severity === "error" ? "good" : TONES[severity];
+  return html("article", { class: `finding ${tone}` },
+    html("h3", null, rule, badge(severity, isOpen || severity === "warning" ? TONES[severity] : "plain"), outcome),
+    terms([
+      ["Cause", withCode(cause)],
+      ["Stock error", stock_error && code(stock_error)],
+      [repair === "none" ? "Remedy" : "Repair", remedy && withCode(remedy)],
+      ["Alternatives", alternatives.length > 0 && code(alternatives.join("\n"))],
+    ]),
+  );
+}
+
+function tensorRows(model, side, { key, type, shape, tensors, holds, features }) {
+  const isDrawn = !["keras", "tflite"].includes(model.details.format);
+  const link = (tensor) =>
+    html("div", null, isDrawn ? html("a", { class: "mono", href: addressOf(model, "graph", { node: tensor.replace(/:\d+$/, "") }) }, tensor) : code(tensor));
+  const kind = (text, size) => html("td", { class: "mono" }, `${text} ${size}`);
+  return [
+    html("tr", null, cell(quiet(side)), cell(html("strong", { class: "mono" }, key), " ", holds && badge(holds, "accent")), kind(type, shape), cell(tensors.map(link))),
+    features.map((feature) =>
+      html("tr", { class: "feature" }, cell(), cell(code(feature.name)), kind(feature.type, feature.shape), cell(quiet(feature.required ? "required" : "optional"))),
+    ),
+  ];
+}
+
+function signatureBlock(model, { key, method, broken, is_repaired, inputs, outputs }) {
+  const isGuessed = model.details.findings.some(
+    ({ repair, severity, signatures }) => repair === "guess" && severity !== "note" && (signatures.includes(key) || (!signatures.length && is_repaired)),
+  );
+  return html("article", { class: "signature" },
+    row(
+      html("h3", null, key),
+      method && quiet(method),
+      isGuessed ? badge("guessed", "guess") : is_repaired && badge("made or repaired by sigserve", "good"),
+      broken ? badge("cannot run", "bad") : html("a", { class: "end", href: addressOf(model, "try", { signature: key }), "aria-label": `Try ${key}` }, "Try"),
+    ),
+    table(["Side", "Key", "Type", "Tensor"], [inputs.map((each) => tensorRows(model, "input", each)), outputs.map((each) => tensorRows(model, "output", each))]),
+  );
+}
+
+function variablesCard(variables) {
+  const values = variables.reduce((sum, { shape }) => sum + shape.reduce((product, size) => product * size, 1), 0);
+  const holder = html("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": "Variables" });
+  function list(text) {
+    const found = variables.filter(({ name }) => name.toLowerCase().includes(text.toLowerCase()));
+    const rows = found.slice(0, MOST_ROWS).map(({ name, dtype, shape }) =>
+      html("tr", null, cell(code(name)), html("td", { class: "mono number quiet" }, `${dtype} (${shape.join(", ")})`)),
+    );
+    fill(holder, html("table", null, html("tbody", null, rows)), found.length > MOST_ROWS && hint(`${count(found.length - MOST_ROWS, "other")} not listed.`));
+  }
+  list("");
+  const filter = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the variables", oninput: () => list(filter.value) });
+  return card("Variables", hint(`${count(variables.length, "variable")}, with ${count(values, "value")}`), variables.length > 12 && html("p", null, filter), holder);
+}
+
+function tallyCard(title, numbers) {
+  const entries = Object.entries(numbers ?? {});
+  return entries.length > 0 && card(title, html("div", { class: "chips" }, entries.map(([name, number]) => badge(`${name} ×${number.toLocaleString("en")}`))));
+}
+
+export function overviewTab(model) {
+  const { path, format, written_by, tag_sets, init_op, verdict, signatures, findings, variables, assets, lambdas, ops, layers } = model.details;
+  const isExplained = findings.some(({ severity, repair }) => severity === "error" && repair === "none");
+  const rank = ({ severity, repair }) => (severity === "note" ? 3 : severity === "error" && repair === "none" ? 0 : repair === "auto" ? 2 : 1);
+  const main = [
+    model.status.reason && !isExplained && card("It did not load", problem({ message: model.status.reason })),
+    signatures.length > 0 && card("Signatures", signatures.map((each) => signatureBlock(model, each))),
+    card("Findings", findings.length ? findings.toSorted((a, b) => rank(a) - rank(b)).map(findingBlock) : hint("None.")),
+  ];
+  const side = [
+    card("Model", terms([
+      ["Verdict", [badge(verdict, VERDICTS[verdict][1]), "\n", VERDICTS[verdict][0]]],
+      ["Format", FORMATS[format] ?? format],
+      ["Written by", written_by],
+      ["Tag-sets", tag_sets?.map((tags) => tags.join(", ") || "(none)").join("; ")],
+      ["Init op", init_op && code(init_op)],
+      ["Engine", model.status.engine?.note],
+      ["Path", code(path)],
+    ])),
+    variables?.length > 0 && variablesCard(variables),
+    assets?.length > 0 && card("Assets", assets.map(({ name, present }) => html("p", null, code(name), " ", !present && badge("missing", "bad")))),
+    lambdas?.length > 0 && card("Lambda layers", terms(lambdas.map((each) => [each.layer, [code(each.expression), !each.is_whole && quiet(" (in part)")]]))),
+    tallyCard("Layers", layers),
+    tallyCard("Ops", ops),
+  ];
+  return { element: html("div", { class: "columns" }, (isExplained ? [main.toReversed(), side] : [main, side]).map((cards) => html("div", { class: "stack" }, cards))) };
+}

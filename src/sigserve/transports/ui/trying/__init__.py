@@ -1,0 +1,1 @@
+"""The form that tries a signature, and its request as code to copy."""
