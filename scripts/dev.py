@@ -99,6 +99,8 @@ def main(task="", *arguments):
     if task not in ("demo", "test", "lint", "bench", "lock"):
         sys.exit(__doc__)
     install("" if task == "demo" else "[dev]")
+    # pip leaves an editable install uncompiled, and PYTHONDONTWRITEBYTECODE would keep it so.
+    call("python", "-m", "compileall", "-q", "src")
     if task == "demo":
         become("sigserve", "serve", "examples/relations", *arguments)
     elif task == "test":
