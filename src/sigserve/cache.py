@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
+import sys
+import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 _HEADER = b"sigserve-cache-1\n"
+# The folder may be one that holds other things too, and only these are ever deleted.
+_OWN_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}.*")
+_ABANDONED_SECONDS = 86400
 
 
 def folder() -> Path:
@@ -18,23 +25,59 @@ def folder() -> Path:
 
 def read(name: str) -> bytes | None:
     try:
-        stored = (folder() / name).read_bytes()
+        with (folder() / name).open("rb", buffering=0) as file:
+            seal, payload = file.read(len(_HEADER) + 4), file.read()
     except OSError:
         return None
-    payload = stored[len(_HEADER) + 4 :]
-    return payload if stored.startswith(_seal(payload)) else None
+    with contextlib.suppress(OSError):
+        os.utime(folder() / name)
+    return payload if seal == _seal(payload) else None
 
 
-def write(name: str, payload: bytes) -> None:
+def write(name: str, payload: bytes) -> bool:
     partial = folder() / f"{name}.{os.urandom(6).hex()}.partial"
     try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(_seal(payload) + payload)
+        partial.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.writelines((_seal(payload), payload))
         partial.replace(folder() / name)
     except OSError:
         with contextlib.suppress(OSError):
             partial.unlink()
+        return False
+    return True
 
 
 def _seal(payload: bytes) -> bytes:
     return _HEADER + zlib.crc32(payload).to_bytes(4, "little")
+
+
+def trim(most_bytes: int) -> None:
+    """Delete the entries that were used longest ago, until the rest fit."""
+    entries = []
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(folder()):
+            with contextlib.suppress(OSError):
+                if _OWN_NAME.fullmatch(entry.name):
+                    entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    for used, size, path in sorted(entries, reverse=True):
+        if path.endswith((".partial", ".lock")):
+            is_kept = time.time() - used < _ABANDONED_SECONDS
+        elif is_kept := size <= most_bytes:
+            most_bytes -= size
+        if not is_kept:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+
+@contextlib.contextmanager
+def computing(name: str) -> Iterator[None]:
+    """Wait for any other process that is computing this entry. It saves work; nothing relies on it."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                folder().mkdir(0o700, parents=True, exist_ok=True)
+                fcntl.flock(stack.enter_context((folder() / f"{name}.lock").open("w")), fcntl.LOCK_EX)
+        yield

@@ -16,7 +16,7 @@ from servers import process
 from support import BIN, CASES, CORPUS, as_bytes, cli, copy_of, model_path
 
 import sigserve
-from sigserve.api.helper import Helper, HelperDied
+from sigserve.helper import Helper, HelperDied
 from sigserve.cli.run_inputs import InputReader
 from sigserve.doctor.diagnosis import open_model
 from sigserve.formats.locate import locate

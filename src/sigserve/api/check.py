@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sigserve.api.helper import Helper, HelperDied
+from sigserve.helper import Helper, HelperDied
 from sigserve.doctor.diagnosis import diagnose, finding_for
 from sigserve.doctor.findings import BrokenModel, Finding, Verdict, needs, verdict
 from sigserve.doctor.overrides import Overrides

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sigserve.api.check import Report, Subject, failure, report_of
 from sigserve.api.fix import Fixed, fix_location
-from sigserve.api.helper import Helper, HelperDied
+from sigserve.helper import Helper, HelperDied
 from sigserve.doctor.findings import BrokenModel, Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import SigserveError, UnreadableModel

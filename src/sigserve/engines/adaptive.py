@@ -1,0 +1,212 @@
+"""A runner that uses the fastest engine that has agreed with TensorFlow, and TensorFlow for all else."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from time import perf_counter
+from typing import NamedTuple
+
+from sigserve import cache
+from sigserve.codecs.arrays import Array
+from sigserve.engines import names, tolerance
+from sigserve.engines.fast import backends
+from sigserve.engines.fast.guard import Guarded
+from sigserve.engines.fast.plan import Candidate, SignaturePlan
+from sigserve.engines.fast.planner import Planned, Planner
+from sigserve.engines.fast.verification import BOUNDS
+from sigserve.engines.probes import Feeds, fetches_of
+from sigserve.engines.runner import Runner
+from sigserve.errors import Code, InputError, ModelError, SigserveError
+from sigserve.model.model import Model
+from sigserve.text import one_line, shorten
+
+log = logging.getLogger("sigserve")
+_FIRST_CHECKS = 3
+_SHORTEST_PAUSE = 1.0
+_PAUSE_FOR_EACH_SECOND_SPENT = 100
+_MOST_CHECKED_SHAPES = 64
+_MOST_LOOKUPS = 256
+_checker = ThreadPoolExecutor(1, "sigserve-check")
+
+
+class EngineStatus(NamedTuple):
+    name: str = names.TENSORFLOW
+    speed_up: float = 1.0
+    note: str = ""
+    is_settled: bool = True
+    """False while other engines are still being tried."""
+
+
+@dataclass
+class _Route:
+    """How one signature runs."""
+
+    inputs: tuple[str, ...]
+    fetches: tuple[str, ...]
+    tiers: list[tuple[int, str, Guarded | None]]
+    """The fewest rows that each takes, in falling order. None stands for TensorFlow."""
+    checked_shapes: set[tuple[tuple[int, ...], ...]] | None
+    """None if only the number of rows can vary."""
+
+
+class AdaptiveRunner:
+    def __init__(self, model: Model, open_reference: Callable[[], Runner], planner: Planner | None) -> None:
+        self.model, self.planner = model, planner
+        self.status = EngineStatus()
+        self.is_closed = False
+        self._open_reference = open_reference
+        self._reference: Runner | None = None
+        self._opening = threading.Lock()
+        self._routes: list[_Route] = []
+        self._found: dict[tuple[tuple[str, ...], tuple[str, ...]], _Route | None] = {}
+        self._next_check, self._checks = 0.0, 0
+
+    def reference(self) -> Runner:
+        with self._opening:
+            if self.is_closed:
+                raise ModelError("The model has been unloaded.", Code.UNAVAILABLE)
+            if self._reference is None:
+                self._reference = self._open_reference()
+            return self._reference
+
+    def run(self, feeds: Feeds, fetches: tuple[str, ...], timeout: float | None = None) -> list[Array]:
+        route = self._route(feeds, fetches)
+        results = self._on_route(route, feeds, fetches, True) if route else None
+        if results is None:
+            return (self._reference or self.reference()).run(feeds, fetches, timeout)
+        return results
+
+    def run_now(self, feeds: Feeds, fetches: tuple[str, ...], is_bounded: bool) -> list[Array] | None:
+        """The results, unless they would take a wait or a slower engine. `is_bounded` says whether the
+        graph is sure to finish on TensorFlow.
+        """
+        if route := self._route(feeds, fetches):
+            return self._on_route(route, feeds, fetches, False)
+        return self._reference.run(feeds, fetches) if self._reference and is_bounded else None
+
+    def _route(self, feeds: Feeds, fetches: tuple[str, ...]) -> _Route | None:
+        if not self._routes:
+            return None
+        found, key = self._found, (tuple(feeds), fetches)
+        try:
+            return found[key]
+        except KeyError:
+            fitting = (r for r in self._routes if feeds.keys() == set(r.inputs) and set(fetches) <= set(r.fetches))
+            route = next(fitting, None)
+            if len(found) < _MOST_LOOKUPS:
+                found[key] = route
+            return route
+
+    def _on_route(self, route: _Route, feeds: Feeds, fetches: tuple[str, ...], may_wait: bool) -> list[Array] | None:
+        values = [feeds[name] for name in route.inputs]
+        rows = len(values[0]) if values[0].ndim else 1
+        for fewest, engine, guarded in route.tiers:  # noqa: B007
+            if rows >= fewest:
+                break
+        shapes = None
+        if (checked := route.checked_shapes) is not None and self._reference:
+            shapes = tuple(value.shape[1:] for value in values)
+            shapes = None if shapes in checked or len(checked) >= _MOST_CHECKED_SHAPES else shapes
+        if guarded is None or (shapes and not may_wait) or (results := guarded(values, may_wait)) is None:
+            return None
+        if shapes and checked is not None:
+            if not self._agrees(engine, route, feeds, results):
+                return None
+            checked.add(shapes)
+        elif perf_counter() > self._next_check:
+            self._next_check = float("inf")
+            copies = {name: value.copy() for name, value in feeds.items()}
+            _checker.submit(self._check, engine, route, copies, [result.copy() for result in results])
+        return results if fetches == route.fetches else [results[route.fetches.index(name)] for name in fetches]
+
+    def _check(self, engine: str, route: _Route, feeds: Feeds, results: list[Array]) -> None:
+        try:
+            self.reference()
+        except SigserveError as error:
+            if not self.is_closed:
+                log.warning("Answers of %s cannot be held against TensorFlow's: %s", engine, error.message)
+            return
+        started = perf_counter()
+        if self.planner and (note := self.planner.why_forbidden()):
+            self._stay_on_tensorflow(note)
+        self._agrees(engine, route, feeds, results)
+        self._checks += 1
+        pause = max(_SHORTEST_PAUSE, _PAUSE_FOR_EACH_SECOND_SPENT * (perf_counter() - started))
+        self._next_check = perf_counter() + pause * (self._checks >= _FIRST_CHECKS)
+
+    def _agrees(self, engine: str, route: _Route, feeds: Feeds, results: list[Array]) -> bool:
+        try:
+            complaint = tolerance.disagreement(self.reference().run(feeds, route.fetches), results)
+        except InputError as error:
+            if self.is_closed or error.code is Code.RESOURCE_EXHAUSTED:
+                return False
+            complaint = f"numbers where TensorFlow says {one_line(shorten(error.message))}"
+        if complaint:
+            note = f"{engine} gave {complaint} on a live request, so it is no longer used."
+            log.warning("%s: %s", self.model.location, note)
+            self._stay_on_tensorflow(note)
+            if self.planner:
+                self.planner.forbid(note)
+        return not complaint
+
+    def _stay_on_tensorflow(self, note: str) -> None:
+        self._routes, self._found, self.status = [], {}, EngineStatus(note=note)
+
+    def adopt(self, planned: Planned, engine: str, rows: int | None = None) -> bool:
+        """Switch to what the plan found fastest. False if a converted model has gone from the cache."""
+        plan, routes, statuses = planned.plan, [], []
+        if note := plan.note or (plan.signatures[0].candidates and self.planner and self.planner.why_forbidden()):
+            self._stay_on_tensorflow(note)
+            return True
+        for each in plan.signatures:
+            tiers = each.tiers(engine, rows)
+            statuses.append(_status(each, tiers[0][1] if tiers else None, engine))
+            loaded: list[tuple[int, str, Guarded | None]] = []
+            for fewest, candidate in reversed(tiers):
+                guarded = None
+                if candidate.content:
+                    if not (content := planned.contents.get(candidate.content) or cache.read(candidate.content)):
+                        return False
+                    backend = backends.load(candidate.engine, content, candidate.threads)
+                    guarded = Guarded(backend, each.shapes, candidate.bound)
+                loaded.append((fewest, candidate.engine, guarded))
+            if any(guarded for _, _, guarded in loaded):
+                routes.append(self._new_route(each, loaded))
+        if not self.is_closed:
+            self._routes, self._found, self.status = routes, {}, statuses[0]
+        return True
+
+    def _new_route(self, plan: SignaturePlan, tiers: list[tuple[int, str, Guarded | None]]) -> _Route:
+        signature = self.model.signatures[plan.key]
+        verified = {tuple(map(tuple, shapes)) for shapes in plan.verified}
+        return _Route(
+            tuple(spec.tensor for spec in signature.dense_inputs.values()),
+            fetches_of(signature),
+            tiers,
+            verified if any(-1 in shape[1:] for shape in plan.shapes) else None,
+        )
+
+    def close(self) -> None:
+        with self._opening:
+            self.is_closed, self._routes, self._found = True, [], {}
+            if self._reference:
+                self._reference.close()
+            self._reference = None
+
+
+def _status(plan: SignaturePlan, chosen: Candidate | None, engine: str) -> EngineStatus:
+    if chosen is None:
+        return EngineStatus(note=plan.note)
+    if chosen.content:
+        limit = f"Inputs with a value beyond {chosen.bound:g} go to TensorFlow." * (chosen.bound < BOUNDS[-1])
+        return EngineStatus(chosen.engine, round(plan.speed_up(chosen), 2), limit)
+    asked: Mapping[str, str] = {
+        each.engine: each.note or "It was no faster."
+        for each in plan.candidates[1:]
+        if engine in (names.AUTO, each.engine)
+    }
+    return EngineStatus(note=" ".join(f"{name}: {note}" for name, note in asked.items()))

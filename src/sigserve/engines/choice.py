@@ -1,0 +1,144 @@
+"""Open a model on the fastest engine: at once for a job, or in the background for a server."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sigserve import machine
+from sigserve.engines import names
+from sigserve.engines.adaptive import AdaptiveRunner, EngineStatus
+from sigserve.engines.fast.planner import Examples, Planned, Planner, converting_helper, trim_cache
+from sigserve.engines.open import ensure_graph, open_runner
+from sigserve.engines.portable import files_of
+from sigserve.engines.runner import Runner
+from sigserve.errors import Code, InputError, ModelError, SigserveError
+from sigserve.helper import Helper
+from sigserve.model.model import Format, Model
+from sigserve.text import one_line, quoted, shorten
+
+log = logging.getLogger("sigserve")
+# Importing TensorFlow takes the interpreter for seconds, which the first requests should not wait behind.
+_REFERENCE_DELAY = 2.0
+
+
+def fastest_runner(model: Model, engine: str = names.AUTO, rows: int | None = None) -> AdaptiveRunner:
+    """Convert, verify and time now, unless the cache has the result. `rows` is the size of most calls."""
+    runner = _unloaded(model, engine, machine.cpus(), None, {})
+    with contextlib.closing(converting_helper(yields=False)) as helper:
+        _improve(runner, engine, rows, helper)
+    if runner.status.name == names.TENSORFLOW:
+        runner.reference()
+    return runner
+
+
+def _unloaded(model: Model, engine: str, threads: int, config: Any, examples: Examples) -> AdaptiveRunner:
+    if engine not in names.CHOICES:
+        raise InputError(f"There is no engine {quoted([engine])}. The engines are {quoted(names.CHOICES)}.")
+    ensure_graph(model)
+    stamps = _stamps(files_of(model))
+
+    def open_reference() -> Runner:
+        reference = open_runner(model, config)
+        if _stamps(files_of(model)) != stamps:
+            reference.close()
+            raise ModelError(f"The files of {model.location} changed while it loaded.", Code.UNAVAILABLE)
+        return reference
+
+    is_fixed = engine == names.TENSORFLOW or model.format is Format.TFLITE
+    runner = AdaptiveRunner(model, open_reference, None if is_fixed else Planner(model, threads, examples))
+    if model.format is Format.TFLITE:
+        runner.status = EngineStatus(names.LITERT)
+    return runner
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int]] | None:
+    try:
+        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
+    except OSError:
+        return None
+
+
+def _improve(runner: AdaptiveRunner, engine: str, rows: int | None, helper: Helper | None) -> bool:
+    """Whether the choice is made. With no helper, only the cache is asked."""
+    if runner.planner is None:
+        return True
+    try:
+        known: Planned | None = runner.planner.known()
+        if known and runner.adopt(known, engine, rows):
+            return True
+        if helper is None:
+            return False
+        if not runner.adopt(runner.planner.study(helper, known), engine, rows):
+            runner.status = EngineStatus(note="The converted model was deleted from the cache.")
+    except Exception as error:  # whatever fails here, TensorFlow serves
+        reason = error.message if isinstance(error, SigserveError) else f"{type(error).__name__}: {error}"
+        runner.status = EngineStatus(note=f"No other engine could be set up: {one_line(shorten(reason))}")
+    return True
+
+
+class Accelerator:
+    """Opens models for a server. One thread and one helper then try other engines, a model at a time."""
+
+    def __init__(self, engine: str, threads: int, session_config: Any) -> None:
+        self._engine, self._threads, self._config = engine, threads, session_config
+        self._helper = converting_helper(yields=True)
+        self._waiting: queue.SimpleQueue[tuple[weakref.ref[AdaptiveRunner], str] | None] = queue.SimpleQueue()
+        self._is_closed = False
+        trim_cache()
+        threading.Thread(target=self._work, name="sigserve-engines", daemon=True).start()
+
+    def open(self, model: Model, examples: Examples, title: str) -> AdaptiveRunner:
+        runner = _unloaded(model, self._engine, self._threads, self._config, examples)
+        if not _improve(runner, self._engine, None, None):
+            runner.reference()
+            runner.status = EngineStatus(note="Other engines are being tried.", is_settled=False)
+            self._waiting.put((weakref.ref(runner), title))
+        elif runner.status.name == names.TENSORFLOW or runner.planner is None:
+            runner.reference()
+        else:
+            _announce(runner, title)
+            # It is loaded while its files are still there, and before a request needs it.
+            _later(functools.partial(_load_reference, weakref.ref(runner)))
+        return runner
+
+    def _work(self) -> None:
+        while (item := self._waiting.get()) and not self._is_closed:
+            if (runner := item[0]()) and not runner.is_closed:
+                _improve(runner, self._engine, None, self._helper)
+                if not runner.is_closed and not self._is_closed:
+                    _announce(runner, item[1])
+            del runner
+            if self._waiting.empty():
+                self._helper.close()
+                machine.return_free_memory()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._waiting.put(None)
+        self._helper.close()
+
+
+def _later(work: Callable[[], object]) -> None:
+    timer = threading.Timer(_REFERENCE_DELAY, work)
+    timer.daemon = True
+    timer.start()
+
+
+def _load_reference(weak: weakref.ref[AdaptiveRunner]) -> None:
+    if runner := weak():
+        with contextlib.suppress(SigserveError):  # the request that needs it is told why
+            runner.reference()
+
+
+def _announce(runner: AdaptiveRunner, title: str) -> None:
+    name, speed_up, note, _ = runner.status
+    gain = f", {speed_up:.3g} times as fast as TensorFlow" * (name != names.TENSORFLOW)
+    log.info("%s runs on %s%s. %s", title, name, gain, note)

@@ -1,0 +1,104 @@
+"""Hold an engine to TensorFlow's answers and refusals, on ordinary, extreme and invalid inputs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sigserve.codecs.arrays import Array
+from sigserve.engines import tolerance
+from sigserve.engines.fast.backends import Backend
+from sigserve.engines.fast.guard import Guarded, is_within
+from sigserve.engines.probes import Feeds, Prober
+from sigserve.engines.runner import Runner
+from sigserve.errors import SigserveError
+
+# Rounding grows with the inputs, so an engine may agree on small values only. It then gets only those.
+BOUNDS = (8.0, 256.0, 1e6, 1e12)
+_MOST_PROBES_OF_A_KIND = 8
+# The absolute tolerance would pass anything at all for an output whose every value is tiny.
+_SHARE_OF_LARGEST = 0.01
+
+
+class Case(NamedTuple):
+    values: list[Array]
+    expected: list[Array] | None
+    """None where TensorFlow refuses the input."""
+
+
+class Refused(Exception):
+    pass
+
+
+class Verifier:
+    def __init__(self, reference: Runner, fetches: tuple[str, ...], prober: Prober, given: Sequence[Feeds]) -> None:
+        self._reference, self._fetches, self._prober = reference, fetches, prober
+        self.shapes = [list(shape) for shape in prober.shapes.values()]
+        generated = (prober.ordinary(rows) for rows in (1, 2, 3, 5))
+        self.ordinary = [self.case(feeds) for feeds in (prober.example, *given, *generated)]
+        is_elastic = any(-1 in shape[1:] for shape in self.shapes)
+        self._unusual = [self.case(prober.ordinary(2, longer)) for longer in (3, 32) if is_elastic]
+        self._unusual += map(self.case, self._extremes())
+
+    def case(self, feeds: Feeds) -> Case:
+        values = [feeds[name] for name in self._prober.shapes]
+        try:
+            return Case(values, self._reference.run(feeds, self._fetches))
+        except SigserveError:
+            return Case(values, None)
+
+    def _extremes(self) -> Iterator[Feeds]:
+        prober, random = self._prober, self._prober.random
+        kinds: list[Iterable[Feeds]] = [
+            prober.filled(2, np.zeros),
+            prober.filled(2, lambda shape: random.normal(size=shape).clip(-4, 4)),
+            prober.filled(2, lambda shape: random.integers(0, 8, shape)),
+            prober.filled(2, lambda shape: random.integers(0, 256, shape)),
+            prober.filled(1, lambda shape: random.uniform(-1e6, 1e6, shape)),
+            *(prober.spiked(1, value) for value in (-1, -200, 5000, 1e6, 1e12, math.nan, math.inf, -math.inf)),
+        ]
+        for kind in kinds:
+            yield from itertools.islice(kind, _MOST_PROBES_OF_A_KIND)
+
+    def verified_shapes(self) -> list[list[list[int]]]:
+        cases = (case for case in (*self.ordinary, *self._unusual) if case.expected is not None)
+        found = {tuple(value.shape[1:] for value in case.values) for case in cases}
+        return [list(map(list, shapes)) for shapes in sorted(found)]
+
+    def admit(self, backend: Backend) -> tuple[Guarded, float]:
+        """The engine behind its guard, and its largest error on ordinary inputs. Raises Refused."""
+        guarded = Guarded(backend, self.shapes, BOUNDS[-1])
+        for case in (*self.ordinary, *self._unusual):
+            if complaint := check(guarded, case):
+                smaller = [b for b in BOUNDS if not all(is_within(value, b) for value in case.values)]
+                if not smaller:
+                    raise Refused(f"It gave {complaint}.")
+                guarded.bound = smaller[-1]
+        answered = [
+            (case.expected, found)
+            for case in self.ordinary
+            if case.expected is not None and (found := guarded(case.values)) is not None
+        ]
+        if not answered:
+            backend(self.ordinary[0].values)  # for its own words, if it fails
+            raise Refused("It agreed with TensorFlow on no ordinary input.")
+        for outputs in zip(*(zip(*pair, strict=True) for pair in answered), strict=True):
+            expected, found = zip(*outputs, strict=True)
+            largest = tolerance.largest_error(expected, [np.zeros_like(value) for value in expected])
+            if (error := tolerance.largest_error(expected, found)) > _SHARE_OF_LARGEST * largest:
+                raise Refused(f"It was off by {error:.2g} on an output that reaches only {largest:.2g}.")
+        return guarded, max(tolerance.largest_error(*pair) for pair in answered)
+
+
+def check(guarded: Guarded, case: Case) -> str:
+    """How the engine's answer differs, if it gives one."""
+    found = guarded(case.values)
+    if found is None:
+        return ""
+    if case.expected is None:
+        raise Refused("It gave numbers for an input that TensorFlow refuses, such as an index out of range.")
+    return tolerance.disagreement(case.expected, found)

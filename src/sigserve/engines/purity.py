@@ -1,0 +1,36 @@
+"""Whether a signature's outputs depend on nothing but its inputs."""
+
+from __future__ import annotations
+
+import re
+
+from sigserve.doctor.inference import branches, training_ops
+from sigserve.model import traits
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature
+from sigserve.protos import op_registry
+
+# TensorFlow marks these as stateful, though they only read, or keep state within one call.
+_HARMLESS = re.compile(
+    r"Variable(V2)?|VarHandleOp|VarIsInitializedOp|ReadVariableOp|ResourceGather(Nd)?|VariableShape"
+    r"|StatefulPartitionedCall|If|Case|While|Assert|CheckNumerics(V2)?|TensorArray.*|Stack.*"
+    r"|(Mutable)?HashTable(V2)?|LookupTable(Find|Size)(V2)?"
+)
+
+
+def impurity(model: Model, signature: Signature) -> str:
+    """Completes the sentence "The signature ...", or is empty if the same inputs always give the same."""
+    if traits.changes_state(model.graph, model.nodes_for(signature)):
+        return "changes the model's state"
+    live = branches.effective(model.graph, signature.fetched_nodes, dict.fromkeys(signature.fed_nodes))
+    ops = sorted({node.op for _, node in live} - model.graph.functions.keys())
+    if any(map(training_ops.is_random, ops)):
+        return "draws random numbers"
+    known = op_registry.op_definitions()
+    doubtful = [op for op in ops if (op not in known or known[op].is_stateful) and not _HARMLESS.fullmatch(op)]
+    return f"runs {doubtful[0]}, which may have state or side effects" if doubtful else ""
+
+
+def holds_state(model: Model) -> bool:
+    """Whether any call leaves something behind that a second copy of the model would not have."""
+    return traits.changes_state(model.graph, model.serving_nodes())

@@ -1,0 +1,139 @@
+"""Follow the rows of a signature's inputs through its graph. An op that is not known mixes them.
+
+This finds what a trial can miss: rows that affect each other only for some values or some batch sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from sigserve.engines.row_rules import CLEAN, MIXED, Flow, Rows, Step, holds_values, joined, through
+from sigserve.model.graph import CALL_OPS, Body, Graph, Tensor, attr, data_inputs
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature
+from sigserve.protos.core import NodeDef
+
+_MOST_PASSES = 8
+_DEEPEST_CALL = 100
+_DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
+_FLOAT_TYPES = (1, 2, 14, 19)
+
+
+@dataclass
+class RowFlow:
+    keeps_rows_apart: bool = False
+    loops_on_values: bool = False
+    """How often a loop runs depends on the values of the inputs."""
+    checks_values: bool = False
+    """Some values of the inputs are an error: by an assertion, or as a whole-number divisor."""
+
+
+def row_flow(model: Model, signature: Signature, ranks: Mapping[str, int]) -> RowFlow:
+    """`ranks` has the rank of each fed tensor."""
+    tracer = _Tracer(model.graph)
+    fed: dict[str, list[Flow]] = {
+        Tensor.parse(name).node: [Rows(0, rank) if rank else MIXED] for name, rank in ranks.items()
+    }
+    flows = tracer.trace(model.graph, model.nodes_for(signature), fed, 0)
+    outputs = [_flow_of(flows, spec.tensor) for spec in signature.dense_outputs.values()]
+    tracer.found.keeps_rows_apart = all(isinstance(flow, Rows) and not flow.axis for flow in outputs)
+    return tracer.found
+
+
+def _flow_of(flows: Mapping[str, list[Flow]], reference: str) -> Flow:
+    tensor = Tensor.parse(reference)
+    outputs = flows.get(tensor.node) or [CLEAN]
+    return outputs[min(tensor.output, len(outputs) - 1)]
+
+
+def _in_order(body: Body, names: Iterable[str]) -> list[NodeDef]:
+    """Each node after its sources, apart from the edges that close a loop."""
+    left, ordered = set(names), []
+    pending = [(name, False) for name in reversed(body.nodes) if name in left]
+    while pending:
+        name, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(body.nodes[name])
+        elif name in left:
+            left.remove(name)
+            pending.append((name, True))
+            sources = body.sources[name]
+            pending.extend((each, False) for each in sources if not body.ops.get(each, "").endswith("NextIteration"))
+    return ordered
+
+
+class _Tracer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self.found = graph, RowFlow()
+        self._calls: dict[tuple[str, tuple[Flow, ...]], list[Flow]] = {}
+
+    def trace(
+        self, body: Body, names: Iterable[str], given: dict[str, list[Flow]], depth: int
+    ) -> dict[str, list[Flow]]:
+        ordered, flows = _in_order(body, names), dict(given)
+        has_loop = any(node.op == "LoopCond" for node in ordered)
+        for _ in range(_MOST_PASSES):
+            before = dict(flows)
+            for node in ordered:
+                inputs = [_flow_of(flows, item) for item in data_inputs(node)]
+                flows[node.name] = self._outputs(body, node, inputs, depth)
+            if not has_loop or flows == before:
+                return flows
+        self.found.loops_on_values = True
+        return {name: [MIXED] for name in flows}
+
+    def _outputs(self, body: Body, node: NodeDef, inputs: list[Flow], depth: int) -> list[Flow]:
+        op = node.op
+        self._note_checks(node, inputs)
+        if op == "IdentityN":
+            return inputs
+        if op in CALL_OPS or op in self._graph.functions:
+            return self._call(node.attr["f"].func.name if op in CALL_OPS else op, inputs, depth)
+        if op in ("While", "StatelessWhile"):
+            return self._loop(node, inputs, depth)
+        if functions := self._graph.functions_of(node):
+            if op not in ("If", "StatelessIf", "Case", "StatelessCase"):
+                self.found.loops_on_values = True
+                return [MIXED]
+            branches = [self._call(name, inputs[1:], depth) for name in functions]
+            return list(map(joined, zip(*branches, strict=False))) if inputs[0] is CLEAN else [MIXED]
+        try:
+            flow = through(Step(body, node, inputs))
+        except (LookupError, ValueError, TypeError):  # a node that no op definition allows
+            return [MIXED]
+        recorded = attr(node, "_output_shapes")
+        if isinstance(flow, Rows) and flow.rank is None and recorded and len(recorded.list.shape) == 1:
+            flow = Rows(flow.axis, len(recorded.list.shape[0].dim) or None)
+        return [flow]
+
+    def _note_checks(self, node: NodeDef, inputs: list[Flow]) -> None:
+        if node.op == "LoopCond":
+            self.found.loops_on_values |= holds_values(inputs[0])
+        elif node.op in ("Assert", "CheckNumerics", "CheckNumericsV2"):
+            self.found.checks_values |= any(map(holds_values, inputs))
+        elif node.op in _DIVISIONS and node.attr["T"].type not in _FLOAT_TYPES:
+            self.found.checks_values |= holds_values(inputs[1])
+
+    def _call(self, name: str, inputs: list[Flow], depth: int) -> list[Flow]:
+        if depth > _DEEPEST_CALL or name not in self._graph.functions:
+            self.found.loops_on_values = True
+            return [MIXED]
+        key = (name, tuple(inputs))
+        if key not in self._calls:
+            function, body = self._graph.functions[name], self._graph.body(name)
+            arguments = zip(function.signature.input_arg, inputs, strict=False)
+            flows = self.trace(body, body.nodes, {each.name: [flow] for each, flow in arguments}, depth + 1)
+            self._calls[key] = [_flow_of(flows, function.ret[each.name]) for each in function.signature.output_arg]
+        return self._calls[key]
+
+    def _loop(self, node: NodeDef, state: list[Flow], depth: int) -> list[Flow]:
+        for _ in range(_MOST_PASSES):
+            stepped = self._call(node.attr["body"].func.name, state, depth)
+            before, state = state, list(map(joined, zip(state, stepped, strict=False)))
+            if state == before:
+                goes_on = self._call(node.attr["cond"].func.name, state, depth)[0]
+                self.found.loops_on_values |= holds_values(goes_on)
+                return state if goes_on is CLEAN else [MIXED]
+        self.found.loops_on_values = True
+        return [MIXED]
