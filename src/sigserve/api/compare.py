@@ -19,6 +19,7 @@ from sigserve.engines.open import open_runner
 from sigserve.errors import InputError
 from sigserve.formats.locate import PathLike, locate
 from sigserve.model import traits
+from sigserve.model.changes import changes
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
 from sigserve.text import quoted, shorten
@@ -97,7 +98,7 @@ def compare(
             )
         ]
         old, new = (side.model.signatures for side in sides)
-        changes = list(_changes(old, new))
+        changes = list(changes(old, new))
         shared = [key for key in old if key in new]
         if stray := {request.signature or DEFAULT_KEY for request in given} - set(shared):
             raise InputError(
@@ -117,51 +118,6 @@ def compare(
         breaking_changes=breaking,
         other_changes=tuple(text for breaks, text in changes if not breaks),
         outputs=tuple(outputs),
-    )
-
-
-def _changes(old: Mapping[str, Signature], new: Mapping[str, Signature]) -> Iterator[tuple[bool, str]]:
-    """Each change, and whether it can break a caller."""
-    for key in sorted(old.keys() | new.keys()):
-        name = quoted([key])
-        if key not in old or key not in new:
-            yield key in old, f"Signature {name} was {'removed' if key in old else 'added'}."
-            continue
-        if old[key].method != new[key].method:
-            yield (
-                False,
-                f"Signature {name} changed its method from {old[key].method!r} to {new[key].method!r}.",
-            )
-        for side, before, after in (
-            ("input", old[key].dense_inputs, new[key].dense_inputs),
-            ("output", old[key].dense_outputs, new[key].dense_outputs),
-        ):
-            for item in sorted(before.keys() | after.keys()):
-                place = f"The {side} {quoted([item])} of {name}"
-                if item not in after:
-                    yield True, f"{place} was removed."
-                elif item not in before:
-                    # REST drops the name of a lone output, so a second one changes the form of the answer.
-                    yield (
-                        (item not in new[key].defaults if side == "input" else len(before) == 1),
-                        f"{place} was added.",
-                    )
-                elif before[item].describe() != after[item].describe():
-                    breaks = before[item].dtype != after[item].dtype or _narrows(
-                        before[item], after[item], side
-                    )
-                    yield (
-                        breaks,
-                        f"{place} changed from {before[item].describe()} to {after[item].describe()}.",
-                    )
-
-
-def _narrows(before: TensorSpec, after: TensorSpec, side: str) -> bool:
-    if before.shape is None or after.shape is None:
-        return False
-    sizes = zip(before.shape, after.shape, strict=False)
-    return len(before.shape) != len(after.shape) or any(
-        a != b and b != -1 and (a != -1 or side == "input") for a, b in sizes
     )
 
 

@@ -25,6 +25,8 @@ from sigserve.model.model import Model
 from sigserve.text import one_line, shorten
 
 log = logging.getLogger("sigserve")
+# Importing TensorFlow takes the interpreter for seconds, which the first requests should not wait behind.
+REFERENCE_DELAY = 2.0
 _FIRST_CHECKS = 3
 _SHORTEST_PAUSE = 1.0
 _PAUSE_FOR_EACH_SECOND_SPENT = 100
@@ -54,6 +56,8 @@ class _Route:
 
 
 class AdaptiveRunner:
+    is_resident = True
+
     def __init__(self, model: Model, open_reference: Callable[[], Runner], planner: Planner | None) -> None:
         self.model, self.planner = model, planner
         self.status = EngineStatus()
@@ -176,6 +180,8 @@ class AdaptiveRunner:
                 loaded.append((fewest, candidate.engine, guarded))
             if any(guarded for _, _, guarded in loaded):
                 routes.append(self._new_route(each, loaded))
+        if self._reference is None:
+            self._next_check = perf_counter() + REFERENCE_DELAY
         if not self.is_closed:
             self._routes, self._found, self.status = routes, {}, statuses[0]
         return True

@@ -14,7 +14,7 @@ from typing import Any
 
 from sigserve import machine
 from sigserve.engines import names
-from sigserve.engines.adaptive import AdaptiveRunner, EngineStatus
+from sigserve.engines.adaptive import REFERENCE_DELAY, AdaptiveRunner, EngineStatus
 from sigserve.engines.fast.planner import Examples, Planned, Planner, converting_helper, trim_cache
 from sigserve.engines.open import ensure_graph, open_runner
 from sigserve.engines.portable import files_of
@@ -25,8 +25,6 @@ from sigserve.model.model import Format, Model
 from sigserve.text import one_line, quoted, shorten
 
 log = logging.getLogger("sigserve")
-# Importing TensorFlow takes the interpreter for seconds, which the first requests should not wait behind.
-_REFERENCE_DELAY = 2.0
 
 
 def fastest_runner(model: Model, engine: str = names.AUTO, rows: int | None = None) -> AdaptiveRunner:
@@ -87,20 +85,20 @@ def _improve(runner: AdaptiveRunner, engine: str, rows: int | None, helper: Help
 class Accelerator:
     """Opens models for a server. One thread and one helper then try other engines, a model at a time."""
 
-    def __init__(self, engine: str, threads: int, session_config: Any) -> None:
-        self._engine, self._threads, self._config = engine, threads, session_config
+    def __init__(self, threads: int, session_config: Any) -> None:
+        self._threads, self._config = threads, session_config
         self._helper = converting_helper(yields=True)
-        self._waiting: queue.SimpleQueue[tuple[weakref.ref[AdaptiveRunner], str] | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[weakref.ref[AdaptiveRunner], str, str] | None] = queue.SimpleQueue()
         self._is_closed = False
         trim_cache()
         threading.Thread(target=self._work, name="sigserve-engines", daemon=True).start()
 
-    def open(self, model: Model, examples: Examples, title: str) -> AdaptiveRunner:
-        runner = _unloaded(model, self._engine, self._threads, self._config, examples)
-        if not _improve(runner, self._engine, None, None):
+    def open(self, model: Model, engine: str, examples: Examples, title: str) -> AdaptiveRunner:
+        runner = _unloaded(model, engine, self._threads, self._config, examples)
+        if not _improve(runner, engine, None, None):
             runner.reference()
             runner.status = EngineStatus(note="Other engines are being tried.", is_settled=False)
-            self._waiting.put((weakref.ref(runner), title))
+            self._waiting.put((weakref.ref(runner), engine, title))
         elif runner.status.name == names.TENSORFLOW or runner.planner is None:
             runner.reference()
         else:
@@ -112,9 +110,9 @@ class Accelerator:
     def _work(self) -> None:
         while (item := self._waiting.get()) and not self._is_closed:
             if (runner := item[0]()) and not runner.is_closed:
-                _improve(runner, self._engine, None, self._helper)
+                _improve(runner, item[1], None, self._helper)
                 if not runner.is_closed and not self._is_closed:
-                    _announce(runner, item[1])
+                    _announce(runner, item[2])
             del runner
             if self._waiting.empty():
                 self._helper.close()
@@ -127,7 +125,7 @@ class Accelerator:
 
 
 def _later(work: Callable[[], object]) -> None:
-    timer = threading.Timer(_REFERENCE_DELAY, work)
+    timer = threading.Timer(REFERENCE_DELAY, work)
     timer.daemon = True
     timer.start()
 

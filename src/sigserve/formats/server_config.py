@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +41,22 @@ class ModelConfig:
     policy: VersionPolicy = field(default_factory=VersionPolicy)
     labels: Mapping[str, int] = field(default_factory=dict)
     logging: RequestLogging | None = None
+    url: str | None = None
+    """Set, in place of the base path, for a model in an object store."""
+
+    @property
+    def place(self) -> str:
+        return self.url or str(self.base_path)
+
+
+def is_store_url(place: str) -> bool:
+    return place.startswith(("s3://", "gs://"))
+
+
+def model_at(name: str, place: str) -> ModelConfig:
+    if is_store_url(place):
+        return ModelConfig(name, Path(), url=place)
+    return ModelConfig(name, as_path(place).absolute())
 
 
 def read_settings(path: str | Path, message: Any) -> Any:
@@ -80,12 +97,11 @@ def model_configs(proto: Any) -> list[ModelConfig]:
             )
         if not model.name:
             raise InputError(f"The model at {model.base_path} has no name. Add a name field.")
-        configs[model.name] = ModelConfig(
-            model.name,
-            as_path(model.base_path).absolute(),
-            _policy(model.model_version_policy),
-            dict(model.version_labels),
-            _logging(model) if model.HasField("logging_config") else None,
+        configs[model.name] = dataclasses.replace(
+            model_at(model.name, model.base_path),
+            policy=_policy(model.model_version_policy),
+            labels=dict(model.version_labels),
+            logging=_logging(model) if model.HasField("logging_config") else None,
         )
     return list(configs.values())
 

@@ -13,8 +13,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.errors import Code, InputError, SigserveError
 from sigserve.serving import batch_arrays
 from sigserve.serving.batch_arrays import Feeds
-from sigserve.serving.calls import Call
-from sigserve.serving.dispatch import on_thread, with_deadline
+from sigserve.serving.threads import on_thread, with_deadline
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.settings import BatchSettings
@@ -55,20 +54,20 @@ class Batcher:
         self._timer: asyncio.TimerHandle | None = None
 
     def run(
-        self, servable: Servable, call: Call, settings: BatchSettings, timeout: float | None
+        self, servable: Servable, feeds: Feeds, fetches: Fetches, settings: BatchSettings, timeout: float | None
     ) -> asyncio.Future[list[Array]]:
-        rows = batch_arrays.count_rows(call.feeds)
+        rows = batch_arrays.count_rows(feeds)
         if rows > settings.largest_request:
             raise InputError(
                 f"Task size {rows} is larger than maximum input batch size {settings.largest_request}"
             )
-        key = (servable, tuple(call.feeds), call.fetches)
+        key = (servable, tuple(feeds), fetches)
         queue = self._queues.get(key) or _Queue(
-            servable, call.fetches, settings, servable.profile(call.feeds, call.fetches).changes_state
+            servable, fetches, settings, servable.profile(feeds, fetches).changes_state
         )
-        tasks = _enqueue(queue, call.feeds, rows, None if timeout is None else monotonic() + timeout)
+        tasks = _enqueue(queue, feeds, rows, None if timeout is None else monotonic() + timeout)
         self._queues[key] = queue
-        for value in call.feeds.values():
+        for value in feeds.values():
             self._metrics.input_batch_size.observe((), len(value))
         self._start_batches()
         return asyncio.ensure_future(_collect(tasks, timeout))

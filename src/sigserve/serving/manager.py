@@ -7,57 +7,51 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from sigserve import machine
 from sigserve.errors import Code, InputError, ModelError, SigserveError
 from sigserve.formats.server_config import ModelConfig
+from sigserve.serving.entries import Entry, Version
+from sigserve.serving.loading import Order
 from sigserve.serving.policy import State, next_step
 from sigserve.serving.servable import Servable
 from sigserve.serving.settings import Settings
-from sigserve.serving.sources import Fingerprint, Source, fingerprint
+from sigserve.serving.sources import Source
+from sigserve.serving.stamps import stamps_of
+from sigserve.serving.stores import StoreSource
 
 log = logging.getLogger("sigserve")
-Load = Callable[[str, int, Path], Servable]
+_MOST_ENDED_VERSIONS = 100
+_OUT_OF_REACH = "the files could not be had"
+"""Stands for the files of a failure that says nothing of them, so that the next scan tries again."""
 
 
-@dataclass
-class Version:
-    state: State = State.START
-    error: SigserveError | None = None
-    failed_files: Fingerprint | None = None
-    """The files as they were when loading last failed."""
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
+class Failure(NamedTuple):
+    name: str
+    version: int
+    error: SigserveError
 
 
-@dataclass
-class Entry:
-    source: Source | None = None
-    """None once the model has left the configuration."""
-    wanted: dict[int, Path] = field(default_factory=dict)
-    versions: dict[int, Version] = field(default_factory=dict)
-    available: dict[int, Servable] = field(default_factory=dict)
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether waiting longer for it to become available is pointless."""
-        wanted = [self.versions[number] for number in self.wanted]
-        if self.available:
-            return all(version.state is State.AVAILABLE or version.error for version in wanted)
-        return self.source is None or (bool(wanted) and all(version.state is State.END for version in wanted))
+class _Look(NamedTuple):
+    on_disk: dict[int, Path] | None
+    changed: list[int]
 
 
 class ModelManager:
-    def __init__(self, settings: Settings, load: Load) -> None:
+    def __init__(self, settings: Settings, load: Callable[[Order], Servable], is_restart: bool = False) -> None:
         self.entries: dict[str, Entry] = {}
         self.labels: dict[tuple[str, str], int] = {}
-        self._settings, self._load = settings, load
+        self.changed = asyncio.Event()
+        """Set, and replaced, at each change of state."""
+        self.is_serving = False
+        self._settings, self._load, self._is_restart = settings, load, is_restart
         self._loaders = ThreadPoolExecutor(settings.load_threads, "sigserve-load")
-        self._scanning = asyncio.Lock()
-        self._changed = asyncio.Event()
+        # A store that does not answer must not hold up the looks at the disk.
+        self._lookers = {kind: ThreadPoolExecutor(4, "sigserve-scan") for kind in (Source, StoreSource)}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def lease(self, name: str, version: int | None = None, label: str | None = None) -> Servable:
@@ -67,11 +61,7 @@ class ModelManager:
         if label is not None and (version := self.labels.get((name, label))) is None:
             raise InputError(f"Unrecognized servable version label: {label}")
         entry = self.entries.get(name)
-        servable = (
-            entry.available.get(max(entry.available) if version is None else version)
-            if entry and entry.available
-            else None
-        )
+        servable = entry and (entry.latest if version is None else entry.available.get(version))
         if servable is None:
             request = f"Latest({name})" if version is None else f"Specific({name}, {version})"
             raise InputError(f"Servable not found for request: {request}", Code.NOT_FOUND)
@@ -80,27 +70,26 @@ class ModelManager:
 
     async def configure(self, configs: Sequence[ModelConfig]) -> list[str]:
         """Replace the configuration, and return the models that are new in it."""
-        async with self._scanning:
-            self.labels = self._validated_labels(configs)
-            named = {config.name: config for config in configs}
-            added = [name for name in named if name not in self.entries or self.entries[name].source is None]
-            for name in named.keys() | self.entries.keys():
-                entry = self.entries.setdefault(name, Entry())
-                if name not in named:
-                    entry.source = None
-                    self._want(name, {})
-                elif entry.source and entry.source.config.base_path == named[name].base_path:
-                    entry.source.config = named[name]
-                else:
-                    entry.source = Source(named[name], self._settings.is_drop_in)
-        await self.scan()
+        named, is_drop_in = {config.name: config for config in configs}, self._settings.is_drop_in
+        sources = {name: entry.source for name, entry in self.entries.items() if entry.source}
+        added = [name for name in named if name not in sources]
+        for name, config in named.items():
+            if name not in sources or sources[name].config.place != config.place:
+                sources[name] = (StoreSource if config.url else Source)(config, is_drop_in)
+        self.labels = _labels(configs)
+        for name in [*named, *(self.entries.keys() - named.keys())]:
+            # The stock server does not start on an earlier version, though it stays on one.
+            entry = self.entries.setdefault(name, Entry(falls_back=not is_drop_in or self._is_restart))
+            entry.source = sources[name] if name in named else None
+            if entry.source:
+                entry.source.config = named[name]
+            else:
+                self._reconcile(name)
+        await asyncio.gather(*map(self._scan, named))
         return added
 
-    def _validated_labels(self, configs: Sequence[ModelConfig]) -> dict[tuple[str, str], int]:
-        labels = {
-            (config.name, label): number for config in configs for label, number in config.labels.items()
-        }
-        for (name, label), number in labels.items():
+    def validate_labels(self, configs: Sequence[ModelConfig]) -> None:
+        for (name, label), number in _labels(configs).items():
             is_moved = self.labels.get((name, label), number) != number
             is_available = name in self.entries and number in self.entries[name].available
             if not is_available and (is_moved or not self._settings.allows_early_labels):
@@ -113,101 +102,159 @@ class ModelManager:
                     + ("." if is_moved else "; or pass --allow_version_labels_for_unavailable_models.")
                 )
                 raise error
-        return labels
 
-    async def failures(self, names: Collection[str]) -> list[tuple[str, int, SigserveError]]:
+    async def failures(self, names: Collection[str]) -> list[Failure]:
         """Wait until each of these models is available or has failed for good, and return the failures."""
-        while not all(self.entries[name].is_settled for name in names):
-            await self._changed.wait()
-        down = ((name, self.entries[name]) for name in names if not self.entries[name].available)
-        return [
-            (name, number, error)
-            for name, entry in down
-            for number in entry.wanted
-            if (error := entry.versions[number].error)
-        ]
+        waits = self._settings.is_drop_in and not self._is_restart
+        while not all(self.entries[name].is_settled(waits) for name in names):
+            await self.changed.wait()
+        return [failure for name in names for failure in self.why_down(name)]
+
+    def why_down(self, name: str) -> list[Failure]:
+        entry = self.entries[name]
+        if entry.available or entry.source is None:
+            return []
+        errors = ((number, entry.versions[number].error) for number in sorted(entry.wanted, reverse=True))
+        absent = [] if entry.wanted else [Failure(name, 0, ModelError(entry.source.complaint, Code.NOT_FOUND))]
+        return [Failure(name, number, error) for number, error in errors if error] or absent
 
     def watch(self) -> None:
         async def scan_for_ever() -> None:
             while True:
                 await asyncio.sleep(self._settings.scan_period)
-                await self.scan()
+                for name, entry in self.entries.items():
+                    if entry.source and not entry.is_scanning:
+                        self.spawn(self._scan(name))
 
         if self._settings.scan_period > 0:
             self.spawn(scan_for_ever())
 
-    async def scan(self) -> None:
-        async with self._scanning:
-            for name, entry in list(self.entries.items()):
-                if entry.source and (wanted := await asyncio.to_thread(entry.source.wanted)) is not None:
-                    await self._retry_changed(entry, wanted)
-                    self._want(name, wanted)
-
-    async def _retry_changed(self, entry: Entry, wanted: dict[int, Path]) -> None:
-        for number, version in list(entry.versions.items()):
-            failed = version.failed_files
-            if (
-                number in wanted
-                and failed is not None
-                and failed != await asyncio.to_thread(fingerprint, wanted[number])
-            ):
-                version.wake.set()
-                version.state = State.START if version.state is State.END else version.state
-
-    def _want(self, name: str, wanted: dict[int, Path]) -> None:
+    async def _scan(self, name: str) -> None:
         entry = self.entries[name]
+        if (source := entry.source) is None:
+            return
+        entry.is_scanning = True
+        try:
+            look = await self._in_thread(source, self._look, source, dict(entry.versions), dict(entry.available))
+        finally:
+            entry.is_scanning = False
+        if entry.source is not source:
+            return
+        entry.on_disk = entry.on_disk if look.on_disk is None else look.on_disk
+        self._reconcile(name)
+        for number in filter(entry.wanted.__contains__, look.changed):
+            version = entry.versions[number]
+            version.wake.set()
+            if version.state is State.END:
+                version.state = State.START
+            elif version.state is State.AVAILABLE and not version.is_refreshing:
+                version.is_refreshing = True
+                self.spawn(self._refresh(name, number))
+        if look.changed:
+            self._reconcile(name)
+
+    def _in_thread(self, source: Source, work: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
+        return asyncio.wrap_future(self._lookers[type(source)].submit(work, *arguments))
+
+    def _look(self, source: Source, versions: dict[int, Version], available: dict[int, Servable]) -> _Look:
+        on_disk, changed = source.versions(), []
+        for number in versions.keys() & (on_disk or {}).keys():
+            assert on_disk
+            version, path = versions[number], on_disk[number]
+            if version.failed_files is not None:
+                is_changed = version.failed_files != source.fingerprint(path)
+            elif (servable := available.get(number)) and version.loaded_from:
+                # The stock server never reads a version twice, and only one that may leave memory has to.
+                is_watched = not self._settings.is_drop_in or self._settings.max_memory
+                is_changed = version.loaded_from[0].config.place != source.config.place or bool(
+                    is_watched and stamps_of(stamp.path for stamp in servable.stamps) != servable.stamps
+                )
+            else:
+                is_changed = False
+            changed += [number] * is_changed
+        return _Look(on_disk, changed)
+
+    def _reconcile(self, name: str) -> None:
+        entry = self.entries[name]
+        entry.falls_back |= bool(entry.available)
+        wanted = entry.should_have()
         for number in wanted.keys() - entry.wanted.keys():
             if number not in entry.versions or entry.versions[number].state is State.END:
                 entry.versions[number] = Version()
         for number in entry.wanted.keys() - wanted.keys():
             entry.versions[number].wake.set()
         entry.wanted = wanted
-        self._reconcile(name)
-
-    def _reconcile(self, name: str) -> None:
-        entry = self.entries[name]
-        while step := next_step(
-            entry.wanted, {number: version.state for number, version in entry.versions.items()}
-        ):
+        while step := next_step(wanted, {number: version.state for number, version in entry.versions.items()}):
             if step.action == "load":
                 entry.versions[step.version].state = State.LOADING
                 self.spawn(self._load_version(name, step.version))
             else:
                 entry.versions[step.version].state = State.UNLOADING
                 self.spawn(self._unload(name, entry.available.pop(step.version)))
-        self._changed.set()
-        self._changed = asyncio.Event()
+        ended = [n for n, version in entry.versions.items() if version.state is State.END and n not in wanted]
+        for number in ended[:-_MOST_ENDED_VERSIONS]:
+            del entry.versions[number]
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    async def _attempt(self, name: str, number: int) -> Servable | SigserveError:
+        entry, source = self.entries[name], self.entries[name].source
+        version, path = entry.versions[number], entry.wanted[number]
+        assert source
+        log.info("Loading servable version {name: %s version: %d} from %s", name, number, path)
+        version.failed_files = None
+        files = await self._settled(source, path)
+        try:
+            await self._in_thread(source, source.fetch, path)
+            order = Order(name, number, path, entry.latest, self._needs_trial())
+            servable = await asyncio.wrap_future(self._loaders.submit(self._load, order))
+        except Exception as error:  # whatever went wrong, the versions that work must keep serving
+            # A copy, since the error's traceback would keep the whole model in memory.
+            problem = (
+                ModelError(error.message, error.code)
+                if isinstance(error, SigserveError)
+                else ModelError(f"{type(error).__name__}: {error}", Code.UNKNOWN)
+            )
+            version.failed_files = _OUT_OF_REACH if problem.code is Code.UNAVAILABLE else files
+            log.log(
+                logging.ERROR if log.isEnabledFor(logging.INFO) or entry.available else logging.INFO,
+                "Loading servable: {name: %s version: %d} failed: %s: %s",
+                *(name, number, problem.code.name, problem.message),
+            )
+        else:
+            version.loaded_from = source, path
+            log.info("Successfully loaded servable version {name: %s version: %d}", name, number)
+            return servable
+        if number not in entry.available:
+            await self._in_thread(source, source.discard, path)
+        return problem
+
+    async def _settled(self, source: Source, path: Path) -> Hashable:
+        """Wait until the files have stopped changing, and return their fingerprint."""
+        pause, earlier = self._settings.settle_seconds, None
+        while True:
+            age = await self._in_thread(source, source.seconds_unchanged, path)
+            files: Hashable = await self._in_thread(source, source.fingerprint, path)
+            if age >= pause or files == earlier:  # the files' clock may be ahead of ours
+                return files
+            earlier = files
+            await asyncio.sleep(pause - age)
+
+    def _needs_trial(self) -> bool:
+        """Whether a crash would take anything else down with it. The stock server starts with all or none."""
+        if self.is_serving or self._is_restart:
+            return True
+        return not self._settings.is_drop_in and len(self.entries) > 1
 
     async def _load_version(self, name: str, number: int) -> None:
         entry, retries = self.entries[name], self._settings.load_retries
         version = entry.versions[number]
-        while (path := entry.wanted.get(number)) is not None:
-            log.info("Loading servable version {name: %s version: %d} from %s", name, number, path)
-            version.failed_files = None
-            files = await asyncio.to_thread(fingerprint, path)
-            try:
-                entry.available[number] = await asyncio.wrap_future(
-                    self._loaders.submit(self._load, name, number, path)
-                )
-            except Exception as error:  # whatever went wrong, the versions that work must keep serving
-                version.error = (
-                    error
-                    if isinstance(error, SigserveError)
-                    else ModelError(f"{type(error).__name__}: {error}", Code.UNKNOWN)
-                )
-                version.failed_files = files
-                log.log(
-                    logging.ERROR if log.isEnabledFor(logging.INFO) or entry.available else logging.INFO,
-                    "Loading servable: {name: %s version: %d} failed: %s: %s",
-                    name,
-                    number,
-                    version.error.code.name,
-                    version.error.message,
-                )
-            else:
-                version.state, version.error = State.AVAILABLE, None
-                log.info("Successfully loaded servable version {name: %s version: %d}", name, number)
+        while number in entry.wanted:
+            outcome = await self._attempt(name, number)
+            if isinstance(outcome, Servable):
+                entry.available[number], version.state, version.error = outcome, State.AVAILABLE, None
                 break
+            version.error = outcome
             if retries <= 0 or number not in entry.wanted:
                 break
             self._reconcile(name)
@@ -220,17 +267,34 @@ class ModelManager:
             version.state = State.END
         self._reconcile(name)
 
-    async def _unload(self, name: str, servable: Servable) -> None:
-        if servable.leases:
-            idle = asyncio.Event()
-            servable.when_idle = idle.set
-            await idle.wait()
-        await asyncio.to_thread(servable.runner.close)
-        log.info("Done unloading servable version {name: %s version: %d}", name, servable.version)
+    async def _refresh(self, name: str, number: int) -> None:
+        """The files of a version that serves have been replaced. The new ones pass the same gate."""
         entry = self.entries[name]
-        entry.versions[servable.version].state = (
-            State.START if servable.version in entry.wanted else State.END
-        )
+        version = entry.versions[number]
+        outcome = await self._attempt(name, number) if number in entry.wanted else None
+        leaving = outcome
+        if isinstance(outcome, Servable) and number in entry.available:
+            leaving, entry.available[number] = entry.available[number], outcome
+        elif isinstance(outcome, SigserveError) and number in entry.available:
+            note = f"Its files have changed, and the earlier ones still serve: {outcome.message}"
+            entry.available[number].notes = [note]
+        version.is_refreshing = False
+        self._reconcile(name)
+        if isinstance(leaving, Servable):
+            await _closed(leaving)
+
+    async def _unload(self, name: str, servable: Servable) -> None:
+        entry, number = self.entries[name], servable.version
+        version = entry.versions[number]
+        await _closed(servable)
+        del servable
+        if version.loaded_from:
+            source, path = version.loaded_from
+            await self._in_thread(source, source.discard, path)
+        await asyncio.to_thread(machine.return_free_memory)
+        log.info("Done unloading servable version {name: %s version: %d}", name, number)
+        version.state = State.START if number in entry.wanted else State.END
+        version.loaded_from = version.failed_files = None
         self._reconcile(name)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -243,8 +307,21 @@ class ModelManager:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._loaders.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._loaders, *self._lookers.values()):
+            pool.shutdown(wait=False, cancel_futures=True)
         for entry in self.entries.values():
             while entry.available:
                 if not (servable := entry.available.popitem()[1]).leases:
-                    servable.runner.close()
+                    servable.close()
+
+
+def _labels(configs: Sequence[ModelConfig]) -> dict[tuple[str, str], int]:
+    return {(config.name, label): number for config in configs for label, number in config.labels.items()}
+
+
+async def _closed(servable: Servable) -> None:
+    if servable.leases:
+        idle = asyncio.Event()
+        servable.when_idle = idle.set
+        await idle.wait()
+    await asyncio.to_thread(servable.close)

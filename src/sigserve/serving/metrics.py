@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from typing import Any
 
 Labels = tuple[str, ...]
+Snapshot = list[dict[Labels, Any]]
 _SERVING = ":tensorflow:serving:"
 _LATENCY_BOUNDS = [10 * 1.8**power for power in range(33)]
 
@@ -32,16 +35,16 @@ class Histogram:
 
     def __init__(self, name: str, bounds: Sequence[float], *label_names: str) -> None:
         self.name, self.bounds, self.label_names = name, bounds, label_names
-        self._series: dict[Labels, list[float]] = {}
+        self.series: dict[Labels, list[float]] = {}
 
     def observe(self, labels: Labels, value: float) -> None:
         """A series is its buckets' counts and then the sum."""
-        series = self._series.get(labels) or self._series.setdefault(labels, [0] * (len(self.bounds) + 2))
+        series = self.series.get(labels) or self.series.setdefault(labels, [0] * (len(self.bounds) + 2))
         series[bisect_left(self.bounds, value)] += 1
         series[-1] += value
 
     def lines(self) -> Iterator[str]:
-        for labels, series in list(self._series.items()):
+        for labels, series in list(self.series.items()):
             totals = list(accumulate(series[:-1]))
             for bound, total in zip([*(f"{bound:g}" for bound in self.bounds), "+Inf"], totals, strict=True):
                 yield f"{self.name}_bucket{_labelled((*self.label_names, 'le'), (*labels, bound))} {total}"
@@ -85,6 +88,7 @@ class Metrics:
         self.padding_size = Histogram(f"{batching}padding_size", _powers_of_two(14), "execution_batch_size")
         self.load_attempts = Counter(":tensorflow:cc:saved_model:load_attempt_count", "model_path", "status")
         self.load_latency = Counter(":tensorflow:cc:saved_model:load_latency", "model_path")
+        self.joined_requests = Histogram("sigserve:joined_requests", _powers_of_two(11), "model_name")
         self._families: list[Counter | Histogram] = list(vars(self).values())
         self.loading_lock = threading.Lock()
 
@@ -96,9 +100,29 @@ class Metrics:
         )
         return "\n".join([*lines, ""]).encode(errors="replace")
 
+    def snapshot(self) -> Snapshot:
+        with self.loading_lock:
+            return [
+                dict(each.values) if isinstance(each, Counter) else {k: list(v) for k, v in each.series.items()}
+                for each in self._families
+            ]
+
+    @classmethod
+    def summed(cls, snapshots: Iterable[Snapshot]) -> Metrics:
+        total = cls()
+        for snapshot in snapshots:
+            for family, stored in zip(total._families, snapshot, strict=True):
+                for labels, value in stored.items():
+                    if isinstance(family, Counter):
+                        family.add(labels, value)
+                    else:
+                        earlier = family.series.get(labels, [0] * len(value))
+                        family.series[labels] = list(map(operator.add, earlier, value))
+        return total
+
     def traffic(self, name: str) -> dict[str, float]:
         counts = {status: count for (model, status), count in self.requests.values.items() if model == name}
-        spent = sum(row[-1] for labels, row in self.request_latency._series.items() if labels[0] == name)
+        spent = sum(row[-1] for labels, row in self.request_latency.series.items() if labels[0] == name)
         answered = counts.pop("OK", 0)
         return {"answered": answered, "failed": sum(counts.values()), "answer_seconds": spent / 1e6}
 

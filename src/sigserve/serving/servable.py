@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
 
+from sigserve.codecs.arrays import Array
 from sigserve.doctor.findings import Finding
+from sigserve.engines.adaptive import EngineStatus
 from sigserve.engines.runner import Runner
 from sigserve.errors import Code, ModelError
 from sigserve.model import traits
@@ -13,23 +16,34 @@ from sigserve.model.graph import node_name
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.protos.serving import ModelSpec
+from sigserve.serving.hooks import Hooks
 from sigserve.serving.settings import BatchSettings
+from sigserve.serving.stamps import Stamps
 from sigserve.text import quoted
 
 Fetches = tuple[str, ...]
 _MOST_PROFILES = 256
 
 
+class ServingRunner(Runner, Protocol):
+    @property
+    def status(self) -> EngineStatus: ...
+
+    @property
+    def is_resident(self) -> bool: ...
+
+    def run_now(self, feeds: Mapping[str, Array], fetches: Fetches, is_bounded: bool) -> list[Array] | None:
+        """The results, unless they would take a wait, a load or a slower engine."""
+
+
 class Profile:
-    """What is known of running one set of outputs."""
+    """What the graph says of running one set of outputs."""
 
     def __init__(self, model: Model, feeds: Mapping[str, object], fetches: Fetches) -> None:
         fed = set(map(node_name, feeds))
         nodes = model.graph.upstream(fetches, fed) - fed
         self.may_never_finish = traits.may_never_finish(model.graph, nodes)
         self.changes_state = traits.changes_state(model.graph, nodes)
-        self.cheap_up_to = -1.0
-        """Requests of up to this many bytes are quick enough to run on the event loop."""
 
 
 class Servable:
@@ -37,21 +51,23 @@ class Servable:
     event loop.
     """
 
-    def __init__(
-        self, name: str, version: int, model: Model, runner: Runner, batching: BatchSettings | None
-    ) -> None:
-        self.name, self.version, self.model, self.runner, self.batching = (
-            name,
-            version,
-            model,
-            runner,
-            batching,
-        )
+    def __init__(self, name: str, version: int, model: Model, runner: ServingRunner, threads: int) -> None:
+        self.name, self.version, self.model, self.runner = name, version, model, runner
         self.signatures = model.signatures
         self.fetches = {
             key: tuple(spec.tensor for spec in s.dense_outputs.values()) for key, s in self.signatures.items()
         }
+        self.batching: BatchSettings | None = None
+        self.hooks: Hooks | None = None
         self.findings: Sequence[Finding] = ()
+        self.stamps: Stamps = frozenset()
+        """Of the files that it was read from."""
+        self.answered_trial: frozenset[str] = frozenset()
+        """The signatures that took made-up inputs."""
+        self.notes: list[str] = []
+        self.pool = ThreadPoolExecutor(threads, "sigserve-run")
+        """Its own, so that a slow model cannot hold the threads that a quick one needs."""
+        self.lanes: dict[object, Any] = {}
         self.leases = 0
         self.when_idle: Callable[[], object] | None = None
         self._profiles: dict[Fetches, Profile] = {}
@@ -79,3 +95,8 @@ class Servable:
 
     def spec(self, signature: str = "") -> Any:
         return ModelSpec(name=self.name, version={"value": self.version}, signature_name=signature)
+
+    def close(self) -> None:
+        self.pool.shutdown(wait=False, cancel_futures=True)
+        self.runner.close()
+        self.lanes.clear()

@@ -1,53 +1,59 @@
-"""The one inference service that REST and gRPC both decode for and encode from."""
+"""The one inference service that every protocol decodes for and encodes from."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
+from sigserve.codecs import values
 from sigserve.codecs.arrays import Array
-from sigserve.errors import Code, InputError, ModelError, SigserveError
+from sigserve.errors import Code, InputError, SigserveError
 from sigserve.formats.server_config import ModelConfig, RequestLogging
+from sigserve.model.features import string_contents
+from sigserve.model.signature import Signature
 from sigserve.protos import serving
-from sigserve.serving import advice
+from sigserve.serving import advice, overview
 from sigserve.serving.batching import Batcher
-from sigserve.serving.calls import Call
-from sigserve.serving.dispatch import Dispatcher
-from sigserve.serving.loading import load_servable
+from sigserve.serving.catalog import Catalog
+from sigserve.serving.dispatch import Dispatcher, Feeds, Job, Outcome
+from sigserve.serving.loading import Loader
 from sigserve.serving.manager import ModelManager
-from sigserve.serving.metrics import Metrics
-from sigserve.serving.overview import overview
+from sigserve.serving.metrics import Metrics, Snapshot
+from sigserve.serving.peers import METRICS, Peers
+from sigserve.serving.policy import State
 from sigserve.serving.request_log import RequestLog
-from sigserve.serving.servable import Servable
+from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.settings import Settings
+from sigserve.serving.threads import on_thread, with_deadline
 from sigserve.text import printable
 
 
+class Cancellable(Protocol):
+    def cancel(self) -> object: ...
+
+
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, peers: Peers | None = None) -> None:
+        self.settings, self.peers = settings, peers or Peers()
         self.metrics = Metrics()
-        self.manager = ModelManager(
-            settings, functools.partial(load_servable, settings=settings, metrics=self.metrics)
-        )
+        self._loader = Loader(settings, self.metrics)
+        self.manager = ModelManager(settings, self._loader.load, self.peers.is_restart)
+        self.catalog = Catalog(self.manager, self.peers, settings)
         self.request_log = RequestLog()
-        self._dispatcher = Dispatcher(settings.run_threads)
+        self.is_draining = False
+        self._loop = asyncio.get_running_loop()
+        self._dispatcher = Dispatcher(settings, self.metrics)
         self._batcher = Batcher(settings.batching, self.metrics) if settings.batching else None
-        self._logging: dict[str, RequestLogging] = {}
+        self.peers.operations |= {"states": self._own_states, METRICS: self._own_metrics}
 
     async def configure(self, configs: Sequence[ModelConfig]) -> list[str]:
-        added = await self.manager.configure(configs)
-        self._logging = {config.name: config.logging for config in configs if config.logging}
-        return added
-
-    async def reload(self, configs: Sequence[ModelConfig]) -> None:
-        """Apply a new configuration, and wait for the models that are new in it."""
-        if failures := await self.manager.failures(await self.configure(configs)):
-            raise unavailable(failures, "model")
+        """Serve just these, and return the names that are new."""
+        return await self.catalog.replace(configs)
 
     def lease(self, name: str, version: int | None, label: str | None) -> Servable:
         try:
@@ -64,76 +70,131 @@ class Service:
         label = spec.version_label if spec.HasField("version_label") else None
         return self.lease(spec.name, spec.version.value if spec.HasField("version") else None, label)
 
-    def run(
-        self, servable: Servable, api: str, call: Call, size: int, timeout: float | None
-    ) -> list[Array] | asyncio.Future[list[Array]]:
-        started = perf_counter()
+    def submit(
+        self,
+        servable: Servable,
+        feeds: Feeds,
+        fetches: Fetches,
+        timeout: float | None,
+        on_done: Callable[[Outcome], object],
+    ) -> Cancellable:
+        """Run the graph. `on_done` is called later, unless this raises or what it returns is cancelled."""
         if self._batcher and servable.batching:
-            results: list[Array] | asyncio.Future[list[Array]] = self._batcher.run(
-                servable, call, servable.batching, timeout
-            )
-        else:
-            results = self._dispatcher.run(servable, call, size, timeout)
+            batched = self._batcher.run(servable, feeds, fetches, servable.batching, timeout)
+            batched.add_done_callback(functools.partial(_pass_on, on_done))
+            return batched
+        size = 1
+        for value in feeds.values():
+            size += value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0)
+        job = Job(feeds, size, math.inf if timeout is None else perf_counter() + timeout, on_done)
+        self._dispatcher.submit(servable, fetches, job)
+        return job
 
-        def observe(done: asyncio.Future[list[Array]] | None = None) -> None:
-            if done is None or not (done.cancelled() or done.exception()):
-                self.metrics.runtime_latency.observe(
-                    (servable.name, api, "TF1"), (perf_counter() - started) * 1e6
-                )
+    async def run(
+        self, servable: Servable, api: str, feeds: Feeds, fetches: Fetches, timeout: float | None
+    ) -> list[Array]:
+        started, done = perf_counter(), self._loop.create_future()
+        work = self.submit(servable, feeds, fetches, timeout, lambda found: done.done() or done.set_result(found))
+        try:
+            outcome: Outcome = await done
+        except asyncio.CancelledError:
+            work.cancel()
+            raise
+        if isinstance(outcome, Exception):
+            raise outcome
+        self.observe_run(servable, api, started)
+        return outcome
 
-        if isinstance(results, list):
-            observe()
-        else:
-            results.add_done_callback(observe)
-        return results
+    async def infer(
+        self, servable: Servable, signature: Signature, inputs: Mapping[str, Any], timeout: float | None
+    ) -> dict[str, Array]:
+        """A call by the signature's keys, through the model's hooks. Values are converted where nothing is lost."""
+        hooks = servable.hooks
+        if hooks and hooks.before:
+            work = functools.partial(hooks.preprocess, inputs)
+            inputs = await with_deadline(on_thread(servable.pool, servable, work), timeout)
+        fitted = values.fit_inputs(signature, string_contents(servable.model, signature), inputs)
+        feeds = {spec.tensor: fitted[key] for key, spec in signature.dense_inputs.items()}
+        results = await self.run(servable, "Predict", feeds, servable.fetches[signature.key], timeout)
+        outputs = dict(zip(signature.dense_outputs, results, strict=True))
+        if hooks and hooks.after:
+            finish = functools.partial(hooks.postprocess, outputs)
+            return await with_deadline(on_thread(servable.pool, servable, finish), timeout)
+        return outputs
+
+    def observe_run(self, servable: Servable, api: str, started: float) -> None:
+        self.metrics.runtime_latency.observe((servable.name, api, "TF1"), (perf_counter() - started) * 1e6)
 
     def sampled(self, name: str) -> RequestLogging | None:
         """How to log this request, if it is to be."""
-        config = self._logging.get(name)
+        source = self.manager.entries[name].source
+        config = source and source.config.logging
         return config if config and random.random() < config.sampling_rate else None
 
     def count(self, name: str, api: str, entrypoint: str, code: Code, started: float) -> None:
         # Callers choose names, and must not be able to add series without end.
         name = name if name in self.manager.entries else ""
-        self.metrics.requests.add((name, code.name))
-        if code is Code.OK:
+        if code:
+            self.metrics.requests.add((name, code.name))
+        else:
+            self.metrics.requests.add((name, "OK"))
             self.metrics.request_latency.observe((name, api, entrypoint), (perf_counter() - started) * 1e6)
 
-    def status(self, name: str, version: int | None) -> Any:
+    def down(self) -> list[str]:
+        """The models that this worker should serve and cannot."""
+        return sorted(name for name, entry in self.manager.entries.items() if entry.source and not entry.available)
+
+    def is_ready(self) -> bool:
+        """One broken model must not take a replica out of service, but a replica with no model is of no use."""
+        return not self.is_draining and any(entry.available for entry in self.manager.entries.values())
+
+    async def _own_states(self, name: str | None) -> overview.States:
+        return overview.states(self.manager, name)
+
+    async def _own_metrics(self) -> Snapshot:
+        return self.metrics.snapshot()
+
+    async def all_metrics(self) -> Metrics:
+        return Metrics.summed(await self.peers.ask(METRICS))
+
+    async def overview(self) -> list[dict[str, Any]]:
+        """Counts only grow, so a rate or a recent latency is the difference between two readings."""
+        states, metrics = overview.merged(await self.peers.ask("states", None)), await self.all_metrics()
+        return [
+            {"name": name, "reason": self._complaint(name), "versions": list(versions.values()), **metrics.traffic(name)}
+            for name, versions in states.items()
+        ]
+
+    def _complaint(self, name: str) -> str:
         entry = self.manager.entries.get(name)
-        numbers = [number for number in (entry.versions if entry else ()) if version in (None, number)]
-        if not entry or not numbers:
+        return printable(entry.source.complaint) if entry and entry.source else ""
+
+    async def status(self, name: str, version: int | None) -> Any:
+        versions = overview.merged(await self.peers.ask("states", name)).get(name, {})
+        if not (listed := [each for number, each in versions.items() if version in (None, number)]):
             found = "any versions" if version is None else f"version {version}"
             error = InputError(f"Could not find {found} of model {name}", Code.NOT_FOUND)
             error.advise(advice.on_lookup(self.manager, name))
             raise error
         response = serving.GetModelStatusResponse()
-        for number in sorted(numbers, reverse=True):
-            state, failure = entry.versions[number].state, entry.versions[number].error
-            status = (
-                {"error_code": failure.code, "error_message": printable(failure.message)} if failure else {}
-            )
-            response.model_version_status.add(version=number, state=state, status=status)
+        for each in listed:
+            status = {"error_code": Code[each["code"]], "error_message": each["reason"]}
+            response.model_version_status.add(version=each["version"], state=State[each["state"]], status=status)
         return response
-
-    async def overview(self) -> list[dict[str, Any]]:
-        return overview(self.manager, self.metrics)
 
     async def close(self) -> None:
         await self.manager.close()
-        self._dispatcher.close()
+        self._loader.close()
         if self._batcher:
             self._batcher.close()
         self.request_log.close()
 
 
+def _pass_on(on_done: Callable[[Outcome], object], done: asyncio.Future[list[Array]]) -> None:
+    if not done.cancelled():
+        error = done.exception()
+        on_done(error if isinstance(error, Exception) else done.result())
+
+
 def signature_map(servable: Servable) -> Any:
     return serving.SignatureDefMap(signature_def=servable.model.meta_graph.signature_def)
-
-
-def unavailable(failures: Sequence[tuple[str, int, SigserveError]], noun: str) -> ModelError:
-    listed = "".join(
-        f"{{{{name: {name} version: {number}}} due to error: {error.code.name}: {error.message}}}, "
-        for name, number, error in failures
-    )
-    return ModelError(f"{len(failures)} {noun}(s) did not become available: {{{listed}}}", Code.UNKNOWN)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sigserve import machine
 from sigserve.doctor.overrides import Overrides
+from sigserve.engines import names
+from sigserve.serving.limits import Limits
 
-CPUS = os.cpu_count() or 1
+CPUS = machine.cpus()
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,18 @@ class Settings:
     load_threads: int = 1
     run_threads: int = 4 * CPUS
     allows_early_labels: bool = False
-    allows_reload: bool = True
+    roots: tuple[str, ...] | None = None
+    """The folders and store URLs that callers may have models loaded from; None for any."""
+    engine: str = names.AUTO
+    workers: int = 1
+    max_memory: int | None = None
+    """For the models of all workers together."""
+    settle_seconds: float = 0.5
+    """How long a version's files must have stayed the same before it is read."""
+    refuses_breaking_changes: bool = False
+    hooks: Mapping[str, str] = field(default_factory=dict)
+    """Modules, by the name of their model."""
+    limits: Limits = field(default_factory=Limits)
     warmup_rounds: int = 1
     prefers_tflite: bool = False
     session_config: Any = None
@@ -45,3 +59,8 @@ class Settings:
     batching_per_model: bool = False
     checks_method_name: bool = False
     uses_tensor_content: bool = False
+
+    @property
+    def engine_threads(self) -> int:
+        chosen = self.session_config.intra_op_parallelism_threads if self.session_config else 0
+        return min(chosen, CPUS) or max(CPUS // self.workers, 1)

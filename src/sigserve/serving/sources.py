@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from itertools import islice
+import time
+from collections.abc import Hashable
 from pathlib import Path
 
 from sigserve.errors import UnreadableModel
@@ -13,53 +14,52 @@ from sigserve.formats.locate import locate
 from sigserve.formats.server_config import ModelConfig
 from sigserve.formats.versions import list_versions
 from sigserve.model.model import version_number
+from sigserve.serving.stamps import stamps_under
 from sigserve.text import quoted
 
 log = logging.getLogger("sigserve")
-_MOST_WATCHED_FILES = 10_000
-
-Fingerprint = frozenset[tuple[str, int, int]]
 
 
 class Source:
+    """Its methods wait for the disk, and so are called from threads."""
+
     def __init__(self, config: ModelConfig, is_drop_in: bool) -> None:
         self.config, self._is_drop_in = config, is_drop_in
+        self.complaint = ""
         self._has_seen_versions = False
         self._sole_version: int | None = None
-        self._complaint = ""
 
-    def wanted(self) -> dict[int, Path] | None:
-        """The versions that should be loaded; None if the base path cannot be read, which changes nothing."""
-        name, base, policy = self.config.name, self.config.base_path, self.config.policy
+    def versions(self) -> dict[int, Path] | None:
+        """None if the base path cannot be read, which changes nothing."""
+        name, base, policy = self.config.name, self.config.place, self.config.policy
         try:
-            on_disk = {} if base.is_file() else list_versions(base)
-            self._has_seen_versions |= bool(on_disk)
-            on_disk = on_disk or self._unversioned()
-            listed = sorted(os.listdir(base)) if not on_disk and base.is_dir() else []
+            found, others = self._listed()
         except OSError as error:
-            self._complain(
-                f"Could not find base path {base} for servable {name} with error NOT_FOUND: {error.strerror}"
-            )
+            reason = error.strerror or error
+            self._complain(f"Could not find base path {base} for servable {name} with error NOT_FOUND: {reason}")
             return None
-        wanted = policy.wanted(on_disk)
-        if not on_disk:
-            advice = (
-                f" It holds {quoted(listed)}. `sigserve serve {base}` takes any layout."
-                if listed
-                else " It is empty."
-            )
+        if not found:
+            advice = f"It holds {quoted(others)}. `sigserve serve {base}` takes any layout." if others else "It is empty."
             self._complain(
                 f"No versions of servable {name} found under base path {base}. "
-                f"Did you forget to name your leaf directory as a number (eg. '/1/')?{advice}"
+                f"Did you forget to name your leaf directory as a number (eg. '/1/')? {advice}"
             )
-        elif absent := sorted((policy.specific or set()) - wanted):
+        elif absent := sorted((policy.specific or set()) - found.keys()):
             self._complain(
                 f"Version {absent[0]} of servable {name}, which was requested to be served as a "
                 "'specific' version, was not found in the file system"
             )
         else:
-            self._complaint = ""
-        return {number: on_disk[number] for number in wanted}
+            self.complaint = ""
+        return found
+
+    def _listed(self) -> tuple[dict[int, Path], list[str]]:
+        """The versions or, if there are none, the names of what is there."""
+        base = self.config.base_path
+        found = {} if base.is_file() else list_versions(base)
+        self._has_seen_versions |= bool(found)
+        found = found or self._unversioned()
+        return found, sorted(os.listdir(base)) if not found and base.is_dir() else []
 
     def _unversioned(self) -> dict[int, Path]:
         """A base path that is itself a model is served as its one version."""
@@ -68,40 +68,33 @@ class Source:
             return {}
         # Under the stock command line, a folder with another name may be a version that is still being
         # copied.
-        if self._sole_version is None and (
-            base.is_file() or not self._is_drop_in or Folder(base, base).models()
-        ):
+        if self._sole_version is None and (base.is_file() or not self._is_drop_in or Folder(base, base).models()):
             try:
                 self._sole_version = version_number(base.name) if self._is_drop_in else locate(base).version
-            except UnreadableModel:
-                return {}
+            except UnreadableModel:  # loading it says what is wrong
+                return {1: base}
             self._sole_version = 1 if self._sole_version is None else self._sole_version
             if self._is_drop_in:
                 log.warning(
-                    "The base path %s is itself a model, so it is served as version %d.",
-                    base,
-                    self._sole_version,
+                    "The base path %s is itself a model, so it is served as version %d.", base, self._sole_version
                 )
         return {} if self._sole_version is None else {self._sole_version: base}
 
     def _complain(self, text: str) -> None:
-        if text != self._complaint:
+        if text != self.complaint:
             log.warning("%s", text)
-        self._complaint = text
+        self.complaint = text
 
+    def fingerprint(self, path: Path) -> Hashable:
+        """Something that changes when the files of a version do."""
+        return stamps_under(path)
 
-def fingerprint(path: Path) -> Fingerprint:
-    """Something that changes when the files of a version do."""
-    found = set()
-    files = (
-        [path]
-        if path.is_file()
-        else (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    )
-    for file in islice(files, _MOST_WATCHED_FILES):
-        try:
-            status = file.stat()
-        except OSError:
-            continue
-        found.add((str(file), status.st_size, status.st_mtime_ns))
-    return frozenset(found)
+    def seconds_unchanged(self, path: Path) -> float:
+        newest = max((stamp.changed_ns for stamp in stamps_under(path)), default=0)
+        return max(time.time() - newest / 1e9, 0)
+
+    def fetch(self, path: Path) -> None:
+        """Have the files of a version at its path."""
+
+    def discard(self, path: Path) -> None:
+        """The files of a version are no longer needed."""

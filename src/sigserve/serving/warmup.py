@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from sigserve.errors import Code, InputError, ModelError
 from sigserve.formats import tfrecord
 from sigserve.model import traits
 from sigserve.model.model import Model
-from sigserve.model.signature import Signature
+from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.protos.serving import PredictionLog
 
 PATH = "assets.extra/tf_serving_warmup_requests"
 MOST_RECORDS = 1000
+_MOST_EXAMPLES = 16
 LOG_FIELDS = {
     "Predict": "predict_log",
     "Classify": "classify_log",
@@ -68,3 +70,17 @@ def write_warmup(folder: Path, model: Model, calls: Iterable[tuple[Signature, Ma
             records.append(tfrecord.frame(log.SerializeToString(deterministic=True)))
     (folder / PATH).parent.mkdir(exist_ok=True)
     (folder / PATH).write_bytes(b"".join(records[:MOST_RECORDS]))
+
+
+def examples(model: Model) -> dict[str, list[dict[str, Array]]]:
+    """The inputs of the file's first Predict records, by signature and tensor. Faults are left to the replay."""
+    found: dict[str, list[dict[str, Array]]] = {}
+    with contextlib.suppress(ModelError, ValueError):
+        for api, request in read_warmup(model.location.folder):
+            signature = api == "Predict" and model.signatures.get(request.model_spec.signature_name or DEFAULT_KEY)
+            if signature and set(request.inputs) == signature.dense_inputs.keys():
+                calls = found.setdefault(signature.key, [])
+                if len(calls) < _MOST_EXAMPLES:
+                    specs = signature.dense_inputs
+                    calls.append({spec.tensor: tensor_proto.decode(request.inputs[key]) for key, spec in specs.items()})
+    return found

@@ -1,0 +1,193 @@
+"""The models under the paths that a server was given, found again as they come and go."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePath, PurePosixPath
+
+from sigserve.errors import InputError, ModelError, UnreadableModel
+from sigserve.formats.folder import MODEL_PARTS
+from sigserve.formats.locate import PathLike, as_path, discover, holds_several, locate, model_name
+from sigserve.formats.server_config import ModelConfig, is_store_url, model_at
+from sigserve.model.model import Location, version_number
+from sigserve.serving import stores
+from sigserve.serving.stamps import stamps_under
+from sigserve.text import quoted
+
+log = logging.getLogger("sigserve")
+_OWN_FILES = re.compile(r".+\.(h5|hdf5|keras|pb|pbtxt|tflite|zip|tar|tgz|tar\.gz)")
+_FOLDER_MARKS = re.compile(r"saved_model\.pb(txt)?|checkpoint|.+\.meta")
+
+
+class Fleet:
+    """Making one raises an error if a path holds no model."""
+
+    def __init__(self, paths: Sequence[PathLike], name: str | None = None) -> None:
+        self._roots = [_Root(path, watches=name is None) for path in paths]
+        self._names: dict[str, str] = {}
+        found = [pair for root in self._roots for pair in root.found]
+        if not found or (name is not None and (len(found) > 1 or not name)):
+            raise InputError(
+                f"A name is for one model, and there are {len(found)}."
+                if found and name
+                else "Give a model to serve, and a name that is not empty."
+            )
+        places: dict[str, str] = {}
+        for own_name, place in found:
+            if places.setdefault(name or own_name, place) != place:
+                raise InputError(
+                    f"{places[own_name]} and {place} would both be called {quoted([own_name])}. "
+                    "Rename one, or give a folder above both."
+                )
+        self._names = {place: chosen for chosen, place in places.items()}
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return tuple(root.place for root in self._roots)
+
+    @property
+    def is_watched(self) -> bool:
+        return any(root.is_watched for root in self._roots)
+
+    def configs(self) -> list[ModelConfig]:
+        return [model_at(name, place) for place, name in self._names.items()]
+
+    def look_again(self) -> bool:
+        """Whether the models have changed. One keeps its name for as long as it is there."""
+        if not any([root.look_again() for root in self._roots]):  # noqa: C419
+            return False
+        found = {place: name for root in self._roots for name, place in root.found}
+        names = {place: name for place, name in self._names.items() if place in found}
+        for place, name in found.items():
+            if place not in names and name in names.values():
+                log.warning("%s is not served, since another model is called %s.", place, quoted([name]))
+            else:
+                names.setdefault(place, name)
+        is_changed, self._names = names != self._names, names
+        return is_changed
+
+
+class _Root:
+    def __init__(self, path: PathLike, watches: bool) -> None:
+        self.found: list[tuple[str, str]]
+        self._stamps: object = None
+        if is_store_url(os.fspath(path)):
+            self.place = os.fspath(path).rstrip("/")
+            try:
+                self.found = _in_store(self.place)
+            except OSError as error:
+                raise ModelError(f"{self.place} cannot be listed: {error.strerror or error}") from error
+            if not self.found:
+                raise ModelError(f"{self.place} holds no model. Check the bucket and the path.")
+        else:
+            root = Path(os.path.abspath(as_path(path)))
+            self.place = str(root)
+            self.found = _in_folder(root) if root.is_dir() and _is_tree(path) else [_only(path, root)]
+        self.is_watched = watches and [place for _, place in self.found] != [self.place]
+
+    def look_again(self) -> bool:
+        """A place that cannot be read, or has gone, changes nothing."""
+        if not self.is_watched:
+            return False
+        with contextlib.suppress(OSError):
+            if is_store_url(self.place):
+                before, self.found = self.found, _in_store(self.place)
+                return before != self.found
+            if os.listdir(self.place) is not None and (stamps := stamps_under(Path(self.place))) != self._stamps:
+                found = _in_folder(Path(self.place))
+                # A model whose files are being replaced is no model for a moment, and must not be dropped.
+                places = [Path(place) for _, place in found]
+                kept = [
+                    (name, place)
+                    for name, place in self.found
+                    if os.path.exists(place) and not any(Path(place) in (each, *each.parents) for each in places)
+                ]
+                self._stamps, self.found = stamps, found + kept
+                return True
+        return False
+
+
+def _is_tree(path: PathLike) -> bool:
+    if holds_several(path):
+        return True
+    try:
+        location = locate(path)
+    except UnreadableModel:
+        return False
+    # A file that is a model by itself may have folders of models beside it.
+    return len({_base_of(each, as_path(path)) for each in discover(path) if isinstance(each, Location)}) > 1 and (
+        location.version is None or location.folder.parent != as_path(path)
+    )
+
+
+def _only(path: PathLike, root: Path) -> tuple[str, str]:
+    location = locate(path)
+    if not root.is_dir() or root.name in MODEL_PARTS:
+        return model_name(location), str(root)
+    base = Path(os.path.abspath(location.archive or _base_of(location, as_path(path))))
+    if base.parent == root and base.is_file() or base == root:
+        return model_name(location), str(root)
+    return _named(root, [base])[0]
+
+
+def _in_folder(root: Path) -> list[tuple[str, str]]:
+    bases: dict[Path, None] = {}
+    for item in discover(root):
+        base = (item.archive or _base_of(item, root)) if isinstance(item, Location) else item[0]
+        if base == root and not isinstance(item, Location):
+            raise OSError(item[1].message)
+        # Tools stage their copies under hidden names.
+        if not any(part.startswith(".") for part in base.relative_to(root).parts):
+            bases[base] = None
+    return _named(root, bases)
+
+
+def _named(root: Path, bases: Iterable[Path]) -> list[tuple[str, str]]:
+    relative = {base.relative_to(root) if base != root else PurePath(root.name): base for base in bases}
+    names = _names({path: base.is_file() for path, base in relative.items()})
+    return list(zip(names, map(str, relative.values()), strict=True))
+
+
+def _names(is_file: dict[PurePath, bool]) -> Iterator[str]:
+    """Each path as a name for URLs. A file drops its extension, unless that alone tells it from another."""
+    stems = {
+        path: path.as_posix().removesuffix(".tar.gz" if path.name.endswith(".tar.gz") else path.suffix)
+        if is_file[path]
+        else path.as_posix()
+        for path in is_file
+    }
+    counts, taken = Counter(stems.values()), Counter[str]()
+    for path, stem in stems.items():
+        name = re.sub(r"[^\w.-]+", "_", stem if counts[stem] == 1 else path.as_posix())
+        taken[name] += 1
+        yield name if taken[name] == 1 else f"{name}_{taken[name]}"
+
+
+def _base_of(location: Location, root: Path) -> Path:
+    if location.version is not None and location.folder != root:
+        return location.folder.parent
+    if location.folder == root:
+        return root if location.file.stem == "saved_model" else location.file
+    return location.file if holds_several(location.folder) else location.folder
+
+
+def _in_store(url: str) -> list[tuple[str, str]]:
+    """Objects are not read to find models, so here their names must tell."""
+    folders, files = set[PurePath](), set[PurePath]()
+    for each in stores.list_objects(url):
+        path = PurePosixPath(each.key)
+        numbered = [folder for folder in path.parents if version_number(folder.name) is not None]
+        if numbered or _FOLDER_MARKS.fullmatch(path.name):
+            folders.add(numbered[0].parent if numbered else path.parent)
+        elif not each.key or _OWN_FILES.fullmatch(path.name):
+            files.add(path)
+    is_file = {path: path in files for path in sorted(folders | files) if folders.isdisjoint(path.parents)}
+    if PurePosixPath() in is_file:
+        last = next(part for part in reversed(url.split("/")) if version_number(part) is None)
+        return [(next(_names({PurePath(last): is_file[PurePosixPath()]})), url)]
+    return [(name, f"{url}/{path}") for name, path in zip(_names(is_file), is_file, strict=True)]

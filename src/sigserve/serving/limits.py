@@ -1,0 +1,57 @@
+"""What a caller may ask of a server. Beyond each limit comes a quick refusal."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sigserve import machine
+from sigserve.errors import InputError
+from sigserve.text import did_you_mean, quoted
+
+STOCK_BODY_BYTES = 2**31 - 1
+_HIGHEST = {"body_bytes": STOCK_BODY_BYTES, "header_bytes": 2**24, "json_depth": 500, "connections": 2**30}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each holds for one worker."""
+
+    body_bytes: int = 256 * 2**20
+    inflated_bytes: int = 100 * 2**20
+    header_bytes: int = 2**16
+    json_depth: int = 100
+    tensor_elements: int = 2**27
+    """That a gRPC tensor may claim beyond those which it holds."""
+    connections: int = 10_000
+    queue_length: int = 1024
+    """Requests that wait for one signature of one version."""
+    buffered_bytes: int = 2 * 2**30
+    """Of all bodies that are arriving, and again of all inputs that wait for a model."""
+    stalled_seconds: int = 60
+    """For the headers to arrive, and between any two pieces of a body or of a response."""
+    idle_seconds: int = 600
+
+
+def adjusted(limits: Limits, settings: Iterable[str]) -> Limits:
+    """Each setting is `name=value`."""
+    known = [field.name for field in dataclasses.fields(Limits)]
+    for setting in settings:
+        written, equals, text = setting.partition("=")
+        name = written.strip().replace("-", "_")
+        if not equals or name not in known:
+            raise InputError(
+                f"{quoted([setting])} is not LIMIT=VALUE with one of the limits {quoted(known, 20)}."
+                + did_you_mean(name, known) * bool(equals)
+            )
+        try:
+            value = machine.parse_size(text) if name.endswith("_bytes") else int(text)
+        except ValueError as error:
+            wanted = "a size such as 64MB" if name.endswith("_bytes") else "a whole number"
+            raise InputError(f"The limit {name} takes {wanted}, and not {quoted([text])}.") from error
+        highest = _HIGHEST.get(name, 2**62 if name.endswith(("_bytes", "_elements")) else 2 * 10**6)
+        if not 1 <= value <= highest:
+            raise InputError(f"The limit {name} must be from 1 to {highest:,}.")
+        limits = dataclasses.replace(limits, **{name: value})
+    return limits

@@ -1,0 +1,30 @@
+"""How a worker reaches all workers, itself among them. This form is for a server that has only one."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+METRICS = "metrics"
+"""The question whose last answer still counts after its worker has died, so that no counter runs backwards."""
+
+
+class Change(NamedTuple):
+    operation: str
+    arguments: tuple[Any, ...]
+    topic: str | None
+    """A later change on the same topic replaces this one; one on the topic None replaces all before it."""
+
+
+class Peers:
+    def __init__(self, number: int = 0, is_restart: bool = False, history: Sequence[Change] = ()) -> None:
+        self.number, self.is_restart, self.history = number, is_restart, history
+        self.operations: dict[str, Callable[..., Awaitable[Any]]] = {}
+
+    async def ask(self, operation: str, *arguments: Any) -> list[Any]:
+        """The answer of each worker that is serving. If one raises an error of ours, so does this."""
+        return [await self.operations[operation](*arguments)]
+
+    async def change(self, change: Change) -> list[Any]:
+        """As `ask`, but every worker applies changes in the same order, and so does one that starts later."""
+        return [await self.operations[change.operation](*change.arguments)]
