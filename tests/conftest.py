@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 # Without oneDNN, TensorFlow has only the kernels that every CPU has.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", CUDA_VISIBLE_DEVICES="")
+# Trying other engines costs each server a second TensorFlow, so the tests that want them ask.
+os.environ["SIGSERVE_ENGINE"] = "tensorflow"
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sigserve.api.compare import Comparison, compare
     from sigserve.api.export import Endpoint, export
     from sigserve.api.fix import Fixed, fix
+    from sigserve.api.optimize import Optimized, optimize
     from sigserve.api.run import Distribution, LoadedModel, load, run
     from sigserve.api.serve import Server, serve
     from sigserve.api.show import Summary, show
@@ -33,6 +34,7 @@ __all__ = [
     "InputError",
     "LoadedModel",
     "ModelError",
+    "Optimized",
     "Overrides",
     "Report",
     "Server",
@@ -44,6 +46,7 @@ __all__ = [
     "export",
     "fix",
     "load",
+    "optimize",
     "run",
     "serve",
     "show",
@@ -54,6 +57,7 @@ _HOMES = {
     "api.compare": ("Comparison", "compare"),
     "api.export": ("Endpoint", "export"),
     "api.fix": ("Fixed", "fix"),
+    "api.optimize": ("Optimized", "optimize"),
     "api.run": ("Distribution", "LoadedModel", "load", "run"),
     "api.serve": ("Server", "serve"),
     "api.show": ("Summary", "show"),

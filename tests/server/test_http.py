@@ -11,7 +11,8 @@ import uvloop
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sigserve.transports.http import HttpServer, Limits, Response
+from sigserve.serving.limits import Limits
+from sigserve.transports.http import HttpServer, Response
 
 PREDICT = b"POST /v1/models/adder:predict HTTP/1.1\r\nHost: x\r\n"
 

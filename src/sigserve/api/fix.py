@@ -174,7 +174,7 @@ def _prove(
     from sigserve.api.originals import Original
     from sigserve.api.proof import Prover
     from sigserve.engines import runtime, stock
-    from sigserve.serving.warmup import write_warmup
+    from sigserve.engines.warmup import write_warmup
 
     model = diagnosis.model
     runtime.load_custom_ops(model)

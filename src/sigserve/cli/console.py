@@ -37,13 +37,6 @@ def set_up() -> None:
     logger.propagate = False
 
 
-def log_as_a_server() -> None:
-    """With times, and with the routine events too."""
-    _handler.setFormatter(logging.Formatter("%(asctime)s %(levelname).1s %(message)s"))
-    logger = logging.getLogger("sigserve")
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-
-
 def be_verbose() -> None:
     logging.getLogger("sigserve").setLevel(logging.DEBUG)
 

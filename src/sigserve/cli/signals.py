@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import contextlib
 import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from multiprocessing.connection import Connection
 from typing import NoReturn
 
+from sigserve.cli import server_log
+from sigserve.errors import InputError, SigserveError
+from sigserve.serving.peers import Change
 from sigserve.serving.service import Service
 from sigserve.serving.settings import Settings
-from sigserve.transports.fronts import Fronts, Listening
-from sigserve.transports.lifecycle import run_loop, serve_until
+from sigserve.transports.fronts import Fronts
+from sigserve.transports.lifecycle import Post, Program, run_loop, serve_until
+from sigserve.transports.listening import Listening, Ports
+from sigserve.transports.supervisor import SIGNALS, Supervisor
+from sigserve.transports.worker import Line, SupervisedPost
 
 
 def serve_until_signalled(
@@ -23,29 +31,60 @@ def serve_until_signalled(
     load: Callable[[Service], Awaitable[None]],
     ready: Callable[[Service, Fronts], None],
 ) -> NoReturn:
-    async def main() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    program, can_fork = Program(settings, listening, load, ready), hasattr(os, "fork")
+    if settings.workers > 1 and not can_fork:
+        raise InputError("This system cannot fork, so a server has one worker. Start several servers.")
+    _allow_many_connections()
 
-        def on_signal(*_: object) -> None:
-            if stop.is_set():  # a second signal does not wait
-                _leave(1)
-            logging.getLogger("sigserve").info("Stopping, once the requests in flight are answered.")
-            stop.set()
+    def work(connection: Connection, number: int, is_restart: bool, history: Sequence[Change]) -> NoReturn:
+        async def main() -> None:
+            stop = _stopped_by_signals()
+            line = Line(connection, number, is_restart, history, stop)
+            await serve_until(stop, program, SupervisedPost(ports, line))
 
-        for number in (signal.SIGTERM, signal.SIGINT):
-            if sys.platform == "win32":
-                signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
-            else:
-                loop.add_signal_handler(number, on_signal)
-        await serve_until(stop, settings, listening, load, ready)
+        server_log.become_worker(number, settings.workers, is_restart)
+        try:
+            run_loop(main())
+        except BaseException as error:  # nothing may return into the supervisor's code
+            logging.getLogger("sigserve").debug("The worker failed.", exc_info=True)
+            problem = error if isinstance(error, SigserveError) else SigserveError(f"{type(error).__name__}: {error}")
+            with contextlib.suppress(OSError):
+                connection.send(("failed", problem.message, int(problem.code), is_restart))
+            _leave(1)
+        _leave(0)
 
-    run_loop(main())
-    _leave(0)
+    async def alone() -> None:
+        await serve_until(_stopped_by_signals(), program, Post(ports))
+
+    with Ports(listening, can_fork) as ports:
+        _leave(Supervisor(settings.workers, ports, work).run() if can_fork else run_loop(alone()) or 0)
+
+
+def _stopped_by_signals() -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in SIGNALS:
+        if sys.platform == "win32":
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        else:
+            loop.add_signal_handler(number, stop.set)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    return stop
+
+
+def _allow_many_connections() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
 
 
 def _leave(status: int) -> NoReturn:
     """An ordinary exit would wait for any thread that is stuck inside a model."""
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+    try:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)

@@ -16,6 +16,9 @@ import orjson
 from sigserve.errors import InputError
 
 _SHOWN_LENGTH = 256
+_NOT_NESTING = bytes(set(range(256)) - set(b'[]{}"\\'))
+_STEPS = bytes.maketrans(b'[{]}"\\', b"\1\1\xff\xff\0\0")
+_MARKS_AT_ONCE = 2**16
 _SHORT_INFINITY = re.compile(r'"(?:[^"\\]|\\.)*+"|\bInf\b')
 _REASONS = {
     "Expecting property name": "Missing a name for object member.",
@@ -27,11 +30,35 @@ _REASONS = {
 }
 
 
-def parse(body: bytes) -> Any:
+def parse(body: bytes, deepest: int | None = None) -> Any:
+    if deepest and len(body) > deepest and _is_deeper(body, deepest):
+        raise InputError(
+            f"JSON Parse error: The document is nested too deeply. at offset: 0\nThe limit json_depth is {deepest}."
+        )
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
         return _parse_leniently(body)
+
+
+def _is_deeper(body: bytes, deepest: int) -> bool:
+    marks = body.translate(None, _NOT_NESTING)
+    if len(marks) <= deepest:
+        return False
+    import numpy as np
+
+    if b"\\" in marks:
+        marks = re.sub(rb"(?s)\\.", b"", body).translate(None, _NOT_NESTING)
+    depth = in_string = 0
+    for start in range(0, len(marks), _MARKS_AT_ONCE):
+        piece = np.frombuffer(marks[start : start + _MARKS_AT_ONCE], np.uint8)
+        quoted = (np.cumsum(piece == ord('"')) + in_string) % 2
+        steps = np.frombuffer(piece.tobytes().translate(_STEPS), np.int8)
+        depths = np.cumsum(steps * (1 - quoted)) + depth
+        if depths.max() > deepest:
+            return True
+        depth, in_string = depths[-1], quoted[-1]
+    return False
 
 
 def _parse_leniently(body: bytes) -> Any:

@@ -20,7 +20,7 @@ from sigserve.model.dtypes import DType
 
 _NUMBERS, _INTEGERS, _LISTS = {float, int}, {int}, {list}
 # The array module refuses integers that do not fit, and narrows floats without a warning.
-_TYPE_CODES = {
+TYPE_CODES = {
     "float32": "f",
     "float64": "d",
     "int8": "b",
@@ -41,7 +41,7 @@ def to_array(value: Any, dtype: DType) -> Array:
 
 def quickly(value: Any, dtype: DType) -> Array | None:
     """Convert a regular nest of numbers without a Python loop over them; None for anything else."""
-    code = _TYPE_CODES.get(dtype.name)
+    code = TYPE_CODES.get(dtype.name)
     if code is None or type(value) is not list:
         return None
     shape = [len(value)]

@@ -30,10 +30,16 @@ def signature_name(document: Any) -> str:
 
 def decode(document: dict[str, Any], signature: Signature) -> dict[str, Array]:
     """The arrays for `signature.dense_inputs`."""
+    value, by_row = payload(document)
+    return _from_rows(value, signature.inputs) if by_row else _from_columns(value, signature)
+
+
+def payload(document: dict[str, Any]) -> tuple[Any, bool]:
+    """The values of a request, and whether they are rows."""
     if "instances" not in document:
         if "inputs" not in document:
             raise InputError("Missing 'inputs' or 'instances' key")
-        return _from_columns(document["inputs"], signature)
+        return document["inputs"], False
     if "inputs" in document:
         raise invalid(
             document, "Not formatted correctly expecting only one of 'inputs' or 'instances' keys to exist "
@@ -43,7 +49,7 @@ def decode(document: dict[str, Any], signature: Signature) -> dict[str, Array]:
         raise invalid(document, "Expecting 'instances' to be an list/array")
     if not rows:
         raise invalid(document, "No values in 'instances' array")
-    return _from_rows(rows, signature.inputs)
+    return rows, True
 
 
 def _is_named(value: Any, specs: Mapping[str, TensorSpec]) -> bool:
@@ -129,10 +135,10 @@ def _append_row(column: list[Array], row: Array) -> None:
     column.append(row)
 
 
-def encode(outputs: Mapping[str, Array], signature: Signature, by_row: bool) -> bytes:
+def encode(outputs: Mapping[str, Array], signature: Signature | None, by_row: bool) -> bytes:
     if not outputs:
         raise InputError("Cannot convert empty tensor map to JSON")
-    if signature.is_dense:
+    if signature is None or signature.is_dense:
         values = {key: json_output.jsonable(array, key) for key, array in outputs.items()}
     else:
         values = composite.gather(signature.outputs, outputs, json_output.jsonable)

@@ -23,8 +23,8 @@ _PACKED_FIELDS = {
 }
 
 
-def decode(proto: TensorProto) -> Array:
-    """Raises ValueError, with the reason, if the message describes no tensor."""
+def decode(proto: TensorProto, content: memoryview | None = None, most_filled: int = MOST_FILLED_ELEMENTS) -> Array:
+    """`content` stands for `tensor_content`. Raises ValueError, with the reason, if there is no such tensor."""
     dtype = dtypes.from_number(proto.dtype)
     shape = [dim.size for dim in proto.tensor_shape.dim]
     if dtype.kind == "opaque" or proto.dtype >= dtypes.REF_OFFSET:
@@ -32,16 +32,16 @@ def decode(proto: TensorProto) -> Array:
     if proto.tensor_shape.unknown_rank or len(shape) > arrays.MOST_DIMENSIONS or min(shape, default=0) < 0:
         raise ValueError(f"its shape, {shapes.stock_text(shape[:8])}, is not that of a value")
     size = math.prod(shape)
-    if not (content := proto.tensor_content):
-        return _from_list(proto, dtype, size).reshape(shape)
+    if not (data := content or proto.tensor_content):
+        return _from_list(proto, dtype, size, most_filled).reshape(shape)
     if dtype is dtypes.STRING:
-        return arrays.strings(tensors.unpack_strings(content, size), shape)
-    if len(content) != size * dtype.width:
-        raise ValueError(f"tensor_content has {len(content)} bytes, and its shape needs {size * dtype.width}")
-    return np.frombuffer(content, arrays.numpy_type(dtype)).reshape(shape)
+        return arrays.strings(tensors.unpack_strings(bytes(data), size), shape)
+    if len(data) != size * dtype.width:
+        raise ValueError(f"tensor_content has {len(data)} bytes, and its shape needs {size * dtype.width}")
+    return np.ndarray(shape, arrays.numpy_type(dtype), data)
 
 
-def _from_list(proto: TensorProto, dtype: DType, size: int) -> Array:
+def _from_list(proto: TensorProto, dtype: DType, size: int, most_filled: int) -> Array:
     listed, target = getattr(proto, dtype.field), arrays.numpy_type(dtype)
     if dtype is dtypes.STRING:
         values = arrays.strings(list(listed), [len(listed)])
@@ -57,7 +57,7 @@ def _from_list(proto: TensorProto, dtype: DType, size: int) -> Array:
         return values[:size]
     # Each string is copied once TensorFlow has it, so long ones count for more.
     weight = 3 + len(values[-1] if len(values) else b"") // 8 if dtype is dtypes.STRING else 1
-    if (size - len(values)) * weight > MOST_FILLED_ELEMENTS:
+    if (size - len(values)) * weight > most_filled:
         raise ValueError(f"its shape claims {size:,} elements, and it holds {len(values):,}")
     filled = np.zeros(size, target)
     filled[: len(values)] = values

@@ -17,7 +17,6 @@ from sigserve.engines.fast import backends
 from sigserve.engines.fast.guard import Guarded
 from sigserve.engines.fast.plan import Candidate, SignaturePlan
 from sigserve.engines.fast.planner import Planned, Planner
-from sigserve.engines.fast.verification import BOUNDS
 from sigserve.engines.probes import Feeds, fetches_of
 from sigserve.engines.runner import Runner
 from sigserve.errors import Code, InputError, ModelError, SigserveError
@@ -208,8 +207,7 @@ def _status(plan: SignaturePlan, chosen: Candidate | None, engine: str) -> Engin
     if chosen is None:
         return EngineStatus(note=plan.note)
     if chosen.content:
-        limit = f"Inputs with a value beyond {chosen.bound:g} go to TensorFlow." * (chosen.bound < BOUNDS[-1])
-        return EngineStatus(chosen.engine, round(plan.speed_up(chosen), 2), limit)
+        return EngineStatus(chosen.engine, round(plan.speed_up(chosen), 2), chosen.restriction)
     asked: Mapping[str, str] = {
         each.engine: each.note or "It was no faster."
         for each in plan.candidates[1:]

@@ -15,7 +15,7 @@ from typing import Any
 from sigserve import machine
 from sigserve.engines import names
 from sigserve.engines.adaptive import REFERENCE_DELAY, AdaptiveRunner, EngineStatus
-from sigserve.engines.fast.planner import Examples, Planned, Planner, converting_helper, trim_cache
+from sigserve.engines.fast.planner import Planned, Planner, converting_helper, trim_cache
 from sigserve.engines.open import ensure_graph, open_runner
 from sigserve.engines.portable import files_of
 from sigserve.engines.runner import Runner
@@ -27,9 +27,10 @@ from sigserve.text import one_line, quoted, shorten
 log = logging.getLogger("sigserve")
 
 
-def fastest_runner(model: Model, engine: str = names.AUTO, rows: int | None = None) -> AdaptiveRunner:
+def fastest_runner(model: Model, engine: str | None = None, rows: int | None = None) -> AdaptiveRunner:
     """Convert, verify and time now, unless the cache has the result. `rows` is the size of most calls."""
-    runner = _unloaded(model, engine, machine.cpus(), None, {})
+    engine = names.chosen(engine)
+    runner = _unloaded(model, engine, machine.cpus(), None)
     with contextlib.closing(converting_helper(yields=False)) as helper:
         _improve(runner, engine, rows, helper)
     if runner.status.name == names.TENSORFLOW:
@@ -37,9 +38,7 @@ def fastest_runner(model: Model, engine: str = names.AUTO, rows: int | None = No
     return runner
 
 
-def _unloaded(model: Model, engine: str, threads: int, config: Any, examples: Examples) -> AdaptiveRunner:
-    if engine not in names.CHOICES:
-        raise InputError(f"There is no engine {quoted([engine])}. The engines are {quoted(names.CHOICES)}.")
+def _unloaded(model: Model, engine: str, threads: int, config: Any) -> AdaptiveRunner:
     ensure_graph(model)
     stamps = _stamps(files_of(model))
 
@@ -51,7 +50,7 @@ def _unloaded(model: Model, engine: str, threads: int, config: Any, examples: Ex
         return reference
 
     is_fixed = engine == names.TENSORFLOW or model.format is Format.TFLITE
-    runner = AdaptiveRunner(model, open_reference, None if is_fixed else Planner(model, threads, examples))
+    runner = AdaptiveRunner(model, open_reference, None if is_fixed else Planner(model, threads))
     if model.format is Format.TFLITE:
         runner.status = EngineStatus(names.LITERT)
     return runner
@@ -93,8 +92,8 @@ class Accelerator:
         trim_cache()
         threading.Thread(target=self._work, name="sigserve-engines", daemon=True).start()
 
-    def open(self, model: Model, engine: str, examples: Examples, title: str) -> AdaptiveRunner:
-        runner = _unloaded(model, engine, self._threads, self._config, examples)
+    def open(self, model: Model, engine: str, title: str) -> AdaptiveRunner:
+        runner = _unloaded(model, engine, self._threads, self._config)
         if not _improve(runner, engine, None, None):
             runner.reference()
             runner.status = EngineStatus(note="Other engines are being tried.", is_settled=False)

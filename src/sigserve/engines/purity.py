@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from sigserve.doctor.inference import branches, training_ops
 from sigserve.model import traits
@@ -22,12 +23,15 @@ def impurity(model: Model, signature: Signature) -> str:
     """Completes the sentence "The signature ...", or is empty if the same inputs always give the same."""
     if traits.changes_state(model.graph, model.nodes_for(signature)):
         return "changes the model's state"
-    live = branches.effective(model.graph, signature.fetched_nodes, dict.fromkeys(signature.fed_nodes))
-    ops = sorted({node.op for _, node in live} - model.graph.functions.keys())
+    known: dict[str, Any] = dict.fromkeys(signature.fed_nodes)
+    live = list(branches.effective(model.graph, signature.fetched_nodes, known))
+    dropouts = ((body, dropout) for body, node in live if (dropout := training_ops.as_dropout(body, node)))
+    idle = {(body, dropout.draw) for body, dropout in dropouts if dropout.is_idle(body, known)}
+    ops = sorted({node.op for body, node in live if (body, node.name) not in idle} - model.graph.functions.keys())
     if any(map(training_ops.is_random, ops)):
         return "draws random numbers"
-    known = op_registry.op_definitions()
-    doubtful = [op for op in ops if (op not in known or known[op].is_stateful) and not _HARMLESS.fullmatch(op)]
+    defined = op_registry.op_definitions()
+    doubtful = [op for op in ops if (op not in defined or defined[op].is_stateful) and not _HARMLESS.fullmatch(op)]
     return f"runs {doubtful[0]}, which may have state or side effects" if doubtful else ""
 
 

@@ -15,7 +15,7 @@ from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
 from sigserve.engines import callables, runtime
 from sigserve.errors import InputError, ModelError
-from sigserve.model import traits
+from sigserve.model import dtypes, traits
 from sigserve.model.editing import essential_nodes, subgraph
 from sigserve.model.graph import Tensor, node_name
 from sigserve.model.model import Checkpoint, Model
@@ -33,6 +33,8 @@ class SessionRunner:
         self._errors = (tf.errors.OpError, ValueError, TypeError, KeyError)
         self._inline = config is None or config.inter_op_parallelism_threads <= 0
         self._graph = model.graph
+        outputs = (spec for each in model.signatures.values() for spec in each.dense_outputs.values())
+        self._has_quantized = any(spec.dtype.name.startswith("q") for spec in outputs)
         self._compiled = functools.lru_cache(_MOST_COMPILED_CALLS)(self._compile)
         self.session: Any = None
         try:
@@ -68,10 +70,17 @@ class SessionRunner:
             results = list(map(arrays.from_tensorflow, call(tuple(feeds.values()), timeout)))
         except self._errors as error:
             raise runtime.translated(error, InputError) from error
+        if self._has_quantized:
+            results = list(map(self._with_own_type, computed or fetches, results))
         if computed is None:
             return results
         known = {**feeds, **dict(zip(computed, results, strict=True))}
         return [known[name] for name in fetches]
+
+    def _with_own_type(self, name: str, value: Array) -> Array:
+        """A Session returns quantized numbers as plain ones."""
+        dtype = self.session.graph.get_tensor_by_name(name).dtype
+        return value.view(arrays.numpy_type(dtypes.BY_NAME[dtype.name])) if dtype.is_quantized else value
 
     def _compile(
         self, feeds: tuple[str, ...], fetches: tuple[str, ...]

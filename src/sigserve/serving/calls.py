@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from sigserve.codecs import arrays, tensor_proto
@@ -14,24 +15,41 @@ from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.settings import Settings
 
 
+Contents = Mapping[str, memoryview]
+"""By input, each `tensor_content` that was kept out of its message."""
+NO_CONTENTS: Contents = MappingProxyType({})
+
+
 class Call(NamedTuple):
     feeds: dict[str, Array]
     fetches: Fetches
     answer: Callable[[list[Array]], Any]
 
 
-def predict(servable: Servable, request: Any, settings: Settings) -> Call:
+def signature_for(servable: Servable, request: Any) -> Signature:
     key = request.model_spec.signature_name or DEFAULT_KEY
     signature = servable.signature(key)
     if signature is None:
         raise InputError(f'Serving signature key "{key}" not found.', Code.FAILED_PRECONDITION)
+    return signature
+
+
+def decoded(key: str, proto: Any, content: memoryview | None, most_filled: int) -> Array:
+    try:
+        return tensor_proto.decode(proto, content, most_filled)
+    except ValueError as error:
+        raise InputError(f"tensor parsing error: {key}\nIt is no valid tensor: {error}.") from error
+
+
+def predict(servable: Servable, request: Any, settings: Settings, contents: Contents = NO_CONTENTS) -> Call:
+    signature = signature_for(servable, request)
     check_predict_method(signature, settings)
-    feeds = _feeds(signature, request.inputs)
+    feeds = _feeds(signature, request.inputs, contents, settings.limits.tensor_elements)
     outputs = signature.dense_outputs
     names = _filtered(signature, request.output_filter) if request.output_filter else outputs
 
     def answer(results: list[Array]) -> Any:
-        response = PredictResponse(model_spec=servable.spec(key))
+        response = PredictResponse(model_spec=servable.spec(signature.key))
         for name, value in zip(names, results, strict=True):
             tensor_proto.encode(value, response.outputs[name], settings.uses_tensor_content)
         return response
@@ -52,7 +70,7 @@ def _braced(keys: Iterable[str]) -> str:
     return "{" + ",".join(sorted(keys)) + "}"
 
 
-def _feeds(signature: Signature, sent: Any) -> dict[str, Array]:
+def _feeds(signature: Signature, sent: Any, contents: Contents, most_filled: int) -> dict[str, Array]:
     specs, defaults = signature.dense_inputs, signature.defaults
     if len(sent) > len(specs) or (len(sent) < len(specs) and not defaults):
         raise InputError(
@@ -68,10 +86,7 @@ def _feeds(signature: Signature, sent: Any) -> dict[str, Array]:
                 f"Signature input alias: {key}(feed name: {spec.tensor}) not found in request and no "
                 "default value provided."
             )
-        try:
-            feeds[spec.tensor] = tensor_proto.decode(sent[key] if key in sent else defaults[key])
-        except ValueError as error:
-            raise InputError(f"tensor parsing error: {key}\nIt is no valid tensor: {error}.") from error
+        feeds[spec.tensor] = decoded(key, sent[key] if key in sent else defaults[key], contents.get(key), most_filled)
     if defaults and (unused := set(sent) - set(specs)):
         raise InputError(f"Inputs contains invalid name. Unused: {_braced(unused)}.")
     for index, spec in enumerate(specs.values()):

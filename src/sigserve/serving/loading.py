@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sigserve.doctor.diagnosis import announce
-from sigserve.engines import names, purity, runtime
+from sigserve.engines import names, purity, runtime, warmup
 from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.choice import Accelerator
 from sigserve.engines.open import ensure_graph
@@ -20,7 +20,7 @@ from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.formats.keras.model import KerasModel
 from sigserve.model.changes import changes
 from sigserve.model.model import Model
-from sigserve.serving import batch_settings, residence, warmup
+from sigserve.serving import batch_settings, residence
 from sigserve.serving.example_calls import BUILDERS
 from sigserve.serving.gate import Gate, Verdict, try_signatures
 from sigserve.serving.hooks import Hooks
@@ -84,7 +84,7 @@ class Loader:
             runner = self._on_demand(self._budget, order, model, own_stamps, title)
             model = residence.without_weights(model)
         else:
-            runner = self._open(model, settings.engine, title)
+            runner = self._accelerator.open(model, settings.engine, title)
         servable = Servable(order.name, order.version, model, runner, settings.run_threads)
         servable.batching, servable.hooks = batching, self._hooks.get(order.name)
         servable.findings, servable.stamps, servable.notes = diagnosis.findings, own_stamps, notes
@@ -122,9 +122,6 @@ class Loader:
         log.warning("%s version %d: %s", order.name, order.version, note)
         return [note]
 
-    def _open(self, model: Model, engine: str, title: str) -> AdaptiveRunner:
-        examples = warmup.examples(model) if self._settings.warmup_rounds else {}
-        return self._accelerator.open(model, engine, examples, title)
 
     def _on_demand(self, budget: Budget, order: Order, model: Model, stamps: Stamps, title: str) -> OnDemand:
         size, engine = residence.memory_for(model), self._settings.engine
@@ -150,7 +147,7 @@ class Loader:
             model = read_version(path, self._reading).model
             if _own_stamps(model) != stamps:
                 raise ModelError("Its files have changed.")
-            return self._open(model, engine, title)
+            return self._accelerator.open(model, engine, title)
         except SigserveError as error:
             raise ModelError(f"{title} cannot be loaded now. {error.message}", Code.UNAVAILABLE) from error
 
@@ -193,4 +190,8 @@ class Loader:
 def _own_stamps(model: Model) -> Stamps:
     if model.location.archive:
         return stamps_of([model.location.archive])
-    return stamps_of(model.source.files if isinstance(model, KerasModel) else [model.location.file, *files_of(model)])
+    return stamps_of(_keras_files(model) if isinstance(model, KerasModel) else [model.location.file, *files_of(model)])
+
+
+def _keras_files(model: KerasModel) -> list[Path]:
+    return [model.source.file, *filter(None, [model.source.architecture])]

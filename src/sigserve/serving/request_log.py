@@ -15,7 +15,7 @@ from sigserve.formats import tfrecord
 from sigserve.formats.server_config import RequestLogging
 from sigserve.protos.serving import PredictionLog
 from sigserve.serving.servable import Servable
-from sigserve.serving.warmup import LOG_FIELDS, MOST_RECORDS
+from sigserve.engines.warmup import LOG_FIELDS, MOST_RECORDS
 
 log = logging.getLogger("sigserve")
 _MOST_QUEUED_RECORDS = 1000

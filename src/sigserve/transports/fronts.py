@@ -1,134 +1,78 @@
-"""The listening sockets of a server: opened together, and drained together."""
+"""The protocols of one worker: opened together, and drained together."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import socket
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import sys
+import tempfile
 from typing import Any
 
 from sigserve.engines.runtime import is_verbose
 from sigserve.errors import InputError
 from sigserve.serving.service import Service
 from sigserve.transports.http import HttpServer
-from sigserve.transports.rest import RestApi
+from sigserve.transports.listening import Listening, Ports, address
+from sigserve.transports.relay import start_relay
+from sigserve.transports.router import Router
 from sigserve.transports.ui.page import Page
-from sigserve.transports.ui.settings import PageSettings
 
 DRAIN_SECONDS = 30.0
-_GRPC_DEFAULTS: dict[str, int | str] = {
-    "grpc.max_receive_message_length": 2**31 - 1,
-    "grpc.max_send_message_length": 2**31 - 1,
-    # With it on, a second server on the same port would silently take a share of the calls.
-    "grpc.so_reuseport": 0,
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Listening:
-    """A port of None is closed, and 0 picks a free one."""
-
-    host: str | None
-    """None for every interface."""
-    rest_port: int | None
-    grpc_port: int | None
-    grpc_socket: str | None = None
-    rest_timeout: float | None = 30.0
-    allows_cors: bool = False
-    metrics_path: str | None = None
-    tls: Any = None
-    """An SSLConfig message, for gRPC."""
-    grpc_options: Mapping[str, int | str] = field(default_factory=dict)
-    has_health_service: bool = True
-    page: PageSettings | None = None
-    """None for a server with no page at /ui."""
-
-
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def reserve(host: str | None, port: int, what: str) -> socket.socket:
-    """Bind without listening: a taken port is reported at once, and an open port still means "ready"."""
-    try:
-        if host is None:
-            is_dual = socket.has_dualstack_ipv6()
-            family, place = (
-                (socket.AF_INET6, ("::", port)) if is_dual else (socket.AF_INET, ("0.0.0.0", port))
-            )
-        else:
-            family, *_, found = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-            place = (str(found[0]), port)
-        listener = socket.socket(family)
-        try:
-            if os.name == "posix":
-                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            if family == socket.AF_INET6:
-                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-            listener.bind(place)
-        except OSError:
-            listener.close()
-            raise
-    except (OSError, OverflowError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"{what} cannot listen on {address(host or '0.0.0.0', port)}: {reason}. "
-            "Choose another port, or stop what holds this one."
-        ) from error
-    return listener
 
 
 class Fronts:
-    def __init__(self, service: Service, listening: Listening) -> None:
+    def __init__(self, service: Service, listening: Listening, ports: Ports) -> None:
         if not is_verbose():
             os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it is read when grpc is imported
-        self._service, self._listening = service, listening
-        self.rest_port, self.grpc_port = listening.rest_port, listening.grpc_port
-        if self.rest_port and self.rest_port == self.grpc_port:
-            raise InputError(f"REST and gRPC cannot share port {self.rest_port}. Give each its own.")
-        if self.grpc_port:
-            reserve(listening.host, self.grpc_port, "Failed to BuildAndStart gRPC server: it").close()
-        self._rest_socket = (
-            None if self.rest_port is None else reserve(listening.host, self.rest_port, "REST")
-        )
-        rest = RestApi(service, listening.rest_timeout, listening.allows_cors, listening.metrics_path)
+        self._service, self._listening, self._ports = service, listening, ports
+        self.rest_port, self.grpc_port = ports.rest_port, ports.grpc_port
+        self.has_tls = listening.rest_tls is not None
+        router = Router(service, listening)
         if listening.page:
-            rest.page = Page(service, listening.page, lambda: self.grpc_port, listening.tls is not None)
-        self._http = HttpServer(rest)
+            router.page = Page(service, listening.page, lambda: self.grpc_port, listening.tls is not None)
+        self._http = HttpServer(router, service.settings.limits, router.tag, listening.logs_requests)
         self._grpc: Any = None
         self._health: Any = None
+        self._relay: asyncio.Server | None = None
 
     async def open(self) -> None:
         if self.grpc_port is not None or self._listening.grpc_socket:
             await self._open_grpc()
-        if self._rest_socket:
-            self.rest_port = self._rest_socket.getsockname()[1]
-            try:
-                self._rest_socket.listen()
-            except OSError as error:
-                raise InputError(f"REST cannot listen on port {self.rest_port}: {error.strerror}.") from error
-            await self._http.start(self._rest_socket)
+        if self._ports.rest:
+            await self._http.start(self._ports.rest, self._listening.rest_tls)
+
+    def _grpc_options(self) -> list[tuple[str, int | str]]:
+        limits = self._service.settings.limits
+        defaults: dict[str, int | str] = {
+            "grpc.max_receive_message_length": limits.body_bytes,
+            "grpc.max_send_message_length": 2**31 - 1,
+            "grpc.max_metadata_size": limits.header_bytes,
+            "grpc.absolute_max_metadata_size": limits.header_bytes,
+            "grpc.max_allowed_incoming_connections": limits.connections,
+            "grpc.max_connection_idle_ms": limits.idle_seconds * 1000,
+            "grpc.server_handshake_timeout_ms": limits.stalled_seconds * 1000,
+        }
+        # Without a supervisor, a second server on the same port would silently take a share of the calls.
+        shared = {"grpc.so_reuseport": int(self._ports.standby is not None)}
+        return list((defaults | dict(self._listening.grpc_options) | shared).items())
 
     async def _open_grpc(self) -> None:
         import grpc
-        from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+        from grpc_health.v1 import health, health_pb2_grpc
         from grpc_reflection.v1alpha import reflection
 
         from sigserve.transports.grpc_api import SERVICES, GrpcApi
 
         listening, tls = self._listening, self._listening.tls
-        server = grpc.aio.server(
-            handlers=GrpcApi(self._service).handlers(),
-            options=list((_GRPC_DEFAULTS | dict(listening.grpc_options)).items()),
-        )
+        api = GrpcApi(self._service, listening)
+        server = grpc.aio.server(handlers=api.handlers(), options=self._grpc_options())
         names = [service.full_name for service in SERVICES]
         if listening.has_health_service:
             self._health = health.aio.HealthServicer()
             health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-            for name in ("", *names, *(service.name for service in SERVICES)):
-                await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+            watched = ["", *names, *(service.name for service in SERVICES)]
+            await self._report_health(watched)
+            self._service.manager.spawn(self._keep_reporting_health(watched))
             names.append(health.SERVICE_NAME)
         reflection.enable_server_reflection([*names, reflection.SERVICE_NAME], server)
 
@@ -138,27 +82,40 @@ class Fronts:
                     return server.add_insecure_port(place)
                 pair = (tls.server_key.encode(), tls.server_cert.encode())
                 authority = tls.custom_ca.encode() if tls.client_verify else None
-                return server.add_secure_port(
-                    place, grpc.ssl_server_credentials([pair], authority, tls.client_verify)
-                )
+                return server.add_secure_port(place, grpc.ssl_server_credentials([pair], authority, tls.client_verify))
             except RuntimeError as error:
                 hint = " Check that server_key belongs to server_cert." if tls else ""
-                raise InputError(
-                    f"Failed to BuildAndStart gRPC server: it cannot listen on {place}.{hint}"
-                ) from error
+                raise InputError(f"Failed to BuildAndStart gRPC server: it cannot listen on {place}.{hint}") from error
 
         if self.grpc_port is not None:
             self.grpc_port = listen(address(listening.host or "0.0.0.0", self.grpc_port))
-        if listening.grpc_socket:
+        if listening.grpc_socket and not self._service.peers.number:
             listen(f"unix:{listening.grpc_socket}")
+        if standby := self._ports.standby:
+            name = f"sigserve-{os.urandom(8).hex()}"
+            path = f"\0{name}" if sys.platform == "linux" else os.path.join(tempfile.gettempdir(), name)
+            listen(f"unix-abstract:{name}" if sys.platform == "linux" else f"unix:{path}")
         await server.start()
         self._grpc = server
+        self._relay = standby and await start_relay(standby, path)
+
+    async def _report_health(self, names: list[str]) -> None:
+        from grpc_health.v1.health_pb2 import HealthCheckResponse
+
+        is_ready = self._service.is_ready() or self._service.settings.is_drop_in
+        for name in names:
+            await self._health.set(name, HealthCheckResponse.SERVING if is_ready else HealthCheckResponse.NOT_SERVING)
+
+    async def _keep_reporting_health(self, names: list[str]) -> None:
+        while True:
+            changed = self._service.manager.changed
+            await self._report_health(names)
+            await changed.wait()
 
     async def drain(self) -> None:
+        self._service.is_draining = True
+        if self._relay:
+            self._relay.close()
         if self._health:
             await self._health.enter_graceful_shutdown()
-        await asyncio.gather(
-            self._http.drain(DRAIN_SECONDS), *([self._grpc.stop(DRAIN_SECONDS)] if self._grpc else [])
-        )
-        if self._rest_socket:
-            self._rest_socket.close()
+        await asyncio.gather(self._http.drain(DRAIN_SECONDS), *([self._grpc.stop(DRAIN_SECONDS)] if self._grpc else []))

@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-import functools
+import contextlib
 import json
 import socket
+import ssl
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from http import HTTPStatus
+from time import perf_counter
 from typing import NamedTuple
 
 import httptools
+
+from sigserve.serving.limits import Limits
 
 JSON = b"Content-Type: application/json\r\n"
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
 _STATUS_LINES[499] = b"HTTP/1.1 499 Client Closed Request\r\n"
-_KEPT_HEADERS = {b"content-length", b"transfer-encoding", b"content-encoding", b"expect", b"origin"}
+_KEPT_HEADERS = frozenset(
+    b"authorization content-encoding content-length content-type expect host inference-header-content-length "
+    b"origin transfer-encoding x-request-id".split()
+)
 _TICK = 1.0
 _LINGER_TICKS = 5
-
-
-@dataclass(frozen=True)
-class Limits:
-    body_bytes: int = 2**31 - 1
-    header_bytes: int = 65536
-    stalled_seconds: float = 60
-    """For the headers to arrive, and between any two pieces of a body or of a response."""
-    idle_seconds: float = 600
 
 
 class Request(NamedTuple):
@@ -48,23 +45,56 @@ class Response(NamedTuple):
     body: bytes
 
 
-Handler = Callable[[Request], Response | asyncio.Future[Response]]
+class Later:
+    """A response that is not ready. Unlike a future's, its delivery waits for no turn of the event loop."""
+
+    __slots__ = ("deliver",)
+    deliver: Callable[[Response], None]
+
+    def cancel(self) -> None:
+        raise NotImplementedError
+
+
+class _Awaited(Later):
+    __slots__ = ("_future",)
+
+    def __init__(self, future: asyncio.Future[Response]) -> None:
+        self._future = future
+        future.add_done_callback(lambda _: self.deliver(_GONE if future.cancelled() else future.result()))
+
+    def cancel(self) -> None:
+        self._future.cancel()
+
+
+Handler = Callable[[Request], Response | Later | asyncio.Future[Response]]
+Tagger = Callable[[Request, int, float], bytes]
+"""More headers, for a request with its status and the time that it began."""
 _CLOSE, _KEEP = b"Connection: close\r\n", b"Connection: keep-alive\r\n"
+_GONE = Response(499, JSON, b'{"error": "The request was cancelled."}')
+_RESET_CHECK_SECONDS = 0.02
 
 
 class HttpServer:
-    def __init__(self, handler: Handler, limits: Limits | None = None) -> None:
-        self.handler, self.limits = handler, limits or Limits()
+    def __init__(
+        self, handler: Handler, limits: Limits, tag: Tagger = lambda *_: b"", tags_all: bool = False
+    ) -> None:
+        """Unless `tags_all`, only a request that brings an id is tagged."""
+        self.handler, self.limits, self.tag, self.tags_all = handler, limits, tag, tags_all
         self.connections: set[Connection] = set()
         self.now = 0.0
         """A coarse clock, which costs a request nothing to read."""
+        self.arriving_bytes = 0
         self.is_draining = False
         self._server: asyncio.Server | None = None
         self._ticker: asyncio.TimerHandle | None = None
 
-    async def start(self, listener: socket.socket) -> None:
+    async def start(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self), sock=listener, backlog=2048
+            lambda: Connection(self),
+            sock=listener,
+            backlog=2048,
+            ssl=tls,
+            ssl_handshake_timeout=self.limits.stalled_seconds if tls else None,
         )
         self.tick(0)
 
@@ -101,34 +131,51 @@ class Connection(asyncio.Protocol):
         self._server = server
         self._parser = httptools.HttpRequestParser(self)
         self._waiting: deque[Request | Response] = deque()
-        self._answering: asyncio.Future[Response] | None = None
+        self._answering: Later | None = None
+        self._request: Request | None = None
+        self._started, self._sent_early = 0.0, 0
         self._progress_at, self._unsent = server.now, 0
         self._in_request = self._in_headers = self._owes_continue = False
         self._reading_paused = self._writing_paused = self._ended = self._lingering = self._saw_eof = False
-        self._target, self._header_bytes, self._body_bytes = b"", 0, 0
+        self._target, self._header_bytes, self._header_reads, self._body_bytes = b"", 0, 0, 0
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = transport  # type: ignore[assignment]
-        self._server.connections.add(self)
+        server = self._server
+        if len(server.connections) >= server.limits.connections:
+            self._refuse(503, f"The server has {server.limits.connections:,} connections, which is its limit.")
+            self.advance()
+            # It is not counted, so it may not stay for long.
+            asyncio.get_running_loop().call_later(_TICK, self.transport.abort)
+        else:
+            server.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(self)
         self._waiting.clear()
+        self._drop_body()
         self._ended = True
-        if self._answering:
-            self._answering.cancel()
+        if answering := self._answering:
+            self._answering = None
+            answering.cancel()
+            if self._server.tags_all and self._request:
+                self._server.tag(self._request, _GONE.status, self._started)
+
+    def _drop_body(self) -> None:
+        self._server.arriving_bytes -= self._body_bytes
+        self._body_bytes, self._chunks = 0, []
 
     def data_received(self, data: bytes) -> None:
         if self._ended:
             return
         if self._in_headers:
-            self._header_bytes += len(data)
+            self._header_reads += len(data)
         else:
             self._progress_at = self._server.now
         self._feed(data)
-        if self._in_headers and self._header_bytes > self._server.limits.header_bytes:
+        if self._in_headers and self._header_reads > self._server.limits.header_bytes:
             self._refuse_headers()
         self.advance()
 
@@ -162,24 +209,23 @@ class Connection(asyncio.Protocol):
 
     def on_message_begin(self) -> None:
         self._in_request = self._in_headers = True
-        self._target, self._headers, self._header_bytes, self._body_bytes = b"", {}, 0, 0
+        self._target, self._headers, self._header_bytes, self._header_reads = b"", {}, 0, 0
 
     def on_url(self, url: bytes) -> None:
         self._target += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        self._header_bytes += len(name) + len(value) + 4
         if (name := name.lower()) in _KEPT_HEADERS:
             self._headers[name] = value
 
     def on_headers_complete(self) -> None:
         self._in_headers = False
         self._progress_at = self._server.now
-        if len(self._target) > self._server.limits.header_bytes:
+        limits, length = self._server.limits, self._headers.get(b"content-length")
+        if len(self._target) + self._header_bytes > limits.header_bytes:
             self._refuse_headers()
-        elif (
-            int(self._headers.get(b"content-length", b"0").strip().lstrip(b"0") or 0)
-            > self._server.limits.body_bytes
-        ):
+        elif length and int(length if len(length) < 20 else length.lstrip(b"0 ") or 0) > limits.body_bytes:
             self._refuse_body()
         elif b"expect" in self._headers:
             self._owes_continue = (
@@ -188,11 +234,16 @@ class Connection(asyncio.Protocol):
             )
 
     def on_body(self, body: bytes) -> None:
+        if self._ended:
+            return
+        server = self._server
         self._body_bytes += len(body)
-        if self._body_bytes > self._server.limits.body_bytes:
+        server.arriving_bytes += len(body)
+        self._chunks.append(body)
+        if self._body_bytes > server.limits.body_bytes:
             self._refuse_body()
-        elif not self._ended:
-            self._chunks.append(body)
+        elif server.arriving_bytes > server.limits.buffered_bytes:
+            self._refuse(503, "The server is overloaded: too many large bodies are arriving. Try again later.")
 
     def on_message_complete(self) -> None:
         parser = self._parser
@@ -204,7 +255,7 @@ class Connection(asyncio.Protocol):
         self._waiting.append(
             Request(parser.get_method(), self._target, self._headers, b"".join(self._chunks), connection)
         )
-        self._chunks = []
+        self._drop_body()
 
     def _refuse_headers(self) -> None:
         self._refuse(
@@ -214,13 +265,15 @@ class Connection(asyncio.Protocol):
     def _refuse_body(self) -> None:
         self._refuse(
             413,
-            f"The body is longer than {self._server.limits.body_bytes:,} bytes. Send fewer rows at a time.",
+            f"The body is longer than {self._server.limits.body_bytes:,} bytes, the limit body_bytes. "
+            "Send fewer rows at a time.",
         )
 
     def _refuse(self, status: int, message: str) -> None:
         """Answer what came before, then this, and read no more."""
         if not self._ended:
-            self._ended, self._in_request, self._owes_continue, self._chunks = True, False, False, []
+            self._ended, self._in_request, self._owes_continue = True, False, False
+            self._drop_body()
             self._waiting.append(Response(status, JSON, json.dumps({"error": message}).encode()))
 
     def eof_received(self) -> bool:
@@ -229,7 +282,23 @@ class Connection(asyncio.Protocol):
             self._refuse(400, "The connection was closed before the request was complete.")
         self._ended, self._lingering = True, False
         self.advance()
-        return True  # a client that has stopped writing may still be reading
+        if self._answering and self.transport.can_write_eof():
+            asyncio.get_running_loop().call_later(_RESET_CHECK_SECONDS, self._find_out_if_gone)
+        return self.transport.can_write_eof()  # a client that has stopped writing may still be reading
+
+    def _find_out_if_gone(self) -> None:
+        """Only a write tells such a client from one that has left, so the answer's first byte goes early."""
+        if not self._answering or self.transport.is_closing():
+            return
+        with contextlib.suppress(OSError):
+            if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                self.transport.abort()
+                return
+        pause = _TICK if self._sent_early else _RESET_CHECK_SECONDS
+        if not self._sent_early:
+            self._sent_early = 1
+            self.transport.write(b"H")
+        asyncio.get_running_loop().call_later(pause, self._find_out_if_gone)
 
     def pause_writing(self) -> None:
         self._writing_paused = True
@@ -246,17 +315,19 @@ class Connection(asyncio.Protocol):
         ):
             request = waiting.popleft()
             if isinstance(request, Response):
-                self._send(b"", _CLOSE, request)
+                self._request = None
+                self._send(request)
                 # Closing with unread input would reset the connection, and the answer with it.
                 self._lingering = not self._saw_eof
-                self.transport.write_eof()
-            elif isinstance(response := self._server.handler(request), Response):
-                self._send(request.method, request.connection, response)
+                if self.transport.can_write_eof():
+                    self.transport.write_eof()
+                continue
+            self._request, self._started = request, perf_counter()
+            if isinstance(response := self._server.handler(request), Response):
+                self._send(response)
             else:
-                self._answering = response
-                response.add_done_callback(
-                    functools.partial(self._answered, request.method, request.connection)
-                )
+                self._answering = response if isinstance(response, Later) else _Awaited(response)
+                self._answering.deliver = self._answered
         if self.transport.is_closing():
             return
         if bool(waiting) != self._reading_paused and not self._saw_eof:
@@ -270,21 +341,26 @@ class Connection(asyncio.Protocol):
         elif (self._ended and not self._lingering) or (self._server.is_draining and not self._in_request):
             self.transport.close()
 
-    def _answered(self, method: bytes, connection: bytes, answer: asyncio.Future[Response]) -> None:
+    def _answered(self, response: Response) -> None:
         self._answering = None
-        if answer.cancelled():
-            self.transport.abort()
-        elif not self.transport.is_closing():
-            self._send(method, connection, answer.result())
-            self.advance()
+        if not self.transport.is_closing():
+            self._send(response)
+            if self._waiting or self._ended or self._owes_continue or self._server.is_draining:
+                self.advance()
 
-    def _send(self, method: bytes, connection: bytes, response: Response) -> None:
-        self._progress_at = self._server.now
+    def _send(self, response: Response) -> None:
+        server, request, self._request = self._server, self._request, None
+        self._progress_at = server.now
         status, headers, body = response
-        if self._server.is_draining and not self._waiting and not self._in_request:
+        connection = request.connection if request else _CLOSE
+        if server.is_draining and not self._waiting and not self._in_request:
             connection = _CLOSE
-        head = b"%b%b%bContent-Length: %d\r\n\r\n" % (_STATUS_LINES[status], headers, connection, len(body))
-        self.transport.write(head if method == b"HEAD" else head + body)
+        if request and (server.tags_all or b"x-request-id" in request.headers):
+            headers += server.tag(request, status, self._started)
+        sent = b"" if request and request.method == b"HEAD" else body
+        whole = b"%b%b%bContent-Length: %d\r\n\r\n%b" % (_STATUS_LINES[status], headers, connection, len(body), sent)
+        self.transport.write(whole[self._sent_early :])
+        self._sent_early = 0
 
     def check_progress(self) -> None:
         unsent, limits = self.transport.get_write_buffer_size(), self._server.limits

@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -15,77 +14,55 @@ from google.protobuf import json_format
 
 from sigserve.codecs import examples, json_document, json_output, predict_json, tensor_proto
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.predict_bulk import BulkReader
 from sigserve.errors import Code, InputError, SigserveError
 from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.protos import serving
-from sigserve.serving import advice, calls
-from sigserve.serving.calls import Call
+from sigserve.serving import advice, calls, hooked
+from sigserve.serving.dispatch import Feeds, Outcome
 from sigserve.serving.example_calls import BUILDERS
-from sigserve.serving.servable import Servable
-from sigserve.serving.service import Service, signature_map
-from sigserve.transports import openapi, rest_advice, rest_routes
-from sigserve.transports.http import JSON, Request, Response
+from sigserve.serving.servable import Fetches, Servable
+from sigserve.serving.service import Cancellable, Service, signature_map
+from sigserve.transports import answers, openapi, rest_advice, rest_routes
+from sigserve.transports.http import JSON, Later, Request, Response
+from sigserve.transports.listening import Listening
 from sigserve.transports.rest_routes import Route
 
-MOST_INFLATED_BYTES = 100 * 2**20
 _CORS = (
-    b"Access-Control-Allow-Origin: *\r\nAccess-Control-Allow-Methods: POST, "
-    b"GET\r\nAccess-Control-Allow-Headers: Content-Type\r\n"
+    b"Access-Control-Allow-Origin: *\r\nAccess-Control-Allow-Methods: POST, GET\r\n"
+    b"Access-Control-Allow-Headers: Content-Type%b\r\n"
 )
-_HTTP_STATUS = {
-    **dict.fromkeys((Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE), 400),
-    **dict.fromkeys((Code.ALREADY_EXISTS, Code.ABORTED), 409),
-    Code.UNAUTHENTICATED: 401,
-    Code.PERMISSION_DENIED: 403,
-    Code.NOT_FOUND: 404,
-    Code.RESOURCE_EXHAUSTED: 429,
-    Code.CANCELLED: 499,
-    Code.UNIMPLEMENTED: 501,
-    Code.UNAVAILABLE: 503,
-    Code.DEADLINE_EXCEEDED: 504,
-}
-_NOT_FOUND = Response(
-    404,
-    b"Content-Type: text/html\r\n",
-    b"<!doctype html><title>404 Not Found</title><h1>Not Found</h1><p>Models are under "
-    b"/v1/models/NAME.</p>\n",
-)
+_APIS = {"predict": "Predict", "classify": "Classify", "regress": "Regress"}
+_NO_ROUTE = Route("status", "", None, None)
+_SMALLEST_IN_BULK = 256
 
 
 class RestApi:
-    def __init__(
-        self, service: Service, timeout: float | None, allows_cors: bool, metrics_path: str | None
-    ) -> None:
-        self.service, self.timeout = service, timeout
-        self.headers = JSON + _CORS * allows_cors
-        self._metrics_path = metrics_path.encode() if metrics_path else None
-        self.page: Callable[[Request, bytes], Response | asyncio.Future[Response]] | None = None
+    def __init__(self, service: Service, listening: Listening) -> None:
+        self.service, self.timeout, self.limits = service, listening.rest_timeout, service.settings.limits
+        self.needs_token = bool(listening.access.tokens)
+        self.headers = JSON + _CORS % (b", Authorization" * self.needs_token) * listening.allows_cors
+        self.bulk = BulkReader(self.limits.json_depth)
 
-    def __call__(self, request: Request) -> Response | asyncio.Future[Response]:
-        path = request.target.partition(b"?")[0]
-        if path == self._metrics_path:
-            return Response(200, b"Content-Type: text/plain\r\n", self.service.metrics.page())
-        if not rest_routes.is_api(path):
-            is_page = path == b"/ui" or path.startswith(b"/ui/")
-            return self.page(request, path) if self.page and is_page else _NOT_FOUND
+    def __call__(self, request: Request, path: bytes) -> Response | Later:
         if request.method == b"OPTIONS":
             origin = request.headers.get(b"origin", b"")
             return Response(200 if b"http://" in origin or b"https://" in origin else 400, self.headers, b"")
         return _Exchange(self).begin(request, path)
 
 
-class _Exchange:
-    """One request. It needs no task or future unless the model runs on a thread."""
+class _Exchange(Later):
+    """One request. An ordinary prediction needs no task and no future."""
 
-    __slots__ = ("_advise", "_api", "_route", "_servable", "_service", "_started")
+    __slots__ = ("_advise", "_answer", "_api", "_route", "_running", "_servable", "_service", "_started", "_submitted")
 
     def __init__(self, api: RestApi) -> None:
-        self._api, self._service, self._started = api, api.service, perf_counter()
-        self._route = Route("status", "", None, None)
+        self._api, self._service, self._started, self._route = api, api.service, perf_counter(), _NO_ROUTE
         self._servable: Servable | None = None
         self._advise: Callable[[SigserveError], str] | None = None
+        self._running: Cancellable | None = None
 
-    def begin(self, request: Request, path: bytes) -> Response | asyncio.Future[Response]:
+    def begin(self, request: Request, path: bytes) -> Response | Later:
         try:
             try:
                 route = self._route = rest_routes.route(request.method, path)
@@ -93,130 +70,139 @@ class _Exchange:
                 error.advise(rest_advice.on_route(self._service.manager, path))
                 raise
             if request.method == b"GET":
-                return self._end(Code.OK, self._describe(route, path))
-            body = (
-                _inflated(request.body)
-                if b"gzip" in request.headers.get(b"content-encoding", b"")
-                else request.body
-            )
-            document = json_document.parse(body)
-            key = predict_json.signature_name(document)
-            servable, call = (
-                self._predict(document, key, len(body))
-                if route.action == "predict"
-                else self._with_examples(document, key)
-            )
-            results = self._service.run(
-                servable, route.action.capitalize(), call, len(body), self._api.timeout
-            )
-            if isinstance(results, list):
-                return self._end(Code.OK, call.answer(results))
+                self._await(functools.partial(self._describe, route, path))
+                return self
+            body = answers.body_of(request, self._api.limits) if b"content-encoding" in request.headers else request.body
+            if route.action != "predict":
+                self._with_examples(json_document.parse(body, self._api.limits.json_depth))
+            elif len(body) < _SMALLEST_IN_BULK or not self._predict_in_bulk(body):
+                self._predict(body)
         except Exception as error:
             return self._fail(error)
-        response: asyncio.Future[Response] = results.get_loop().create_future()
-        results.add_done_callback(functools.partial(self._conclude, call, response))
-        response.add_done_callback(lambda _: results.cancel())
-        return response
+        return self
 
-    def _conclude(
-        self, call: Call, response: asyncio.Future[Response], results: asyncio.Future[list[Array]]
-    ) -> None:
+    def cancel(self) -> None:
+        if self._running:
+            self._running.cancel()
+            self._end(Code.CANCELLED)
+
+    def _submit(self, servable: Servable, feeds: Feeds, fetches: Fetches, answer: Callable[[list[Array]], bytes]) -> None:
+        self._answer, self._submitted = answer, perf_counter()
+        self._running = self._service.submit(servable, feeds, fetches, self._api.timeout, self._conclude)
+
+    def _conclude(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Exception):
+            self.deliver(self._fail(outcome))
+            return
+        assert self._servable
+        self._service.observe_run(self._servable, _APIS[self._route.action], self._submitted)
         try:
-            if results.cancelled():
-                raise SigserveError("The request was cancelled.", Code.CANCELLED)
-            answer = self._end(Code.OK, call.answer(results.result()))
+            response = Response(200, self._api.headers, self._answer(outcome))
         except Exception as error:
-            answer = self._fail(error)
-        if not response.done():
-            response.set_result(answer)
+            response = self._fail(error)
+        else:
+            self._end(Code.OK)
+        self.deliver(response)
+
+    def _await(self, work: Callable[[], Awaitable[bytes]]) -> None:
+        async def conclude() -> None:
+            try:
+                response = Response(200, self._api.headers, await work())
+            except Exception as error:
+                response = self._fail(error)
+            else:
+                self._end(Code.OK)
+            self.deliver(response)
+
+        self._running = asyncio.ensure_future(conclude())
 
     def _lease(self) -> Servable:
-        self._servable = self._service.lease(*self._route[1:])
+        if self._servable is None:
+            self._servable = self._service.lease(*self._route[1:])
         return self._servable
 
-    def _end(self, code: Code, body: bytes) -> Response:
+    def _end(self, code: Code) -> None:
         if self._servable:
             self._servable.release()
+        self._servable = self._running = self._advise = None
         action = self._route.action
-        self._service.count(
-            self._route.name,
-            "" if action in ("status", "metadata", "openapi.json") else action,
-            "REST",
-            code,
-            self._started,
-        )
-        return Response(200 if code is Code.OK else _HTTP_STATUS.get(code, 500), self._api.headers, body)
+        self._service.count(self._route.name, action if action in _APIS else "", "REST", code, self._started)
 
     def _fail(self, error: Exception) -> Response:
         problem = advice.explained(error, self._advise)
-        return self._end(problem.code, json.dumps({"error": problem.message}).encode())
+        self._end(problem.code)
+        return answers.refusal(problem, self._api.headers)
 
-    def _describe(self, route: Route, path: bytes) -> bytes:
+    async def _describe(self, route: Route, path: bytes) -> bytes:
         if route.action == "status":
-            return (
-                json.dumps(_as_json(self._service.status(route.name, route.version)), indent=1).encode()
-                + b"\n"
-            )
+            return json.dumps(_as_json(await self._service.status(route.name, route.version)), indent=1).encode() + b"\n"
         servable = self._lease()
         if route.action == "openapi.json":
             url = path.rpartition(b"/")[0].decode(errors="replace")
-            return json.dumps(openapi.document(servable.model, servable.name, servable.version, url)).encode()
+            document = openapi.document(servable.model, servable.name, servable.version, url, self._api.needs_token)
+            return json.dumps(document).encode()
         spec = {"name": servable.name, "signature_name": "", "version": str(servable.version)}
-        return (
-            json.dumps(
-                {"model_spec": spec, "metadata": {"signature_def": _as_json(signature_map(servable))}},
-                indent=1,
-            ).encode()
-            + b"\n"
-        )
+        metadata = {"model_spec": spec, "metadata": {"signature_def": _as_json(signature_map(servable))}}
+        return json.dumps(metadata, indent=1).encode() + b"\n"
 
-    def _predict(self, document: dict[str, Any], key: str, size: int) -> tuple[Servable, Call]:
-        servable = self._lease()
-        self._advise = lambda error: rest_advice.on_predict(servable, document, size, error.message)
+    def _predict_in_bulk(self, body: bytes) -> bool:
+        """False if the plain way must take the request, which also gives the errors in the stock order."""
+        try:
+            servable = self._lease()
+        except SigserveError:
+            return False
+        if servable.hooks or not (decoded := self._api.bulk.read(body, servable.signatures)):
+            return False
+        servable.signature(decoded.signature.key)
+        self._advise = functools.partial(_advice_on_body, servable, body)
+        self._run_prediction(servable, *decoded)
+        return True
+
+    def _predict(self, body: bytes) -> None:
+        document = json_document.parse(body, self._api.limits.json_depth)
+        key, servable = predict_json.signature_name(document), self._lease()
+        self._advise = lambda error: rest_advice.on_predict(servable, document, len(body), error.message)
         signature = servable.signature(key or DEFAULT_KEY)
         if signature is None:
             raise InputError(f'Serving signature name: "{key or DEFAULT_KEY}" not found in signature def')
         if not signature.inputs:
             raise InputError(f"Failed to get input map for signature: {key or 'DEFAULT'}")
-        inputs = predict_json.decode(document, signature)
-        calls.check_predict_method(signature, self._service.settings)
-        specs = signature.dense_inputs
+        if servable.hooks:
+            self._advise = None  # the signature does not say what the hooks take
+            self._await(functools.partial(hooked.on_json, self._service, servable, signature, document, self._api.timeout))
+        else:
+            self._run_prediction(servable, signature, predict_json.decode(document, signature), "instances" in document)
+
+    def _run_prediction(self, servable: Servable, signature: Signature, inputs: Mapping[str, Array], by_row: bool) -> None:
+        service, specs = self._service, signature.dense_inputs
+        calls.check_predict_method(signature, service.settings)
 
         def answer(results: list[Array]) -> bytes:
             outputs = dict(zip(signature.dense_outputs, results, strict=True))
-            body = predict_json.encode(outputs, signature, "instances" in document)
-            if config := self._service.sampled(servable.name):
-                self._service.request_log.add(
-                    config, servable, "Predict", *_as_messages(servable, signature, inputs, outputs)
-                )
+            body = predict_json.encode(outputs, signature, by_row)
+            if config := service.sampled(servable.name):
+                service.request_log.add(config, servable, "Predict", *_as_messages(servable, signature, inputs, outputs))
             return body
 
-        return servable, Call(
-            {specs[name].tensor: value for name, value in inputs.items()},
-            servable.fetches[signature.key],
-            answer,
-        )
+        feeds = {specs[name].tensor: value for name, value in inputs.items()}
+        self._submit(servable, feeds, servable.fetches[signature.key], answer)
 
-    def _with_examples(self, document: dict[str, Any], key: str) -> tuple[Servable, Call]:
-        api = self._route.action.capitalize()
+    def _with_examples(self, document: dict[str, Any]) -> None:
+        api, key, service, name = _APIS[self._route.action], predict_json.signature_name(document), self._service, self._route.name
         request = serving.ClassificationRequest() if api == "Classify" else serving.RegressionRequest()
         if "examples" not in document and document.keys() & {"instances", "inputs"}:
-            self._advise = lambda _: (
-                f"This body is in the form for POST {advice.model_url(self._route.name)}:predict."
-            )
+            self._advise = lambda _: f"This body is in the form for POST {advice.model_url(name)}:predict."
         examples.fill_input(document, request.input)
-        request.model_spec.name, request.model_spec.signature_name = (
-            self._route.name,
-            key.encode(errors="replace"),
-        )
+        request.model_spec.name, request.model_spec.signature_name = name, key.encode(errors="replace")
         servable = self._lease()
+        hooked.require_none(servable, api)
         self._advise = functools.partial(advice.on_message, servable, api, request)
-        call = BUILDERS[api](servable, request, self._service.settings)
+        call = BUILDERS[api](servable, request, service.settings)
 
         def answer(results: list[Array]) -> bytes:
             response = call.answer(results)
-            if config := self._service.sampled(servable.name):
-                self._service.request_log.add(config, servable, api, request, response)
+            if config := service.sampled(servable.name):
+                service.request_log.add(config, servable, api, request, response)
             if api == "Regress":
                 return json_output.dumps(
                     {"results": np.array([row.value for row in response.result.regressions], np.float32)}
@@ -226,22 +212,11 @@ class _Exchange:
                 {"results": [[[item.label, np.float32(item.score)] for item in row.classes] for row in rows]}
             )
 
-        return servable, call._replace(answer=answer)
+        self._submit(servable, call.feeds, call.fetches, answer)
 
 
-def _inflated(body: bytes) -> bytes:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
-    try:
-        inflated = inflater.decompress(body, MOST_INFLATED_BYTES + 1)
-    except zlib.error as error:
-        reason = f"it is not valid gzip ({error})"
-    else:
-        if inflater.eof and len(inflated) <= MOST_INFLATED_BYTES:
-            return inflated
-        reason = (
-            "it inflates to more than 100 MiB" if len(inflated) > MOST_INFLATED_BYTES else "it is cut short"
-        )
-    raise InputError(f"JSON Parse error: The document is empty\nThe body is marked as gzip, and {reason}.")
+def _advice_on_body(servable: Servable, body: bytes, error: SigserveError) -> str:
+    return rest_advice.on_predict(servable, json_document.parse(body), len(body), error.message)
 
 
 def _as_json(message: Any) -> Any:
@@ -251,7 +226,7 @@ def _as_json(message: Any) -> Any:
 
 
 def _as_messages(
-    servable: Servable, signature: Signature, inputs: dict[str, Array], outputs: dict[str, Array]
+    servable: Servable, signature: Signature, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> tuple[Any, Any]:
     request = serving.PredictRequest(model_spec={"name": servable.name, "signature_name": signature.key})
     response = serving.PredictResponse(model_spec=servable.spec(signature.key))

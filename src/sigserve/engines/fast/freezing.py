@@ -58,6 +58,7 @@ def freeze(
     inputs, outputs = input_names(len(specs)), output_names(len(fetches))
     source = subgraph(model.graph, model.graph.upstream(fetches))
     for node in source.node:
+        node.op = "VariableV2" if node.op == "Variable" else node.op  # the freezer skips the older name
         for name in {"_output_shapes", "_class"}.intersection(node.attr):
             del node.attr[name]
     present = {node.name for node in source.node}

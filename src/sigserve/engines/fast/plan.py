@@ -7,6 +7,7 @@ import json
 from dataclasses import dataclass, field
 
 from sigserve.engines import names
+from sigserve.engines.fast.verification import BOUNDS
 
 # A second engine means a second copy of the weights, and any engine means a risk, so each must earn it.
 _WORTH_A_COPY = 1.3
@@ -29,6 +30,10 @@ class Candidate:
     note: str = ""
     content: str = ""
     """The name of the converted model in the cache."""
+
+    @property
+    def restriction(self) -> str:
+        return f"Inputs with a value beyond {self.bound:g} go to TensorFlow." * (0 < self.bound < BOUNDS[-1])
 
 
 @dataclass
@@ -72,9 +77,9 @@ class SignaturePlan:
 
 
 def _cost(candidate: Candidate, rows: int) -> float:
-    # More threads take processors from other requests, so they must gain something.
-    handicap = _HANDICAPS.get(candidate.engine, 1) * (1.15 if candidate.threads > 1 else 1)
-    return candidate.seconds.get(rows, float("inf")) * handicap
+    seconds = candidate.seconds.get(rows, float("inf")) * _HANDICAPS.get(candidate.engine, 1)
+    # More threads take processors from other requests, and must be woken after a pause.
+    return seconds * 1.15 + 2e-4 if candidate.threads > 1 else seconds
 
 
 @dataclass

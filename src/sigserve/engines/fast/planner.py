@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from sigserve import cache, machine
 from sigserve._version import __version__
-from sigserve.engines import names, purity
+from sigserve.engines import names, purity, warmup
 from sigserve.engines.fast.plan import Plan, SignaturePlan
 from sigserve.engines.portable import Portable, content_name
 from sigserve.engines.probes import Feeds, fetches_of
@@ -75,8 +75,8 @@ class Planned:
 
 
 class Planner:
-    def __init__(self, model: Model, threads: int, examples: Examples) -> None:
-        self._model, self._threads = model, threads
+    def __init__(self, model: Model, threads: int) -> None:
+        self._model, self._threads, examples = model, threads, warmup.examples(model)
         self._whole_note = _why_not_at_all(model)
         self._notes: dict[str, str] = {}
         self._examples: dict[str, Sequence[Feeds]] = {}
@@ -105,9 +105,9 @@ class Planner:
         return None if stored is None else Planned(Plan.load(stored))
 
     def study(self, helper: Helper, stale: Planned | None = None) -> Planned:
-        """`stale` is a cached plan whose converted model has been lost."""
+        """`stale` is a cached plan that will not do, as when its converted model has been lost."""
         with cache.computing(self.name):
-            if (planned := self.known()) and planned != stale:
+            if (planned := self.known()) and (planned != stale or self._whole_note or not self._examples):
                 return planned
             planned = self._study(helper)
             if planned.is_stored:

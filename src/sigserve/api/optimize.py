@@ -1,0 +1,77 @@
+"""Try every engine on a model now, so that a server or a job later finds the result in the cache."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+
+from sigserve import cache, machine
+from sigserve.doctor.diagnosis import announce, open_model
+from sigserve.doctor.overrides import Overrides
+from sigserve.engines import names
+from sigserve.engines.fast.plan import Candidate, SignaturePlan
+from sigserve.engines.fast.planner import Planner, converting_helper
+from sigserve.engines.open import ensure_graph
+from sigserve.formats.locate import PathLike, locate
+
+
+@dataclass(frozen=True)
+class EngineTrial:
+    engine: str
+    threads: int | None
+    milliseconds: dict[int, float]
+    """For one call, by its number of rows. Empty for an engine that was refused."""
+    error: float | None
+    """The largest difference from TensorFlow on ordinary inputs."""
+    from_rows: int | None
+    """It serves calls of this many rows or more, up to those of the next; None if it serves none."""
+    note: str
+
+
+@dataclass(frozen=True)
+class SignatureTrials:
+    signature: str
+    engines: tuple[EngineTrial, ...]
+    note: str
+    """Why no engine was tried."""
+
+
+@dataclass(frozen=True)
+class Optimized:
+    signatures: tuple[SignatureTrials, ...]
+    note: str
+    """Why the whole model stays on TensorFlow."""
+    cache: str | None
+    """The folder that holds the result; None if it could not be stored."""
+
+
+def optimize(path: PathLike, overrides: Overrides | None = None, *, workers: int = 1) -> Optimized:
+    """Convert, verify and time each engine. `workers` is that of the server, which divides the processors."""
+    diagnosis = open_model(locate(path), overrides or Overrides())
+    announce(diagnosis.findings)
+    ensure_graph(diagnosis.model)
+    planner = Planner(diagnosis.model, max(machine.cpus() // max(workers, 1), 1))
+    with contextlib.closing(converting_helper(yields=False)) as helper:
+        planned = planner.study(helper, stale=planner.known())
+    note = planned.plan.note or planner.why_forbidden()
+    return Optimized(
+        tuple(_trials(each, is_used=not note) for each in planned.plan.signatures),
+        note,
+        str(cache.folder()) if planned.is_stored else None,
+    )
+
+
+def _trials(plan: SignaturePlan, is_used: bool) -> SignatureTrials:
+    tiers = plan.tiers(names.AUTO if is_used else names.TENSORFLOW)
+
+    def trial(candidate: Candidate) -> EngineTrial:
+        return EngineTrial(
+            candidate.engine,
+            candidate.threads or None,
+            {rows: seconds * 1000 for rows, seconds in candidate.seconds.items()},
+            candidate.error if candidate.seconds else None,
+            next((max(rows, 1) for rows, chosen in tiers if chosen is candidate), None),
+            candidate.note or candidate.restriction,
+        )
+
+    return SignatureTrials(plan.key, tuple(map(trial, plan.candidates)), plan.note)

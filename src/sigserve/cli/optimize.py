@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from sigserve.cli import console, options
+from sigserve.cli.console import say
+from sigserve.doctor.overrides import Overrides
+from sigserve.text import count, quoted
+
+if TYPE_CHECKING:
+    from sigserve.api.optimize import SignatureTrials
+
+
+@click.command("optimize")
+@click.argument("model")
+@click.option("--workers", type=click.IntRange(1), default=1, help="As the server will have them.")
+@options.as_json
+@options.model_options
+def command(model: str, workers: int, as_json: bool, overrides: Overrides) -> None:
+    """Convert, verify and time the engines, and fill the cache.
+
+    `serve` and `score` then start on the fastest engine at once. The model's files are not changed.
+
+    \b
+    sigserve optimize model/
+    """
+    from sigserve.api.optimize import optimize
+
+    found = optimize(model, overrides, workers=workers)
+    if as_json:
+        console.print_json(found)
+        return
+    for trials in found.signatures:
+        _print(trials)
+    if found.note:
+        say(f"The model stays where it is. {found.note}")
+    if found.cache is None:
+        console.note("The result was not stored. If the cache is read-only, set SIGSERVE_CACHE_DIR.")
+    elif any(trials.engines for trials in found.signatures):
+        say(f"Stored in {found.cache}.")
+
+
+def _print(trials: SignatureTrials) -> None:
+    say(f"Signature {quoted([trials.signature])}", "bold")
+    if not trials.engines:
+        say(f"  It stays on TensorFlow. {trials.note}")
+        return
+    sizes = list(trials.engines[0].milliseconds)
+    rows = [["engine", "threads", *(f"ms, {count(size, 'row')}" for size in sizes), "largest error", ""]]
+    for each in (each for each in trials.engines if each.milliseconds):
+        times = (f"{each.milliseconds[size]:.3f}" if size in each.milliseconds else "fails" for size in sizes)
+        use = {None: "", 1: "chosen"}.get(each.from_rows, f"chosen from {each.from_rows} rows")
+        rows.append([each.engine, str(each.threads or "all"), *times, f"{each.error:.1g}", use])
+    console.table(rows)
+    for line in dict.fromkeys(f"  {each.engine}: {each.note}" for each in trials.engines if each.note):
+        say(line)

@@ -1,0 +1,142 @@
+"""The quick way to read a predict request: simdjson writes numbers straight into arrays.
+
+simdjson flattens ragged lists without a word. So the body's punctuation, with all else deleted, must be just
+what the shapes that were read imply. Whatever is unusual is left to the plain reader, which has the errors.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sigserve.codecs import arrays, json_tensor
+from sigserve.codecs.arrays import Array
+from sigserve.errors import InputError
+from sigserve.model.dtypes import DType
+from sigserve.model.signature import DEFAULT_KEY, Signature
+
+try:
+    import simdjson
+except ImportError:  # it has no wheel for the newest Python
+    simdjson = None  # type: ignore[assignment,unused-ignore]
+
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"\\'))
+_BUFFERS = {"float": ("d", np.float64), "int": ("i", np.int64)}
+_LARGEST_KEPT_PARSER = 2**24
+_LARGEST_CACHED_SKELETON = 4096
+_FORMS = {"instances": True, "inputs": False}
+
+
+class Decoded(NamedTuple):
+    signature: Signature
+    inputs: dict[str, Array]
+    by_row: bool
+
+
+class _Unusual(Exception):
+    pass
+
+
+class BulkReader:
+    """For one thread."""
+
+    def __init__(self, deepest: int) -> None:
+        self._parser = simdjson and simdjson.Parser()
+        self._deepest = min(deepest - 3, arrays.MOST_DIMENSIONS - 1)
+
+    def read(self, body: bytes, signatures: Mapping[str, Signature]) -> Decoded | None:
+        if not self._parser or body[:1] != b"{":
+            return None
+        parser = self._parser if len(body) <= _LARGEST_KEPT_PARSER else simdjson.Parser()
+        try:
+            decoded, skeleton = self._document(parser.parse(body), signatures, len(body))
+        except (_Unusual, InputError, ValueError, TypeError, LookupError, RuntimeError, OverflowError):
+            return None
+        return decoded if body.translate(None, _NOT_PUNCTUATION) == skeleton else None
+
+    def _document(self, document: Any, signatures: Mapping[str, Signature], size: int) -> tuple[Decoded, bytes]:
+        keys, name = list(document), DEFAULT_KEY
+        if len(keys) == 2 and "signature_name" in keys:
+            if type(name := document["signature_name"]) is not str:
+                raise _Unusual
+            form = keys[keys[0] == "signature_name"]
+        else:
+            (form,) = keys
+        signature, by_row, value = signatures[name or DEFAULT_KEY], _FORMS[form], document[form]
+        specs = signature.inputs
+        if not signature.is_dense or not specs:
+            raise _Unusual
+        if type(value) is simdjson.Object and not by_row:
+            inputs, skeleton = self._columns(value, signature, size)
+        elif type(value) is not simdjson.Array:
+            raise _Unusual
+        elif by_row and type(value[0]) is simdjson.Object:
+            inputs, skeleton = self._rows(value, signature, size)
+        else:
+            ((key, spec),) = specs.items()
+            array, skeleton = self._tensor(value, spec.dtype, size)
+            inputs = {key: array}
+        members = [b'"":' + skeleton if key == form else b'"":""' for key in keys]
+        return Decoded(signature, inputs, by_row), b"{%b}" % b",".join(members)
+
+    def _columns(self, named: Any, signature: Signature, size: int) -> tuple[dict[str, Array], bytes]:
+        keys, specs = list(named), signature.inputs
+        if len(keys) != len(specs) or specs.keys() != set(keys) or "b64" in specs:
+            raise _Unusual
+        read = {key: self._tensor(named[key], specs[key].dtype, size) for key in keys}
+        skeleton = b"{%b}" % b",".join(b'"":' + punctuation for _, punctuation in read.values())
+        return {key: read[key][0] for key in specs}, skeleton
+
+    def _rows(self, listed: Any, signature: Signature, size: int) -> tuple[dict[str, Array], bytes]:
+        # With many short rows, a Python step for each costs more than the plain reader does.
+        if len(listed) > 1 and size < 1000 * len(listed) * len(signature.inputs):
+            raise _Unusual
+        rows = []
+        for row in listed:
+            if type(row) is not simdjson.Object:
+                raise _Unusual
+            rows.append(self._columns(row, signature, size))
+        inputs = {key: np.stack([row[key] for row, _ in rows]) for key in signature.inputs}
+        return inputs, b"[%b]" % b",".join(skeleton for _, skeleton in rows)
+
+    def _tensor(self, value: Any, dtype: DType, size: int) -> tuple[Array, bytes]:
+        shape, first = [], value
+        while type(first) is simdjson.Array:
+            shape.append(len(first))
+            first = first[0]
+        if type(first) is simdjson.Object or len(shape) > self._deepest or math.prod(shape) > size:
+            raise _Unusual
+        if not shape or dtype.name not in json_tensor.TYPE_CODES:
+            plain = value.as_list() if shape else value
+            return json_tensor.to_array(plain, dtype), _skeleton(tuple(shape), b'""' * (dtype.kind == "string"))
+        code, wide = _BUFFERS[dtype.kind]
+        found = np.frombuffer(value.as_buffer(of_type=code), wide).reshape(shape)
+        narrowed = _narrowed(found, arrays.numpy_type(dtype))
+        is_small = found.size <= _LARGEST_CACHED_SKELETON
+        return narrowed, (_cached_skeleton if is_small else _skeleton)(tuple(shape), b"")
+
+
+def _narrowed(found: Array, target: np.dtype[Any]) -> Array:
+    if target.kind == "f":
+        # Asking first is quicker than silencing the warning that an overflow gives.
+        if found.size <= _LARGEST_CACHED_SKELETON and np.vdot(found, found) < 1e76:
+            return found.astype(target)
+        with np.errstate(over="ignore"):
+            return found.astype(target)
+    narrowed = found.astype(target)
+    if not (narrowed == found).all():
+        raise _Unusual
+    return narrowed
+
+
+def _skeleton(shape: tuple[int, ...], leaf: bytes) -> bytes:
+    for size in reversed(shape):
+        leaf = b"[%b%b]" % ((leaf + b",") * (size - 1), leaf)
+    return leaf
+
+
+_cached_skeleton = functools.lru_cache(256)(_skeleton)

@@ -1,0 +1,106 @@
+"""Who may call the models, and who may manage the server."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sigserve import text
+from sigserve.errors import Code, InputError, SigserveError
+
+TOKEN_VARIABLE, ADMIN_TOKEN_VARIABLE = "SIGSERVE_TOKEN", "SIGSERVE_ADMIN_TOKEN"
+_LARGEST_FILE = 2**16
+
+
+def read_tokens(file: str | os.PathLike[str] | None, variable: str) -> tuple[bytes, ...]:
+    """One on each line, so that an old and a new one can overlap. The file comes before the variable."""
+    if not file and variable not in os.environ:
+        return ()
+    try:
+        if file:
+            with Path(file).open("rb") as opened:
+                content = text.decode(opened.read(_LARGEST_FILE + 1))
+        else:
+            content = os.environ[variable]
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not text")
+        raise InputError(f"The token file {file} cannot be read: {reason}.") from error
+    lines = [line.strip() for line in content.splitlines()]
+    tokens = [line for line in lines if line and not line.startswith("#")]
+    if not tokens or len(content) > _LARGEST_FILE:
+        raise InputError(
+            f"{file or variable} holds {'too much to be tokens' if tokens else 'no token'}, and the server will not "
+            "start open by mistake. Put one token on each line."
+        )
+    if faulty := next((line for line in tokens if not re.fullmatch(r"[!#-&(-~]+", line)), None):
+        raise InputError(
+            f"Line {lines.index(faulty) + 1} of {file or variable} has a space, a quote or a character that is "
+            'not ASCII. Write the token alone, without "Bearer".'
+        )
+    return tuple(token.encode() for token in tokens)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Access:
+    tokens: tuple[bytes, ...] = field(default=(), repr=False)
+    admin_tokens: tuple[bytes, ...] = field(default=(), repr=False)
+    is_local: bool = False
+    """Whether only this machine can connect."""
+    reloads_as_stock: bool = False
+    """The stock server lets anyone send it a new configuration."""
+
+    def __post_init__(self) -> None:
+        if set(self.tokens) & set(self.admin_tokens):
+            raise InputError("The token for management must differ from the one for inference.")
+
+    def admit_caller(self, authorization: bytes | None) -> None:
+        if self.tokens and not _holds(authorization, self.tokens):
+            raise _refusal(authorization, "This server needs a token")
+
+    def admit_manager(self, authorization: bytes | None, is_reload: bool = False) -> None:
+        if self.admin_tokens:
+            if _holds(authorization, self.admin_tokens):
+                return
+            if _holds(authorization, self.tokens):
+                raise SigserveError("That token is for inference. Management has its own.", Code.PERMISSION_DENIED)
+            raise _refusal(authorization, "Management needs its token")
+        if self.tokens or not (self.is_local or (is_reload and self.reloads_as_stock)):
+            why = "asks callers for a token" if self.tokens else "listens beyond loopback"
+            raise SigserveError(
+                f"This server {why}, so management is closed. To open it, set {ADMIN_TOKEN_VARIABLE}.",
+                Code.PERMISSION_DENIED,
+            )
+
+    def admit_http_manager(self, headers: dict[bytes, bytes]) -> None:
+        """With no token to show, it must be clear that no other site's page made a browser send this."""
+        self.admit_manager(headers.get(b"authorization"))
+        host, origin = headers.get(b"host", b"localhost").strip().lower(), headers.get(b"origin")
+        is_own_origin = origin is None or origin.strip().lower() in (b"http://" + host, b"https://" + host)
+        is_own_host = is_loopback(re.sub(rb":[0-9]*$", b"", host).decode(errors="replace"))
+        if not self.admin_tokens and not (is_own_origin and is_own_host):
+            raise SigserveError(
+                "Management takes no request from another site's page, or under another host name. "
+                f"Use localhost, or set {ADMIN_TOKEN_VARIABLE}.",
+                Code.PERMISSION_DENIED,
+            )
+
+
+def _holds(authorization: bytes | None, tokens: tuple[bytes, ...]) -> bool:
+    scheme, _, shown = (authorization or b"").strip().partition(b" ")
+    return scheme.lower() == b"bearer" and any(hmac.compare_digest(shown.strip(), token) for token in tokens)
+
+
+def _refusal(authorization: bytes | None, what: str) -> SigserveError:
+    sent = "The one that was sent is not valid." if authorization else "None was sent."
+    return SigserveError(f'{what}, as "Authorization: Bearer TOKEN". {sent}', Code.UNAUTHENTICATED)

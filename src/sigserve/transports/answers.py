@@ -1,0 +1,71 @@
+"""What all REST routes share: reading a body, and answering with an error."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import zlib
+from collections.abc import Awaitable
+
+from sigserve.errors import Code, InputError, SigserveError
+from sigserve.serving import advice
+from sigserve.serving.limits import Limits
+from sigserve.transports.http import JSON, Request, Response
+
+_HTTP_STATUS = {
+    **dict.fromkeys((Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE), 400),
+    **dict.fromkeys((Code.ALREADY_EXISTS, Code.ABORTED), 409),
+    Code.UNAUTHENTICATED: 401,
+    Code.PERMISSION_DENIED: 403,
+    Code.NOT_FOUND: 404,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.CANCELLED: 499,
+    Code.UNIMPLEMENTED: 501,
+    Code.UNAVAILABLE: 503,
+    Code.DEADLINE_EXCEEDED: 504,
+}
+_MORE_HEADERS = {401: b"WWW-Authenticate: Bearer\r\n", 503: b"Retry-After: 1\r\n"}
+
+
+class TooLarge(InputError):
+    pass
+
+
+def refusal(problem: SigserveError, headers: bytes = JSON) -> Response:
+    status = 413 if isinstance(problem, TooLarge) else _HTTP_STATUS.get(problem.code, 500)
+    return Response(status, headers + _MORE_HEADERS.get(status, b""), json.dumps({"error": problem.message}).encode())
+
+
+def in_time(answer: Awaitable[Response], headers: bytes = JSON) -> asyncio.Future[Response]:
+    """The answer, or the refusal for whatever it raises."""
+
+    async def guarded() -> Response:
+        try:
+            return await answer
+        except Exception as error:
+            return refusal(advice.explained(error, None), headers)
+
+    task = asyncio.ensure_future(guarded())
+    if asyncio.iscoroutine(answer):  # a task that is cancelled before it starts leaves it unawaited
+        task.add_done_callback(lambda _: answer.close())
+    return task
+
+
+def body_of(request: Request, limits: Limits) -> bytes:
+    encoding = request.headers.get(b"content-encoding", b"").lower()
+    if b"gzip" not in encoding and b"deflate" not in encoding:
+        return request.body
+    inflater, most = zlib.decompressobj(zlib.MAX_WBITS | 32), limits.inflated_bytes
+    try:
+        inflated = inflater.decompress(request.body, most + 1)
+    except zlib.error as error:
+        reason = f"it is not valid gzip ({error})"
+    else:
+        if len(inflated) > most:
+            raise TooLarge(
+                f"The body inflates to more than {most:,} bytes, the limit inflated_bytes. Send fewer rows at a time."
+            )
+        if inflater.eof:
+            return inflated
+        reason = "it is cut short"
+    raise InputError(f"JSON Parse error: The document is empty\nThe body is marked as gzip, and {reason}.")

@@ -1,0 +1,166 @@
+"""Where a server listens, and the sockets that outlive any one of its workers."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import socket
+import ssl
+import struct
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from sigserve.errors import InputError
+from sigserve.protos.serving import SSLConfig
+from sigserve.transports.access import Access
+from sigserve.transports.ui.settings import PageSettings
+
+BACKLOG = 2048
+_SO_ATTACH_REUSEPORT_CBPF = 51
+_GRPC = "Failed to BuildAndStart gRPC server: it"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listening:
+    """A port of None is closed, and 0 picks a free one."""
+
+    host: str | None
+    """None for every interface."""
+    rest_port: int | None
+    grpc_port: int | None
+    grpc_socket: str | None = None
+    rest_timeout: float | None = 30.0
+    allows_cors: bool = False
+    metrics_path: str | None = None
+    tls: Any = None
+    """An SSLConfig message, for gRPC."""
+    rest_tls: ssl.SSLContext | None = None
+    access: Access = field(default_factory=Access)
+    logs_requests: bool = False
+    grpc_options: Mapping[str, int | str] = field(default_factory=dict)
+    has_health_service: bool = True
+    page: PageSettings | None = None
+    """None for a server with no page at /ui."""
+
+
+class Tls(NamedTuple):
+    for_grpc: Any
+    for_rest: ssl.SSLContext
+
+
+def read_tls(certificate: str, key: str, client_authority: str | None) -> Tls:
+    """From PEM files. With an authority, each client must show a certificate that it signed."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
+    texts = []
+    for file in (certificate, key, client_authority):
+        try:
+            texts.append(Path(file).read_text("utf-8-sig", "replace") if file else "")
+        except OSError as error:
+            raise InputError(f"{file} cannot be read: {error.strerror}.") from error
+        if file and "-----BEGIN" not in texts[-1]:
+            raise InputError(f"{file} is not PEM text, which starts with -----BEGIN. openssl can convert it.")
+    if "ENCRYPTED" in texts[1]:
+        raise InputError(f"{key} has a passphrase, which a server cannot type. Remove it with `openssl pkey`.")
+    try:
+        context.load_cert_chain(certificate, key)
+        if client_authority:
+            context.load_verify_locations(client_authority)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except ssl.SSLError as error:
+        raise InputError(
+            f"TLS cannot be set up ({error.reason or 'a file is not valid'}). Check that {certificate} is a "
+            f"certificate, and that {key} is its private key."
+        ) from error
+    config = SSLConfig(server_cert=texts[0], server_key=texts[1], custom_ca=texts[2], client_verify=bool(texts[2]))
+    return Tls(config, context)
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _bound(host: str | None, port: int, what: str, is_shared: bool = False) -> socket.socket:
+    """Bind without listening: a taken port is reported at once, and an open port still means "ready"."""
+    is_dual = socket.has_dualstack_ipv6()
+    try:
+        if host is None:
+            family, name = (socket.AF_INET6, "::") if is_dual else (socket.AF_INET, "0.0.0.0")
+        else:
+            family, *_, found = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            name = str(found[0])
+        if is_shared and is_dual and family == socket.AF_INET:  # as gRPC binds it, or they form no group
+            family, name = socket.AF_INET6, "::" if name == "0.0.0.0" else f"::ffff:{name}"
+        listener = socket.socket(family)
+        try:
+            if os.name == "posix":
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if is_shared:
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            if family == socket.AF_INET6:
+                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            listener.bind((name, port))
+        except OSError:
+            listener.close()
+            raise
+    except (OSError, OverflowError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"{what} cannot listen on {address(host or '0.0.0.0', port)}: {reason}. "
+            "Choose another port, or stop what holds this one."
+        ) from error
+    return listener
+
+
+class Ports:
+    """grpcio cannot take over a socket, so each worker opens the gRPC port itself, beside `standby`.
+
+    That one keeps the port open while no worker has it, and its connections are relayed.
+    """
+
+    def __init__(self, listening: Listening, has_supervisor: bool) -> None:
+        host, self.rest_port, self.grpc_port = listening.host, listening.rest_port, listening.grpc_port
+        self.rest: socket.socket | None = None
+        self.standby: socket.socket | None = None
+        if self.rest_port and self.rest_port == self.grpc_port:
+            raise InputError(f"REST and gRPC cannot share port {self.rest_port}. Give each its own.")
+        if self.grpc_port is not None:
+            with _bound(host, self.grpc_port, _GRPC) as probe:  # a shared socket would join another server's
+                self.grpc_port = probe.getsockname()[1] if has_supervisor else self.grpc_port
+            self.standby = _bound(host, self.grpc_port or 0, _GRPC, is_shared=True) if has_supervisor else None
+        if self.rest_port is not None:
+            self.rest = _bound(host, self.rest_port, "REST")
+            self.rest_port = self.rest.getsockname()[1]
+
+    def listen(self, workers: int = 1) -> None:
+        for listener in filter(None, (self.rest, self.standby)):
+            try:
+                listener.listen(BACKLOG)
+            except OSError as error:
+                raise InputError(f"Port {listener.getsockname()[1]} cannot be opened: {error.strerror}.") from error
+        if self.standby and sys.platform == "linux":
+            with contextlib.suppress(OSError):  # then more connections are relayed, which only costs time
+                _steer_to_workers(self.standby, workers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for listener in filter(None, (self.rest, self.standby)):
+            listener.close()
+
+
+def _steer_to_workers(standby: socket.socket, workers: int) -> None:
+    """Have the kernel pick socket `1 + random % workers` of the port's group. If that is absent, it picks any."""
+    load_random, modulo, add, give = (0x20, 0xFFFFF038), (0x94, workers), (0x04, 1), (0x16, 0)
+    steps = [struct.pack("HBBI", code, 0, 0, operand) for code, operand in (load_random, modulo, add, give)]
+    program = ctypes.create_string_buffer(b"".join(steps))
+    header = struct.pack("HP", len(steps), ctypes.addressof(program))
+    standby.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, header)

@@ -1,0 +1,82 @@
+"""Which routes a request is for, and whether it may use them."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Callable
+from time import perf_counter
+
+from sigserve._version import __version__
+from sigserve.errors import SigserveError
+from sigserve.serving.service import Service
+from sigserve.transports import answers, request_ids, rest_routes
+from sigserve.transports.http import JSON, Later, Request, Response
+from sigserve.transports.listening import Listening
+from sigserve.transports.rest import RestApi
+
+Answer = Response | Later | asyncio.Future[Response]
+_NOT_FOUND = Response(
+    404,
+    b"Content-Type: text/html\r\n",
+    b"<!doctype html><title>404 Not Found</title><h1>Not Found</h1><p>Models are under /v1/models/NAME.</p>\n",
+)
+
+
+class Router:
+    def __init__(self, service: Service, listening: Listening) -> None:
+        self._service, self._access = service, listening.access
+        self._rest = RestApi(service, listening)
+        self._metrics_path = listening.metrics_path.encode() if listening.metrics_path else None
+        self._logs_requests = listening.logs_requests
+        self.page: Callable[[Request, bytes], Answer] | None = None
+
+    def __call__(self, request: Request) -> Answer:
+        path = request.target.partition(b"?")[0]
+        try:
+            if path != self._metrics_path and rest_routes.is_api(path):
+                if self._access.tokens and request.method != b"OPTIONS":  # a browser asks first, with no token
+                    self._admit(request)
+                return self._rest(request, path)
+            return self._other(request, path)
+        except SigserveError as error:
+            return answers.refusal(error, self._rest.headers if rest_routes.is_api(path) else JSON)
+
+    def _admit(self, request: Request) -> None:
+        self._access.admit_caller(request.headers.get(b"authorization"))
+
+    def _other(self, request: Request, path: bytes) -> Answer:
+        if path == self._metrics_path:
+            self._admit(request)
+            return answers.in_time(self._metrics())
+        if self.page and (path == b"/ui" or path.startswith(b"/ui/")):
+            if path.startswith(b"/ui/api/"):
+                self._admit(request)
+            return self.page(request, path)
+        if request.method not in (b"GET", b"HEAD"):
+            return _NOT_FOUND
+        if path == b"/livez":
+            return Response(200, JSON, b'{"live": true}')
+        if path == b"/readyz":
+            is_ready = self._service.is_ready()
+            counts = {"ready": is_ready, "models_down": len(self._service.down())}
+            return Response(200 if is_ready else 503, JSON, json.dumps(counts).encode())
+        if path == b"/status":
+            self._admit(request)
+            return answers.in_time(self._status())
+        return _NOT_FOUND
+
+    async def _metrics(self) -> Response:
+        return Response(200, b"Content-Type: text/plain\r\n", (await self._service.all_metrics()).page())
+
+    async def _status(self) -> Response:
+        status = {"sigserve": __version__, "models": await self._service.overview()}
+        return Response(200, JSON, json.dumps(status, indent=1).encode() + b"\n")
+
+    def tag(self, request: Request, status: int, started: float) -> bytes:
+        """The header with the request's id, once the request is logged under it."""
+        request_id = request_ids.chosen(request.headers.get(b"x-request-id"))
+        if self._logs_requests:
+            call = (request.method + b" " + request.target.partition(b"?")[0]).decode(errors="replace")
+            request_ids.record(request_id, "http", call, status, perf_counter() - started)
+        return b"X-Request-Id: %b\r\n" % request_id.encode()
