@@ -61,7 +61,11 @@ class Helper:
         except (EOFError, OSError, ValueError):
             status = process.wait()
             reason = f"crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
-            is_crash = status > 0 or signal.Signals(-status or 15).name not in ("SIGKILL", "SIGTERM", "SIGINT")
+            is_crash = status > 0 or signal.Signals(-status or 15).name not in (
+                "SIGKILL",
+                "SIGTERM",
+                "SIGINT",
+            )
         self.close()
         raise HelperDied(reason, process.pid, stage, is_crash)
 

@@ -49,7 +49,9 @@ def processor() -> str:
     import platform
 
     with contextlib.suppress(OSError):
-        lines = re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", Path("/proc/cpuinfo").read_text())
+        lines = re.findall(
+            r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", Path("/proc/cpuinfo").read_text()
+        )
         return "\n".join([platform.machine(), *sorted(set(lines))])
     return f"{platform.machine()} {platform.processor()}"
 

@@ -41,7 +41,25 @@ def test_a_model_with_no_tags_is_served_by_the_stock_command(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "string", "qint8"],
+    [
+        "bool",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+        "string",
+        "qint8",
+    ],
 )
 @pytest.mark.parametrize("shape", [(), (2, 2), (0, 3)])
 def test_every_type_comes_back_in_its_typed_list(server, name, shape, tf):

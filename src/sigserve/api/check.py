@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sigserve.helper import Helper, HelperDied
 from sigserve.doctor.diagnosis import diagnose, finding_for
 from sigserve.doctor.findings import BrokenModel, Finding, Verdict, needs, verdict
 from sigserve.doctor.overrides import Overrides
@@ -16,6 +15,7 @@ from sigserve.errors import ModelError, SigserveError, UnreadableModel
 from sigserve.formats import sniff
 from sigserve.formats.locate import PathLike, as_path, discover, locate
 from sigserve.formats.read import read_model
+from sigserve.helper import Helper, HelperDied
 from sigserve.model.model import Location
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from sigserve.api.check import Report, Subject, failure, report_of
 from sigserve.api.fix import Fixed, fix_location
-from sigserve.helper import Helper, HelperDied
 from sigserve.doctor.findings import BrokenModel, Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import SigserveError, UnreadableModel
 from sigserve.formats.versions import staging_prefix
+from sigserve.helper import Helper, HelperDied
 from sigserve.model.model import Location
 
 

@@ -109,7 +109,9 @@ def serve(
     one. The engine is "auto" unless SIGSERVE_ENGINE names another.
     """
     fleet, options = Fleet(paths, name), ServerOptions(engine=engine)
-    return Server(fleet, *for_fleet(fleet, options, *arrange(host, rest_port, grpc_port, overrides or Overrides())))
+    return Server(
+        fleet, *for_fleet(fleet, options, *arrange(host, rest_port, grpc_port, overrides or Overrides()))
+    )
 
 
 async def load_all(fleet: Fleet, service: Service) -> None:
@@ -141,16 +143,24 @@ def addresses(host: str, fronts: Fronts) -> tuple[str, str]:
 def arrange(host: str, rest_port: int, grpc_port: int, overrides: Overrides) -> tuple[Settings, Listening]:
     """A server that nobody may manage, until `for_fleet` says who may."""
     listening = Listening(
-        host=host, rest_port=rest_port, grpc_port=grpc_port, metrics_path=METRICS_PATH, page=PageSettings(show)
+        host=host,
+        rest_port=rest_port,
+        grpc_port=grpc_port,
+        metrics_path=METRICS_PATH,
+        page=PageSettings(show),
     )
     # With two, a model that takes long to load holds up no other.
     return Settings(overrides=overrides, load_threads=2, roots=()), listening
 
 
-def for_fleet(fleet: Fleet, options: ServerOptions, settings: Settings, listening: Listening) -> tuple[Settings, Listening]:
+def for_fleet(
+    fleet: Fleet, options: ServerOptions, settings: Settings, listening: Listening
+) -> tuple[Settings, Listening]:
     names = [config.name for config in fleet.configs()]
     access = Access(is_local=is_loopback(listening.host or ""))
-    settings, listening = options.applied(replace(settings, roots=fleet.roots), replace(listening, access=access), names)
+    settings, listening = options.applied(
+        replace(settings, roots=fleet.roots), replace(listening, access=access), names
+    )
     if unknown := sorted(settings.hooks.keys() - set(names)):
         raise InputError(
             f"There are hooks for {quoted(unknown)}, and the models are {quoted(names, 20)}."

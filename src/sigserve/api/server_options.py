@@ -36,7 +36,9 @@ class ServerOptions:
     tls_client_ca: str | None = None
     log_format: str = "text"
 
-    def applied(self, settings: Settings, listening: Listening, models: Sequence[str]) -> tuple[Settings, Listening]:
+    def applied(
+        self, settings: Settings, listening: Listening, models: Sequence[str]
+    ) -> tuple[Settings, Listening]:
         if not 1 <= self.workers <= MOST_WORKERS:
             raise InputError(f"The number of workers must be from 1 to {MOST_WORKERS}.")
         roots = tuple(model_at("", root).place for root in self.roots)

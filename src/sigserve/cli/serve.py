@@ -31,23 +31,47 @@ _FILE = click.Path(dir_okay=False)
 @click.option("--grpc-port", type=_PORT, default=8500, show_default=True, help="0 picks a free port.")
 @click.option("--name", help="The model's name in URLs. By default, that of its folder or file.")
 @click.option(
-    "--engine", type=click.Choice(names.CHOICES), help="auto, the default, takes the fastest that agrees with TensorFlow."
+    "--engine",
+    type=click.Choice(names.CHOICES),
+    help="auto, the default, takes the fastest that agrees with TensorFlow.",
 )
-@click.option("--workers", type=click.IntRange(1), default=1, show_default=True, help="Processes, each with every model.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    help="Processes, each with every model.",
+)
 @click.option("--max-memory", metavar="SIZE", help="Keep only so much of the models in memory, such as 4GB.")
-@click.option("--refuse-breaking-changes", is_flag=True, help="Refuse a version whose signatures would break callers.")
-@click.option("--hooks", multiple=True, metavar="[MODEL=]MODULE", help="A module with preprocess and postprocess.")
-@click.option("--limit", "limits", multiple=True, metavar="NAME=VALUE", help="Change a limit, such as body_bytes=1GB.")
-@click.option("--root", "roots", multiple=True, metavar="PATH", help="Another place that management may load from.")
+@click.option(
+    "--refuse-breaking-changes", is_flag=True, help="Refuse a version whose signatures would break callers."
+)
+@click.option(
+    "--hooks", multiple=True, metavar="[MODEL=]MODULE", help="A module with preprocess and postprocess."
+)
+@click.option(
+    "--limit", "limits", multiple=True, metavar="NAME=VALUE", help="Change a limit, such as body_bytes=1GB."
+)
+@click.option(
+    "--root", "roots", multiple=True, metavar="PATH", help="Another place that management may load from."
+)
 @click.option("--token-file", type=_FILE, help="Callers must show a token from here, or from SIGSERVE_TOKEN.")
 @click.option("--admin-token-file", type=_FILE, help="The same for management, or SIGSERVE_ADMIN_TOKEN.")
 @click.option("--tls-cert", type=_FILE, help="A PEM certificate, for TLS on REST and gRPC.")
 @click.option("--tls-key", type=_FILE, help="Its private key.")
 @click.option("--tls-client-ca", type=_FILE, help="Clients must show a certificate that this one signed.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="json also logs each request.")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="json also logs each request."
+)
 @options.model_options
 def command(
-    paths: tuple[str, ...], host: str, rest_port: int, grpc_port: int, name: str | None, overrides: Overrides, **more: Any
+    paths: tuple[str, ...],
+    host: str,
+    rest_port: int,
+    grpc_port: int,
+    name: str | None,
+    overrides: Overrides,
+    **more: Any,
 ) -> None:
     """Serve models over REST and gRPC, repairing them in memory.
 
@@ -68,7 +92,9 @@ def command(
     chosen = ServerOptions(**more)
     server_log.set_up(chosen.log_format)
     fleet = Fleet(paths, name)
-    settings, listening = serve.for_fleet(fleet, chosen, *serve.arrange(host, rest_port, grpc_port, overrides))
+    settings, listening = serve.for_fleet(
+        fleet, chosen, *serve.arrange(host, rest_port, grpc_port, overrides)
+    )
 
     def ready(service: Service, fronts: Fronts) -> None:
         for line in _greeting(service, fronts, listening):

@@ -47,7 +47,11 @@ def serve_until_signalled(
             run_loop(main())
         except BaseException as error:  # nothing may return into the supervisor's code
             logging.getLogger("sigserve").debug("The worker failed.", exc_info=True)
-            problem = error if isinstance(error, SigserveError) else SigserveError(f"{type(error).__name__}: {error}")
+            problem = (
+                error
+                if isinstance(error, SigserveError)
+                else SigserveError(f"{type(error).__name__}: {error}")
+            )
             with contextlib.suppress(OSError):
                 connection.send(("failed", problem.message, int(problem.code), is_restart))
             _leave(1)
@@ -77,7 +81,9 @@ def _allow_many_connections() -> None:
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard)
+            )
 
 
 def _leave(status: int) -> NoReturn:

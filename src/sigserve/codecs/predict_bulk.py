@@ -58,7 +58,9 @@ class BulkReader:
             return None
         return decoded if body.translate(None, _NOT_PUNCTUATION) == skeleton else None
 
-    def _document(self, document: Any, signatures: Mapping[str, Signature], size: int) -> tuple[Decoded, bytes]:
+    def _document(
+        self, document: Any, signatures: Mapping[str, Signature], size: int
+    ) -> tuple[Decoded, bytes]:
         keys, name = list(document), DEFAULT_KEY
         if len(keys) == 2 and "signature_name" in keys:
             if type(name := document["signature_name"]) is not str:
@@ -112,7 +114,9 @@ class BulkReader:
             raise _Unusual
         if not shape or dtype.name not in json_tensor.TYPE_CODES:
             plain = value.as_list() if shape else value
-            return json_tensor.to_array(plain, dtype), _skeleton(tuple(shape), b'""' * (dtype.kind == "string"))
+            return json_tensor.to_array(plain, dtype), _skeleton(
+                tuple(shape), b'""' * (dtype.kind == "string")
+            )
         code, wide = _BUFFERS[dtype.kind]
         found = np.frombuffer(value.as_buffer(of_type=code), wide).reshape(shape)
         narrowed = _narrowed(found, arrays.numpy_type(dtype))

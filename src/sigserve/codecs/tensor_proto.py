@@ -23,7 +23,9 @@ _PACKED_FIELDS = {
 }
 
 
-def decode(proto: TensorProto, content: memoryview | None = None, most_filled: int = MOST_FILLED_ELEMENTS) -> Array:
+def decode(
+    proto: TensorProto, content: memoryview | None = None, most_filled: int = MOST_FILLED_ELEMENTS
+) -> Array:
     """`content` stands for `tensor_content`. Raises ValueError, with the reason, if there is no such tensor."""
     dtype = dtypes.from_number(proto.dtype)
     shape = [dim.size for dim in proto.tensor_shape.dim]

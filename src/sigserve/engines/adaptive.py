@@ -98,13 +98,17 @@ class AdaptiveRunner:
         try:
             return found[key]
         except KeyError:
-            fitting = (r for r in self._routes if feeds.keys() == set(r.inputs) and set(fetches) <= set(r.fetches))
+            fitting = (
+                r for r in self._routes if feeds.keys() == set(r.inputs) and set(fetches) <= set(r.fetches)
+            )
             route = next(fitting, None)
             if len(found) < _MOST_LOOKUPS:
                 found[key] = route
             return route
 
-    def _on_route(self, route: _Route, feeds: Feeds, fetches: tuple[str, ...], may_wait: bool) -> list[Array] | None:
+    def _on_route(
+        self, route: _Route, feeds: Feeds, fetches: tuple[str, ...], may_wait: bool
+    ) -> list[Array] | None:
         values = [feeds[name] for name in route.inputs]
         rows = len(values[0]) if values[0].ndim else 1
         for fewest, engine, guarded in route.tiers:  # noqa: B007
@@ -124,7 +128,9 @@ class AdaptiveRunner:
             self._next_check = float("inf")
             copies = {name: value.copy() for name, value in feeds.items()}
             _checker.submit(self._check, engine, route, copies, [result.copy() for result in results])
-        return results if fetches == route.fetches else [results[route.fetches.index(name)] for name in fetches]
+        return (
+            results if fetches == route.fetches else [results[route.fetches.index(name)] for name in fetches]
+        )
 
     def _check(self, engine: str, route: _Route, feeds: Feeds, results: list[Array]) -> None:
         try:
@@ -162,7 +168,9 @@ class AdaptiveRunner:
     def adopt(self, planned: Planned, engine: str, rows: int | None = None) -> bool:
         """Switch to what the plan found fastest. False if a converted model has gone from the cache."""
         plan, routes, statuses = planned.plan, [], []
-        if note := plan.note or (plan.signatures[0].candidates and self.planner and self.planner.why_forbidden()):
+        if note := plan.note or (
+            plan.signatures[0].candidates and self.planner and self.planner.why_forbidden()
+        ):
             self._stay_on_tensorflow(note)
             return True
         for each in plan.signatures:
@@ -172,7 +180,9 @@ class AdaptiveRunner:
             for fewest, candidate in reversed(tiers):
                 guarded = None
                 if candidate.content:
-                    if not (content := planned.contents.get(candidate.content) or cache.read(candidate.content)):
+                    if not (
+                        content := planned.contents.get(candidate.content) or cache.read(candidate.content)
+                    ):
                         return False
                     backend = backends.load(candidate.engine, content, candidate.threads)
                     guarded = Guarded(backend, each.shapes, candidate.bound)

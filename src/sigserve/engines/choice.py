@@ -19,10 +19,10 @@ from sigserve.engines.fast.planner import Planned, Planner, converting_helper, t
 from sigserve.engines.open import ensure_graph, open_runner
 from sigserve.engines.portable import files_of
 from sigserve.engines.runner import Runner
-from sigserve.errors import Code, InputError, ModelError, SigserveError
+from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.helper import Helper
 from sigserve.model.model import Format, Model
-from sigserve.text import one_line, quoted, shorten
+from sigserve.text import one_line, shorten
 
 log = logging.getLogger("sigserve")
 
@@ -87,7 +87,9 @@ class Accelerator:
     def __init__(self, threads: int, session_config: Any) -> None:
         self._threads, self._config = threads, session_config
         self._helper = converting_helper(yields=True)
-        self._waiting: queue.SimpleQueue[tuple[weakref.ref[AdaptiveRunner], str, str] | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[weakref.ref[AdaptiveRunner], str, str] | None] = (
+            queue.SimpleQueue()
+        )
         self._is_closed = False
         trim_cache()
         threading.Thread(target=self._work, name="sigserve-engines", daemon=True).start()

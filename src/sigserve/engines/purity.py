@@ -27,11 +27,15 @@ def impurity(model: Model, signature: Signature) -> str:
     live = list(branches.effective(model.graph, signature.fetched_nodes, known))
     dropouts = ((body, dropout) for body, node in live if (dropout := training_ops.as_dropout(body, node)))
     idle = {(body, dropout.draw) for body, dropout in dropouts if dropout.is_idle(body, known)}
-    ops = sorted({node.op for body, node in live if (body, node.name) not in idle} - model.graph.functions.keys())
+    ops = sorted(
+        {node.op for body, node in live if (body, node.name) not in idle} - model.graph.functions.keys()
+    )
     if any(map(training_ops.is_random, ops)):
         return "draws random numbers"
     defined = op_registry.op_definitions()
-    doubtful = [op for op in ops if (op not in defined or defined[op].is_stateful) and not _HARMLESS.fullmatch(op)]
+    doubtful = [
+        op for op in ops if (op not in defined or defined[op].is_stateful) and not _HARMLESS.fullmatch(op)
+    ]
     return f"runs {doubtful[0]}, which may have state or side effects" if doubtful else ""
 
 

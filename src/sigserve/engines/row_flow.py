@@ -59,7 +59,9 @@ def _in_order(body: Body, names: Iterable[str]) -> list[NodeDef]:
             left.remove(name)
             pending.append((name, True))
             sources = body.sources[name]
-            pending.extend((each, False) for each in sources if not body.ops.get(each, "").endswith("NextIteration"))
+            pending.extend(
+                (each, False) for each in sources if not body.ops.get(each, "").endswith("NextIteration")
+            )
     return ordered
 
 
@@ -124,7 +126,9 @@ class _Tracer:
             function, body = self._graph.functions[name], self._graph.body(name)
             arguments = zip(function.signature.input_arg, inputs, strict=False)
             flows = self.trace(body, body.nodes, {each.name: [flow] for each, flow in arguments}, depth + 1)
-            self._calls[key] = [_flow_of(flows, function.ret[each.name]) for each in function.signature.output_arg]
+            self._calls[key] = [
+                _flow_of(flows, function.ret[each.name]) for each in function.signature.output_arg
+            ]
         return self._calls[key]
 
     def _loop(self, node: NodeDef, state: list[Flow], depth: int) -> list[Flow]:

@@ -117,7 +117,9 @@ def through(step: Step) -> Flow:
 
 def _from_sizes(step: Step) -> Flow:
     op, first = step.node.op, step.flows[0]
-    is_filled = (op == "Fill" and step.flows[1] is CLEAN) or (op in ("BroadcastTo", "Tile") and first is CLEAN)
+    is_filled = (op == "Fill" and step.flows[1] is CLEAN) or (
+        op in ("BroadcastTo", "Tile") and first is CLEAN
+    )
     if is_filled or op.startswith("Random") or op in ("TensorListReserve", "TensorArrayV3"):
         return CLEAN
     if op == "StridedSlice" and isinstance(first, ShapeOf) and step.setting("shrink_axis_mask", "i") == 1:
@@ -215,7 +217,9 @@ def _strided_slice(step: Step) -> Rows | None:
     return Rows(result + rows.axis - source, rank)
 
 
-def _keeps_rows(slot: int, stride: int, unchanged: list[int], *shape_slots: int) -> Callable[[Step], Rows | None]:
+def _keeps_rows(
+    slot: int, stride: int, unchanged: list[int], *shape_slots: int
+) -> Callable[[Step], Rows | None]:
     """An op whose constant input `slot` says, for each axis, what to do with it."""
 
     def rule(step: Step) -> Rows | None:
@@ -262,7 +266,11 @@ def _einsum(step: Step) -> Rows | None:
 def _gather(step: Step) -> Rows | None:
     axis = step.constant(2) if step.node.op == "GatherV2" else [0]
     if step.setting("batch_dims", "i") > 0:
-        return Rows(0, None) if all(isinstance(flow, Rows) and not flow.axis for flow in step.flows[:2]) else None
+        return (
+            Rows(0, None)
+            if all(isinstance(flow, Rows) and not flow.axis for flow in step.flows[:2])
+            else None
+        )
     if rows := step.only(1):
         return Rows(rows.axis, None) if axis == [0] else None
     rows = step.only(0)
@@ -271,7 +279,9 @@ def _gather(step: Step) -> Rows | None:
 
 
 def _parse_examples(step: Step) -> Rows | None:
-    is_dense = not any(step.setting(name, "list", None) and step.node.attr[name].list.type for name in _NOT_DENSE)
+    is_dense = not any(
+        step.setting(name, "list", None) and step.node.attr[name].list.type for name in _NOT_DENSE
+    )
     # A list of free length is padded to the longest of the batch.
     is_fixed = all(dim.size >= 0 for shape in step.node.attr["dense_shapes"].list.shape for dim in shape.dim)
     return Rows(0, None) if step.only(0) and is_dense and is_fixed else None

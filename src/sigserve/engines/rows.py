@@ -43,7 +43,9 @@ def _passes_trial(model: Model, signature: Signature, runner: Runner, example: p
     ]
     alone = [runner.run(request, fetches, _TIMEOUT) for request in requests]
     for rows, results in zip(_TRIAL_SIZES, alone, strict=True):
-        if any(result.shape != (rows, *first.shape[1:]) for result, first in zip(results, alone[0], strict=True)):
+        if any(
+            result.shape != (rows, *first.shape[1:]) for result, first in zip(results, alone[0], strict=True)
+        ):
             return False
     joined = {name: np.concatenate([request[name] for request in requests]) for name in example}
     expected = [np.concatenate(parts) for parts in zip(*alone, strict=True)]

@@ -37,5 +37,9 @@ def _close(want: Array, got: Array) -> Array:
 
 def largest_error(expected: Sequence[Array], found: Sequence[Array]) -> float:
     with np.errstate(all="ignore"):
-        gaps = [np.abs(want - got) for want, got in zip(expected, found, strict=True) if want.dtype.kind == "f"]
-    return max((float(gap.max(initial=0, where=np.isfinite(gap))) for gap in map(np.asarray, gaps)), default=0)
+        gaps = [
+            np.abs(want - got) for want, got in zip(expected, found, strict=True) if want.dtype.kind == "f"
+        ]
+    return max(
+        (float(gap.max(initial=0, where=np.isfinite(gap))) for gap in map(np.asarray, gaps)), default=0
+    )

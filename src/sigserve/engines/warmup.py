@@ -77,10 +77,14 @@ def examples(model: Model) -> dict[str, list[dict[str, Array]]]:
     found: dict[str, list[dict[str, Array]]] = {}
     with contextlib.suppress(ModelError, ValueError):
         for api, request in read_warmup(model.location.folder):
-            signature = api == "Predict" and model.signatures.get(request.model_spec.signature_name or DEFAULT_KEY)
+            signature = api == "Predict" and model.signatures.get(
+                request.model_spec.signature_name or DEFAULT_KEY
+            )
             if signature and set(request.inputs) == signature.dense_inputs.keys():
                 calls = found.setdefault(signature.key, [])
                 if len(calls) < _MOST_EXAMPLES:
                     specs = signature.dense_inputs
-                    calls.append({spec.tensor: tensor_proto.decode(request.inputs[key]) for key, spec in specs.items()})
+                    calls.append(
+                        {spec.tensor: tensor_proto.decode(request.inputs[key]) for key, spec in specs.items()}
+                    )
     return found

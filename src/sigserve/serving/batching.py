@@ -13,10 +13,10 @@ from sigserve.codecs.arrays import Array
 from sigserve.errors import Code, InputError, SigserveError
 from sigserve.serving import batch_arrays
 from sigserve.serving.batch_arrays import Feeds
-from sigserve.serving.threads import on_thread, with_deadline
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.settings import BatchSettings
+from sigserve.serving.threads import on_thread, with_deadline
 
 Outcome = list[Array] | SigserveError
 
@@ -54,7 +54,12 @@ class Batcher:
         self._timer: asyncio.TimerHandle | None = None
 
     def run(
-        self, servable: Servable, feeds: Feeds, fetches: Fetches, settings: BatchSettings, timeout: float | None
+        self,
+        servable: Servable,
+        feeds: Feeds,
+        fetches: Fetches,
+        settings: BatchSettings,
+        timeout: float | None,
     ) -> asyncio.Future[list[Array]]:
         rows = batch_arrays.count_rows(feeds)
         if rows > settings.largest_request:

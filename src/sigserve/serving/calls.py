@@ -14,7 +14,6 @@ from sigserve.protos.serving import PredictResponse
 from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.settings import Settings
 
-
 Contents = Mapping[str, memoryview]
 """By input, each `tensor_content` that was kept out of its message."""
 NO_CONTENTS: Contents = MappingProxyType({})
@@ -86,7 +85,9 @@ def _feeds(signature: Signature, sent: Any, contents: Contents, most_filled: int
                 f"Signature input alias: {key}(feed name: {spec.tensor}) not found in request and no "
                 "default value provided."
             )
-        feeds[spec.tensor] = decoded(key, sent[key] if key in sent else defaults[key], contents.get(key), most_filled)
+        feeds[spec.tensor] = decoded(
+            key, sent[key] if key in sent else defaults[key], contents.get(key), most_filled
+        )
     if defaults and (unused := set(sent) - set(specs)):
         raise InputError(f"Inputs contains invalid name. Unused: {_braced(unused)}.")
     for index, spec in enumerate(specs.values()):

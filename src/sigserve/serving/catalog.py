@@ -90,7 +90,9 @@ class Catalog:
 
     async def unload(self, name: str) -> None:
         if name not in self._known:
-            raise InputError(f"There is no model {quoted([name])}.{did_you_mean(name, self._known)}", Code.NOT_FOUND)
+            raise InputError(
+                f"There is no model {quoted([name])}.{did_you_mean(name, self._known)}", Code.NOT_FOUND
+            )
         await self._peers.change(Change("edit", (name, None), name))
         await self._peers.ask("settle", [name])
 

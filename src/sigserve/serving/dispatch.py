@@ -40,7 +40,9 @@ class Job:
 
     __slots__ = ("deadline", "feeds", "on_done", "size", "timer")
 
-    def __init__(self, feeds: Feeds, size: int, deadline: float, on_done: Callable[[Outcome], object]) -> None:
+    def __init__(
+        self, feeds: Feeds, size: int, deadline: float, on_done: Callable[[Outcome], object]
+    ) -> None:
         self.feeds, self.size, self.deadline = feeds, size, deadline
         self.on_done: Callable[[Outcome], object] | None = on_done
         self.timer: asyncio.TimerHandle | None = None
@@ -59,7 +61,9 @@ class Job:
 
     def watch_deadline(self, loop: asyncio.AbstractEventLoop) -> None:
         if self.timer is None and self.on_done and self.deadline < math.inf:
-            self.timer = loop.call_later(max(self.deadline - perf_counter(), 0), lambda: self.finish(timed_out()))
+            self.timer = loop.call_later(
+                max(self.deadline - perf_counter(), 0), lambda: self.finish(timed_out())
+            )
 
 
 class Dispatcher:
@@ -163,7 +167,9 @@ class _Lane:
             return None
         for name, value in job.feeds.items():
             allowed = self._joinable[name]
-            if len(allowed) != value.ndim or any(a not in (-1, b) for a, b in zip(allowed, value.shape, strict=True)):
+            if len(allowed) != value.ndim or any(
+                a not in (-1, b) for a, b in zip(allowed, value.shape, strict=True)
+            ):
                 return None
         form = [value.shape[1:] for value in job.feeds.values()]
         return form if _has_form(job, form) else None
@@ -201,7 +207,9 @@ class _Lane:
             job.watch_deadline(self._loop)
         self._running += 1
         self._servable.leases += 1  # the work may outlast a request that gives up on it
-        self._servable.pool.submit(self._work, jobs).add_done_callback(functools.partial(self._worked, jobs, size))
+        self._servable.pool.submit(self._work, jobs).add_done_callback(
+            functools.partial(self._worked, jobs, size)
+        )
 
     def _work(self, jobs: list[Job]) -> tuple[list[Outcome], float]:
         """If a joined call fails, each job is run alone, to find the one at fault."""

@@ -98,14 +98,18 @@ class _Root:
             if is_store_url(self.place):
                 before, self.found = self.found, _in_store(self.place)
                 return before != self.found
-            if os.listdir(self.place) is not None and (stamps := stamps_under(Path(self.place))) != self._stamps:
+            if (
+                os.listdir(self.place) is not None
+                and (stamps := stamps_under(Path(self.place))) != self._stamps
+            ):
                 found = _in_folder(Path(self.place))
                 # A model whose files are being replaced is no model for a moment, and must not be dropped.
                 places = [Path(place) for _, place in found]
                 kept = [
                     (name, place)
                     for name, place in self.found
-                    if os.path.exists(place) and not any(Path(place) in (each, *each.parents) for each in places)
+                    if os.path.exists(place)
+                    and not any(Path(place) in (each, *each.parents) for each in places)
                 ]
                 self._stamps, self.found = stamps, found + kept
                 return True
@@ -120,9 +124,9 @@ def _is_tree(path: PathLike) -> bool:
     except UnreadableModel:
         return False
     # A file that is a model by itself may have folders of models beside it.
-    return len({_base_of(each, as_path(path)) for each in discover(path) if isinstance(each, Location)}) > 1 and (
-        location.version is None or location.folder.parent != as_path(path)
-    )
+    return len(
+        {_base_of(each, as_path(path)) for each in discover(path) if isinstance(each, Location)}
+    ) > 1 and (location.version is None or location.folder.parent != as_path(path))
 
 
 def _only(path: PathLike, root: Path) -> tuple[str, str]:
@@ -130,7 +134,7 @@ def _only(path: PathLike, root: Path) -> tuple[str, str]:
     if not root.is_dir() or root.name in MODEL_PARTS:
         return model_name(location), str(root)
     base = Path(os.path.abspath(location.archive or _base_of(location, as_path(path))))
-    if base.parent == root and base.is_file() or base == root:
+    if (base.parent == root and base.is_file()) or base == root:
         return model_name(location), str(root)
     return _named(root, [base])[0]
 

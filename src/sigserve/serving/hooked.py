@@ -25,10 +25,16 @@ def require_none(servable: Servable, api: str) -> None:
 
 
 async def on_json(
-    service: Service, servable: Servable, signature: Signature, document: dict[str, Any], timeout: float | None
+    service: Service,
+    servable: Servable,
+    signature: Signature,
+    document: dict[str, Any],
+    timeout: float | None,
 ) -> bytes:
     assert servable.hooks
-    inputs = _untyped(document, signature) if servable.hooks.before else predict_json.decode(document, signature)
+    inputs = (
+        _untyped(document, signature) if servable.hooks.before else predict_json.decode(document, signature)
+    )
     outputs = await service.infer(servable, signature, inputs, timeout)
     return predict_json.encode(outputs, None if servable.hooks.after else signature, "instances" in document)
 
@@ -51,10 +57,14 @@ async def on_message(
 ) -> Any:
     signature, settings = calls.signature_for(servable, request), service.settings
     share = settings.limits.tensor_elements // max(len(request.inputs), 1)
-    inputs = {key: calls.decoded(key, proto, contents.get(key), share) for key, proto in request.inputs.items()}
+    inputs = {
+        key: calls.decoded(key, proto, contents.get(key), share) for key, proto in request.inputs.items()
+    }
     outputs = await service.infer(servable, signature, inputs, timeout)
     if unknown := set(request.output_filter) - outputs.keys():
-        raise InputError(f"output tensor alias not found in signature: {min(unknown)}\nThere are {quoted(outputs)}.")
+        raise InputError(
+            f"output tensor alias not found in signature: {min(unknown)}\nThere are {quoted(outputs)}."
+        )
     response = PredictResponse(model_spec=servable.spec(signature.key))
     for key in set(request.output_filter) or outputs:
         tensor_proto.encode(outputs[key], response.outputs[key], settings.uses_tensor_content)

@@ -26,7 +26,11 @@ class Hooks:
         """`reference` is an importable module, or the path of a `.py` file."""
         self._reference = reference
         try:
-            module = _from_file(Path(reference)) if reference.endswith(".py") else importlib.import_module(reference)
+            module = (
+                _from_file(Path(reference))
+                if reference.endswith(".py")
+                else importlib.import_module(reference)
+            )
         except (Exception, SystemExit) as error:
             hint = " For a file, give its path, ending in .py." * isinstance(error, ModuleNotFoundError)
             raise ModelError(
@@ -35,7 +39,9 @@ class Hooks:
         self.before: Callable[..., Any] | None = getattr(module, "preprocess", None)
         self.after: Callable[..., Any] | None = getattr(module, "postprocess", None)
         if not (self.before or self.after):
-            raise ModelError(f"The hooks {reference} define neither preprocess(inputs) nor postprocess(outputs).")
+            raise ModelError(
+                f"The hooks {reference} define neither preprocess(inputs) nor postprocess(outputs)."
+            )
 
     def preprocess(self, inputs: Mapping[str, Array]) -> Mapping[str, Any]:
         return self._call("preprocess", self.before, inputs)
@@ -45,9 +51,13 @@ class Hooks:
         try:
             return {str(key): as_array(str(key), value) for key, value in returned.items()}
         except InputError as error:
-            raise ModelError(f"postprocess returned what is no tensor: {error.message}", Code.INTERNAL) from error
+            raise ModelError(
+                f"postprocess returned what is no tensor: {error.message}", Code.INTERNAL
+            ) from error
 
-    def _call(self, name: str, hook: Callable[..., Any] | None, given: Mapping[str, Array]) -> Mapping[str, Any]:
+    def _call(
+        self, name: str, hook: Callable[..., Any] | None, given: Mapping[str, Array]
+    ) -> Mapping[str, Any]:
         if hook is None:
             return given
         try:
@@ -56,14 +66,22 @@ class Hooks:
         except (Exception, SystemExit) as error:
             if hook is self.before and isinstance(error, ValueError):
                 raise InputError(f"preprocess refused the request: {shorten(str(error), 1000)}") from error
-            log.error("%s of %s raised %s", name, self._reference, one_line(repr(error)), exc_info=log.isEnabledFor(logging.DEBUG))
+            log.error(
+                "%s of %s raised %s",
+                name,
+                self._reference,
+                one_line(repr(error)),
+                exc_info=log.isEnabledFor(logging.DEBUG),
+            )
             raise SigserveError(
                 f"The model's {name} hook raised {type(error).__name__}. The request has {quoted(given)}; "
                 "the server's log has the details.",
                 Code.INTERNAL,
             ) from error
         if not isinstance(returned, Mapping):
-            raise ModelError(f"{name} must return a dict, and returned {type(returned).__name__}.", Code.INTERNAL)
+            raise ModelError(
+                f"{name} must return a dict, and returned {type(returned).__name__}.", Code.INTERNAL
+            )
         return returned
 
 

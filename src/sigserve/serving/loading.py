@@ -112,7 +112,9 @@ class Loader:
                 f"Signature {quoted(failing[:1])} failed on inputs like those that version {previous.version} "
                 f"answers: {trial[failing[0]]}"
             )
-        broken = (model.broken_signatures.keys() - previous.model.broken_signatures.keys()) & previous.signatures.keys()
+        broken = (
+            model.broken_signatures.keys() - previous.model.broken_signatures.keys()
+        ) & previous.signatures.keys()
         breaks += [f"Signature {quoted([key])} can no longer be run." for key in sorted(broken)]
         if not breaks:
             return []
@@ -122,7 +124,6 @@ class Loader:
         log.warning("%s version %d: %s", order.name, order.version, note)
         return [note]
 
-
     def _on_demand(self, budget: Budget, order: Order, model: Model, stamps: Stamps, title: str) -> OnDemand:
         size, engine = residence.memory_for(model), self._settings.engine
         if size > budget.limit:
@@ -131,11 +132,16 @@ class Loader:
                 f"{budget.limit / 2**20:,.0f} MB. Raise that, or use fewer workers.",
                 Code.RESOURCE_EXHAUSTED,
             )
-        if engine != names.TENSORFLOW and size * _COPIES_WITH_AN_ENGINE <= budget.limit * _SHARE_FOR_AN_ENGINE:
+        if (
+            engine != names.TENSORFLOW
+            and size * _COPIES_WITH_AN_ENGINE <= budget.limit * _SHARE_FOR_AN_ENGINE
+        ):
             size *= _COPIES_WITH_AN_ENGINE
         else:
             engine = names.TENSORFLOW
-        runner = OnDemand(budget, size, functools.partial(self._reopen, order.path, stamps, engine, title), title)
+        runner = OnDemand(
+            budget, size, functools.partial(self._reopen, order.path, stamps, engine, title), title
+        )
         runner.is_pinned = purity.holds_state(model)
         # A version that has had no trial must be seen to load, and one that fits costs nobody anything.
         if not order.needs_trial or size <= budget.room():
@@ -179,7 +185,9 @@ class Loader:
             raise
         finally:
             with metrics.loading_lock:
-                metrics.warmup_latency.observe((str(path), status.name), (time.perf_counter() - started) * 1e6)
+                metrics.warmup_latency.observe(
+                    (str(path), status.name), (time.perf_counter() - started) * 1e6
+                )
                 metrics.warmup_records.add((str(path), status.name), records)
 
     def close(self) -> None:
@@ -190,7 +198,9 @@ class Loader:
 def _own_stamps(model: Model) -> Stamps:
     if model.location.archive:
         return stamps_of([model.location.archive])
-    return stamps_of(_keras_files(model) if isinstance(model, KerasModel) else [model.location.file, *files_of(model)])
+    return stamps_of(
+        _keras_files(model) if isinstance(model, KerasModel) else [model.location.file, *files_of(model)]
+    )
 
 
 def _keras_files(model: KerasModel) -> list[Path]:

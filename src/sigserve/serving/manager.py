@@ -42,7 +42,9 @@ class _Look(NamedTuple):
 
 
 class ModelManager:
-    def __init__(self, settings: Settings, load: Callable[[Order], Servable], is_restart: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, load: Callable[[Order], Servable], is_restart: bool = False
+    ) -> None:
         self.entries: dict[str, Entry] = {}
         self.labels: dict[tuple[str, str], int] = {}
         self.changed = asyncio.Event()
@@ -115,7 +117,9 @@ class ModelManager:
         if entry.available or entry.source is None:
             return []
         errors = ((number, entry.versions[number].error) for number in sorted(entry.wanted, reverse=True))
-        absent = [] if entry.wanted else [Failure(name, 0, ModelError(entry.source.complaint, Code.NOT_FOUND))]
+        absent = (
+            [] if entry.wanted else [Failure(name, 0, ModelError(entry.source.complaint, Code.NOT_FOUND))]
+        )
         return [Failure(name, number, error) for number, error in errors if error] or absent
 
     def watch(self) -> None:
@@ -135,7 +139,9 @@ class ModelManager:
             return
         entry.is_scanning = True
         try:
-            look = await self._in_thread(source, self._look, source, dict(entry.versions), dict(entry.available))
+            look = await self._in_thread(
+                source, self._look, source, dict(entry.versions), dict(entry.available)
+            )
         finally:
             entry.is_scanning = False
         if entry.source is not source:
@@ -184,7 +190,9 @@ class ModelManager:
         for number in entry.wanted.keys() - wanted.keys():
             entry.versions[number].wake.set()
         entry.wanted = wanted
-        while step := next_step(wanted, {number: version.state for number, version in entry.versions.items()}):
+        while step := next_step(
+            wanted, {number: version.state for number, version in entry.versions.items()}
+        ):
             if step.action == "load":
                 entry.versions[step.version].state = State.LOADING
                 self.spawn(self._load_version(name, step.version))

@@ -103,7 +103,9 @@ class Metrics:
     def snapshot(self) -> Snapshot:
         with self.loading_lock:
             return [
-                dict(each.values) if isinstance(each, Counter) else {k: list(v) for k, v in each.series.items()}
+                dict(each.values)
+                if isinstance(each, Counter)
+                else {k: list(v) for k, v in each.series.items()}
                 for each in self._families
             ]
 

@@ -17,7 +17,9 @@ States = dict[str, Versions]
 def states(manager: ModelManager, name: str | None) -> States:
     entries = manager.entries
     names = entries.keys() if name is None else entries.keys() & {name}
-    return {name: {number: _version(entries[name], number) for number in entries[name].versions} for name in names}
+    return {
+        name: {number: _version(entries[name], number) for number in entries[name].versions} for name in names
+    }
 
 
 def _version(entry: Entry, number: int) -> dict[str, Any]:
@@ -31,7 +33,12 @@ def _version(entry: Entry, number: int) -> dict[str, Any]:
         "notes": list(map(printable, servable.notes)) if servable else [],
         "in_memory": bool(servable and servable.runner.is_resident),
         "engine": engine
-        and {"name": engine.name, "speed_up": engine.speed_up, "note": engine.note, "settled": engine.is_settled},
+        and {
+            "name": engine.name,
+            "speed_up": engine.speed_up,
+            "note": engine.note,
+            "settled": engine.is_settled,
+        },
     }
 
 

@@ -31,7 +31,9 @@ def read_version(path: Path, reading: Reading) -> Diagnosis:
         model = read_model(location, reading.overrides.tags)
     except UnreadableModel as error:
         is_absent = error.code is Code.NOT_FOUND and error.rule != "wrong-tags"
-        raise ModelError(_STOCK_WORDS * (is_absent and reading.is_drop_in) + error.message, error.code) from error
+        raise ModelError(
+            _STOCK_WORDS * (is_absent and reading.is_drop_in) + error.message, error.code
+        ) from error
     is_stock_model = reading.is_drop_in and model.format is Format.SAVED_MODEL and bool(model.signatures)
     diagnosis = diagnose(model, reading.overrides, skip=["no-default-signature"] if is_stock_model else [])
     diagnosis.require_usable()

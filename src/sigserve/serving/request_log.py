@@ -11,11 +11,11 @@ import time
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from sigserve.engines.warmup import LOG_FIELDS, MOST_RECORDS
 from sigserve.formats import tfrecord
 from sigserve.formats.server_config import RequestLogging
 from sigserve.protos.serving import PredictionLog
 from sigserve.serving.servable import Servable
-from sigserve.engines.warmup import LOG_FIELDS, MOST_RECORDS
 
 log = logging.getLogger("sigserve")
 _MOST_QUEUED_RECORDS = 1000

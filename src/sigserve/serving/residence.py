@@ -86,14 +86,18 @@ class OnDemand:
         runner = self._runner
         return runner.status if runner else EngineStatus(note="It is loaded when a request comes.")
 
-    def run(self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None) -> list[Array]:
+    def run(
+        self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None
+    ) -> list[Array]:
         runner = self._enter() or self._load_and_enter()
         try:
             return runner.run(feeds, fetches, timeout)
         finally:
             self._leave()
 
-    def run_now(self, feeds: Mapping[str, Array], fetches: tuple[str, ...], is_bounded: bool) -> list[Array] | None:
+    def run_now(
+        self, feeds: Mapping[str, Array], fetches: tuple[str, ...], is_bounded: bool
+    ) -> list[Array] | None:
         if (runner := self._enter()) is None:
             return None
         try:

@@ -94,7 +94,9 @@ class Service:
         self, servable: Servable, api: str, feeds: Feeds, fetches: Fetches, timeout: float | None
     ) -> list[Array]:
         started, done = perf_counter(), self._loop.create_future()
-        work = self.submit(servable, feeds, fetches, timeout, lambda found: done.done() or done.set_result(found))
+        work = self.submit(
+            servable, feeds, fetches, timeout, lambda found: done.done() or done.set_result(found)
+        )
         try:
             outcome: Outcome = await done
         except asyncio.CancelledError:
@@ -142,7 +144,9 @@ class Service:
 
     def down(self) -> list[str]:
         """The models that this worker should serve and cannot."""
-        return sorted(name for name, entry in self.manager.entries.items() if entry.source and not entry.available)
+        return sorted(
+            name for name, entry in self.manager.entries.items() if entry.source and not entry.available
+        )
 
     def is_ready(self) -> bool:
         """One broken model must not take a replica out of service, but a replica with no model is of no use."""
@@ -161,7 +165,12 @@ class Service:
         """Counts only grow, so a rate or a recent latency is the difference between two readings."""
         states, metrics = overview.merged(await self.peers.ask("states", None)), await self.all_metrics()
         return [
-            {"name": name, "reason": self._complaint(name), "versions": list(versions.values()), **metrics.traffic(name)}
+            {
+                "name": name,
+                "reason": self._complaint(name),
+                "versions": list(versions.values()),
+                **metrics.traffic(name),
+            }
             for name, versions in states.items()
         ]
 
@@ -179,7 +188,9 @@ class Service:
         response = serving.GetModelStatusResponse()
         for each in listed:
             status = {"error_code": Code[each["code"]], "error_message": each["reason"]}
-            response.model_version_status.add(version=each["version"], state=State[each["state"]], status=status)
+            response.model_version_status.add(
+                version=each["version"], state=State[each["state"]], status=status
+            )
         return response
 
     async def close(self) -> None:

@@ -36,10 +36,16 @@ class Source:
             found, others = self._listed()
         except OSError as error:
             reason = error.strerror or error
-            self._complain(f"Could not find base path {base} for servable {name} with error NOT_FOUND: {reason}")
+            self._complain(
+                f"Could not find base path {base} for servable {name} with error NOT_FOUND: {reason}"
+            )
             return None
         if not found:
-            advice = f"It holds {quoted(others)}. `sigserve serve {base}` takes any layout." if others else "It is empty."
+            advice = (
+                f"It holds {quoted(others)}. `sigserve serve {base}` takes any layout."
+                if others
+                else "It is empty."
+            )
             self._complain(
                 f"No versions of servable {name} found under base path {base}. "
                 f"Did you forget to name your leaf directory as a number (eg. '/1/')? {advice}"
@@ -68,7 +74,9 @@ class Source:
             return {}
         # Under the stock command line, a folder with another name may be a version that is still being
         # copied.
-        if self._sole_version is None and (base.is_file() or not self._is_drop_in or Folder(base, base).models()):
+        if self._sole_version is None and (
+            base.is_file() or not self._is_drop_in or Folder(base, base).models()
+        ):
             try:
                 self._sole_version = version_number(base.name) if self._is_drop_in else locate(base).version
             except UnreadableModel:  # loading it says what is wrong
@@ -76,7 +84,9 @@ class Source:
             self._sole_version = 1 if self._sole_version is None else self._sole_version
             if self._is_drop_in:
                 log.warning(
-                    "The base path %s is itself a model, so it is served as version %d.", base, self._sole_version
+                    "The base path %s is itself a model, so it is served as version %d.",
+                    base,
+                    self._sole_version,
                 )
         return {} if self._sole_version is None else {self._sole_version: base}
 

@@ -28,7 +28,9 @@ def stamps_of(files: Iterable[str | Path]) -> Stamps:
             status = os.stat(file)
         except OSError:
             continue
-        found.add(Stamp(str(file), status.st_size, max(status.st_ctime_ns, status.st_mtime_ns * (os.name == "nt"))))
+        found.add(
+            Stamp(str(file), status.st_size, max(status.st_ctime_ns, status.st_mtime_ns * (os.name == "nt")))
+        )
     return frozenset(found)
 
 

@@ -103,7 +103,9 @@ def list_objects(url: str) -> list[Object]:
 
 def _is_marker(key: str) -> bool:
     name = key.rpartition("/")[2]
-    return name in ("", "assets", "assets.extra", "variables") or name.endswith("_$folder$") or name.isdecimal()
+    return (
+        name in ("", "assets", "assets.extra", "variables") or name.endswith("_$folder$") or name.isdecimal()
+    )
 
 
 class StoreSource(Source):
@@ -139,7 +141,9 @@ class StoreSource(Source):
 
     def seconds_unchanged(self, path: Path) -> float:
         self.versions()
-        return max(time.time() - max((each.changed + 1 for each in self._objects.get(path, ())), default=0), 0)
+        return max(
+            time.time() - max((each.changed + 1 for each in self._objects.get(path, ())), default=0), 0
+        )
 
     def fetch(self, path: Path) -> None:
         self.discard(path)

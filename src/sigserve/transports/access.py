@@ -73,7 +73,9 @@ class Access:
             if _holds(authorization, self.admin_tokens):
                 return
             if _holds(authorization, self.tokens):
-                raise SigserveError("That token is for inference. Management has its own.", Code.PERMISSION_DENIED)
+                raise SigserveError(
+                    "That token is for inference. Management has its own.", Code.PERMISSION_DENIED
+                )
             raise _refusal(authorization, "Management needs its token")
         if self.tokens or not (self.is_local or (is_reload and self.reloads_as_stock)):
             why = "asks callers for a token" if self.tokens else "listens beyond loopback"

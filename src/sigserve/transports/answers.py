@@ -33,7 +33,9 @@ class TooLarge(InputError):
 
 def refusal(problem: SigserveError, headers: bytes = JSON) -> Response:
     status = 413 if isinstance(problem, TooLarge) else _HTTP_STATUS.get(problem.code, 500)
-    return Response(status, headers + _MORE_HEADERS.get(status, b""), json.dumps({"error": problem.message}).encode())
+    return Response(
+        status, headers + _MORE_HEADERS.get(status, b""), json.dumps({"error": problem.message}).encode()
+    )
 
 
 def in_time(answer: Awaitable[Response], headers: bytes = JSON) -> asyncio.Future[Response]:

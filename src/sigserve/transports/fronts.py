@@ -82,10 +82,14 @@ class Fronts:
                     return server.add_insecure_port(place)
                 pair = (tls.server_key.encode(), tls.server_cert.encode())
                 authority = tls.custom_ca.encode() if tls.client_verify else None
-                return server.add_secure_port(place, grpc.ssl_server_credentials([pair], authority, tls.client_verify))
+                return server.add_secure_port(
+                    place, grpc.ssl_server_credentials([pair], authority, tls.client_verify)
+                )
             except RuntimeError as error:
                 hint = " Check that server_key belongs to server_cert." if tls else ""
-                raise InputError(f"Failed to BuildAndStart gRPC server: it cannot listen on {place}.{hint}") from error
+                raise InputError(
+                    f"Failed to BuildAndStart gRPC server: it cannot listen on {place}.{hint}"
+                ) from error
 
         if self.grpc_port is not None:
             self.grpc_port = listen(address(listening.host or "0.0.0.0", self.grpc_port))
@@ -104,7 +108,9 @@ class Fronts:
 
         is_ready = self._service.is_ready() or self._service.settings.is_drop_in
         for name in names:
-            await self._health.set(name, HealthCheckResponse.SERVING if is_ready else HealthCheckResponse.NOT_SERVING)
+            await self._health.set(
+                name, HealthCheckResponse.SERVING if is_ready else HealthCheckResponse.NOT_SERVING
+            )
 
     async def _keep_reporting_health(self, names: list[str]) -> None:
         while True:
@@ -118,4 +124,6 @@ class Fronts:
             self._relay.close()
         if self._health:
             await self._health.enter_graceful_shutdown()
-        await asyncio.gather(self._http.drain(DRAIN_SECONDS), *([self._grpc.stop(DRAIN_SECONDS)] if self._grpc else []))
+        await asyncio.gather(
+            self._http.drain(DRAIN_SECONDS), *([self._grpc.stop(DRAIN_SECONDS)] if self._grpc else [])
+        )

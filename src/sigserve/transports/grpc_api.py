@@ -59,12 +59,19 @@ class GrpcApi:
             **{api: (functools.partial(self._infer, api), caller) for api in BUILDERS},
             "GetModelMetadata": (self._metadata, caller),
             "GetModelStatus": (self._status, caller),
-            "HandleReloadConfigRequest": (self._reload, functools.partial(access.admit_manager, is_reload=True)),
+            "HandleReloadConfigRequest": (
+                self._reload,
+                functools.partial(access.admit_manager, is_reload=True),
+            ),
         }
         return [
             grpc.method_handlers_generic_handler(
                 service.full_name,
-                {m.name: self.handler(m.name, *methods[m.name]) for m in service.methods if m.name in methods},
+                {
+                    m.name: self.handler(m.name, *methods[m.name])
+                    for m in service.methods
+                    if m.name in methods
+                },
             )
             for service in SERVICES
         ]
@@ -113,7 +120,9 @@ class GrpcApi:
     async def _infer(self, api: str, data: bytes, timeout: float | None) -> Any:
         service, started, code = self._service, perf_counter(), Code.CANCELLED
         try:
-            request, contents = predict_wire.parse(data) if api == "Predict" else (parsed(_REQUESTS[api], data), {})
+            request, contents = (
+                predict_wire.parse(data) if api == "Predict" else (parsed(_REQUESTS[api], data), {})
+            )
         except DecodeError:
             request, contents = parsed(serving.PredictRequest, data), {}
         holder = (
@@ -144,7 +153,11 @@ class GrpcApi:
             code = Code.OK
             return response
         except Exception as error:
-            advise = functools.partial(advice.on_message, servable, api, request) if servable and not servable.hooks else None
+            advise = (
+                functools.partial(advice.on_message, servable, api, request)
+                if servable and not servable.hooks
+                else None
+            )
             problem = advice.explained(error, advise)
             code = problem.code
             raise problem from None

@@ -145,7 +145,9 @@ class Connection(asyncio.Protocol):
         self.transport = transport  # type: ignore[assignment]
         server = self._server
         if len(server.connections) >= server.limits.connections:
-            self._refuse(503, f"The server has {server.limits.connections:,} connections, which is its limit.")
+            self._refuse(
+                503, f"The server has {server.limits.connections:,} connections, which is its limit."
+            )
             self.advance()
             # It is not counted, so it may not stay for long.
             asyncio.get_running_loop().call_later(_TICK, self.transport.abort)
@@ -243,7 +245,9 @@ class Connection(asyncio.Protocol):
         if self._body_bytes > server.limits.body_bytes:
             self._refuse_body()
         elif server.arriving_bytes > server.limits.buffered_bytes:
-            self._refuse(503, "The server is overloaded: too many large bodies are arriving. Try again later.")
+            self._refuse(
+                503, "The server is overloaded: too many large bodies are arriving. Try again later."
+            )
 
     def on_message_complete(self) -> None:
         parser = self._parser
@@ -358,7 +362,13 @@ class Connection(asyncio.Protocol):
         if request and (server.tags_all or b"x-request-id" in request.headers):
             headers += server.tag(request, status, self._started)
         sent = b"" if request and request.method == b"HEAD" else body
-        whole = b"%b%b%bContent-Length: %d\r\n\r\n%b" % (_STATUS_LINES[status], headers, connection, len(body), sent)
+        whole = b"%b%b%bContent-Length: %d\r\n\r\n%b" % (
+            _STATUS_LINES[status],
+            headers,
+            connection,
+            len(body),
+            sent,
+        )
         self.transport.write(whole[self._sent_early :])
         self._sent_early = 0
 

@@ -65,7 +65,9 @@ def read_tls(certificate: str, key: str, client_authority: str | None) -> Tls:
         if file and "-----BEGIN" not in texts[-1]:
             raise InputError(f"{file} is not PEM text, which starts with -----BEGIN. openssl can convert it.")
     if "ENCRYPTED" in texts[1]:
-        raise InputError(f"{key} has a passphrase, which a server cannot type. Remove it with `openssl pkey`.")
+        raise InputError(
+            f"{key} has a passphrase, which a server cannot type. Remove it with `openssl pkey`."
+        )
     try:
         context.load_cert_chain(certificate, key)
         if client_authority:
@@ -76,7 +78,9 @@ def read_tls(certificate: str, key: str, client_authority: str | None) -> Tls:
             f"TLS cannot be set up ({error.reason or 'a file is not valid'}). Check that {certificate} is a "
             f"certificate, and that {key} is its private key."
         ) from error
-    config = SSLConfig(server_cert=texts[0], server_key=texts[1], custom_ca=texts[2], client_verify=bool(texts[2]))
+    config = SSLConfig(
+        server_cert=texts[0], server_key=texts[1], custom_ca=texts[2], client_verify=bool(texts[2])
+    )
     return Tls(config, context)
 
 
@@ -131,7 +135,9 @@ class Ports:
         if self.grpc_port is not None:
             with _bound(host, self.grpc_port, _GRPC) as probe:  # a shared socket would join another server's
                 self.grpc_port = probe.getsockname()[1] if has_supervisor else self.grpc_port
-            self.standby = _bound(host, self.grpc_port or 0, _GRPC, is_shared=True) if has_supervisor else None
+            self.standby = (
+                _bound(host, self.grpc_port or 0, _GRPC, is_shared=True) if has_supervisor else None
+            )
         if self.rest_port is not None:
             self.rest = _bound(host, self.rest_port, "REST")
             self.rest_port = self.rest.getsockname()[1]
@@ -141,7 +147,9 @@ class Ports:
             try:
                 listener.listen(BACKLOG)
             except OSError as error:
-                raise InputError(f"Port {listener.getsockname()[1]} cannot be opened: {error.strerror}.") from error
+                raise InputError(
+                    f"Port {listener.getsockname()[1]} cannot be opened: {error.strerror}."
+                ) from error
         if self.standby and sys.platform == "linux":
             with contextlib.suppress(OSError):  # then more connections are relayed, which only costs time
                 _steer_to_workers(self.standby, workers)

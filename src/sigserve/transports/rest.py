@@ -54,7 +54,17 @@ class RestApi:
 class _Exchange(Later):
     """One request. An ordinary prediction needs no task and no future."""
 
-    __slots__ = ("_advise", "_answer", "_api", "_route", "_running", "_servable", "_service", "_started", "_submitted")
+    __slots__ = (
+        "_advise",
+        "_answer",
+        "_api",
+        "_route",
+        "_running",
+        "_servable",
+        "_service",
+        "_started",
+        "_submitted",
+    )
 
     def __init__(self, api: RestApi) -> None:
         self._api, self._service, self._started, self._route = api, api.service, perf_counter(), _NO_ROUTE
@@ -72,7 +82,11 @@ class _Exchange(Later):
             if request.method == b"GET":
                 self._await(functools.partial(self._describe, route, path))
                 return self
-            body = answers.body_of(request, self._api.limits) if b"content-encoding" in request.headers else request.body
+            body = (
+                answers.body_of(request, self._api.limits)
+                if b"content-encoding" in request.headers
+                else request.body
+            )
             if route.action != "predict":
                 self._with_examples(json_document.parse(body, self._api.limits.json_depth))
             elif len(body) < _SMALLEST_IN_BULK or not self._predict_in_bulk(body):
@@ -86,7 +100,9 @@ class _Exchange(Later):
             self._running.cancel()
             self._end(Code.CANCELLED)
 
-    def _submit(self, servable: Servable, feeds: Feeds, fetches: Fetches, answer: Callable[[list[Array]], bytes]) -> None:
+    def _submit(
+        self, servable: Servable, feeds: Feeds, fetches: Fetches, answer: Callable[[list[Array]], bytes]
+    ) -> None:
         self._answer, self._submitted = answer, perf_counter()
         self._running = self._service.submit(servable, feeds, fetches, self._api.timeout, self._conclude)
 
@@ -135,11 +151,16 @@ class _Exchange(Later):
 
     async def _describe(self, route: Route, path: bytes) -> bytes:
         if route.action == "status":
-            return json.dumps(_as_json(await self._service.status(route.name, route.version)), indent=1).encode() + b"\n"
+            return (
+                json.dumps(_as_json(await self._service.status(route.name, route.version)), indent=1).encode()
+                + b"\n"
+            )
         servable = self._lease()
         if route.action == "openapi.json":
             url = path.rpartition(b"/")[0].decode(errors="replace")
-            document = openapi.document(servable.model, servable.name, servable.version, url, self._api.needs_token)
+            document = openapi.document(
+                servable.model, servable.name, servable.version, url, self._api.needs_token
+            )
             return json.dumps(document).encode()
         spec = {"name": servable.name, "signature_name": "", "version": str(servable.version)}
         metadata = {"model_spec": spec, "metadata": {"signature_def": _as_json(signature_map(servable))}}
@@ -169,11 +190,19 @@ class _Exchange(Later):
             raise InputError(f"Failed to get input map for signature: {key or 'DEFAULT'}")
         if servable.hooks:
             self._advise = None  # the signature does not say what the hooks take
-            self._await(functools.partial(hooked.on_json, self._service, servable, signature, document, self._api.timeout))
+            self._await(
+                functools.partial(
+                    hooked.on_json, self._service, servable, signature, document, self._api.timeout
+                )
+            )
         else:
-            self._run_prediction(servable, signature, predict_json.decode(document, signature), "instances" in document)
+            self._run_prediction(
+                servable, signature, predict_json.decode(document, signature), "instances" in document
+            )
 
-    def _run_prediction(self, servable: Servable, signature: Signature, inputs: Mapping[str, Array], by_row: bool) -> None:
+    def _run_prediction(
+        self, servable: Servable, signature: Signature, inputs: Mapping[str, Array], by_row: bool
+    ) -> None:
         service, specs = self._service, signature.dense_inputs
         calls.check_predict_method(signature, service.settings)
 
@@ -181,14 +210,21 @@ class _Exchange(Later):
             outputs = dict(zip(signature.dense_outputs, results, strict=True))
             body = predict_json.encode(outputs, signature, by_row)
             if config := service.sampled(servable.name):
-                service.request_log.add(config, servable, "Predict", *_as_messages(servable, signature, inputs, outputs))
+                service.request_log.add(
+                    config, servable, "Predict", *_as_messages(servable, signature, inputs, outputs)
+                )
             return body
 
         feeds = {specs[name].tensor: value for name, value in inputs.items()}
         self._submit(servable, feeds, servable.fetches[signature.key], answer)
 
     def _with_examples(self, document: dict[str, Any]) -> None:
-        api, key, service, name = _APIS[self._route.action], predict_json.signature_name(document), self._service, self._route.name
+        api, key, service, name = (
+            _APIS[self._route.action],
+            predict_json.signature_name(document),
+            self._service,
+            self._route.name,
+        )
         request = serving.ClassificationRequest() if api == "Classify" else serving.RegressionRequest()
         if "examples" not in document and document.keys() & {"instances", "inputs"}:
             self._advise = lambda _: f"This body is in the form for POST {advice.model_url(name)}:predict."

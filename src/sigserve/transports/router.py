@@ -35,7 +35,9 @@ class Router:
         path = request.target.partition(b"?")[0]
         try:
             if path != self._metrics_path and rest_routes.is_api(path):
-                if self._access.tokens and request.method != b"OPTIONS":  # a browser asks first, with no token
+                if (
+                    self._access.tokens and request.method != b"OPTIONS"
+                ):  # a browser asks first, with no token
                     self._admit(request)
                 return self._rest(request, path)
             return self._other(request, path)

@@ -181,7 +181,11 @@ class Supervisor:
         status = self._reap(worker)
         if self._stop_by is not None:
             return
-        how = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+        how = (
+            f"was ended by a signal ({signal.strsignal(-status)})"
+            if status < 0
+            else f"exited with status {status}"
+        )
         if not self._is_open:
             raise ModelError(
                 f"The server {how} while it loaded its models. `sigserve check --run` tries each one safely.",

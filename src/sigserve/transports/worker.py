@@ -21,7 +21,12 @@ class Line(Peers):
     """A reply is a value and no fault, or a fault as its message and code."""
 
     def __init__(
-        self, connection: Connection, number: int, is_restart: bool, history: Sequence[Change], stop: asyncio.Event
+        self,
+        connection: Connection,
+        number: int,
+        is_restart: bool,
+        history: Sequence[Change],
+        stop: asyncio.Event,
     ) -> None:
         super().__init__(number, is_restart, history)
         self._connection, self._stop, self._loop = connection, stop, asyncio.get_running_loop()

@@ -88,7 +88,10 @@ class _FrozenSession:
             tf.import_graph_def(stored, name="")
             self._session: Any = tf.compat.v1.Session()
         feeds, fetches = (
-            [f"{side}{index}:0" for index in range(sum(_is_numbered(node.name, side) for node in stored.node))]
+            [
+                f"{side}{index}:0"
+                for index in range(sum(_is_numbered(node.name, side) for node in stored.node))
+            ]
             for side in ("in", "out")
         )
         self._call = callables.direct(self._session, feeds, fetches, inline=threads == 1)

@@ -9,7 +9,6 @@ import numpy as np
 
 from sigserve.engines import names, runtime
 from sigserve.engines.fast.freezing import Frozen
-from sigserve.model.graph import node_name
 
 _OPSET = 17
 _BEYOND_ANY_AXIS = 2**31 - 1

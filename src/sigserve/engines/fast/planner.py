@@ -83,7 +83,10 @@ class Planner:
         seen = set()
         for key in sorted(model.signatures, key=lambda key: key != DEFAULT_KEY):
             signature = model.signatures[key]
-            binding = (frozenset(spec.tensor for spec in signature.dense_inputs.values()), fetches_of(signature))
+            binding = (
+                frozenset(spec.tensor for spec in signature.dense_inputs.values()),
+                fetches_of(signature),
+            )
             if key in model.broken_signatures or binding in seen:
                 continue
             seen.add(binding)
@@ -94,8 +97,15 @@ class Planner:
 
     @functools.cached_property
     def name(self) -> str:
-        given = [value.tobytes() for calls in self._examples.values() for feeds in calls for value in feeds.values()]
-        return cache_name("plan", content_name(self._model), self._threads, hashlib.sha256(b"".join(given)).digest())
+        given = [
+            value.tobytes()
+            for calls in self._examples.values()
+            for feeds in calls
+            for value in feeds.values()
+        ]
+        return cache_name(
+            "plan", content_name(self._model), self._threads, hashlib.sha256(b"".join(given)).digest()
+        )
 
     def known(self) -> Planned | None:
         """The plan, if it takes no study to have it."""
@@ -121,13 +131,17 @@ class Planner:
         is_lasting = True
         while True:
             try:
-                plan, contents = helper.call(_study, Portable(self._model), self._examples, self._threads, excluded)
+                plan, contents = helper.call(
+                    _study, Portable(self._model), self._examples, self._threads, excluded
+                )
                 # A model that TensorFlow did not load may have been replaced on disk meanwhile.
                 return Planned(self._completed(plan), contents, is_lasting and not plan.note)
             except HelperDied as error:
                 is_lasting &= error.is_crash
                 if error.stage not in names.CONVERTED:
-                    return Planned(Plan(note=f"The helper that tries other engines {error.reason}."), {}, is_lasting)
+                    return Planned(
+                        Plan(note=f"The helper that tries other engines {error.reason}."), {}, is_lasting
+                    )
                 excluded[error.stage] = f"Its conversion or trial {error.reason}."
 
     def _completed(self, plan: Plan) -> Plan:
@@ -142,7 +156,9 @@ class Planner:
         return (cache.read(f"{self.name}.forbidden") or b"").decode()
 
 
-def _study(portable: Portable, examples: Examples, threads: int, excluded: Mapping[str, str]) -> tuple[Plan, dict[str, bytes]]:
+def _study(
+    portable: Portable, examples: Examples, threads: int, excluded: Mapping[str, str]
+) -> tuple[Plan, dict[str, bytes]]:
     from sigserve.engines.fast.study import study
 
     return study(portable, examples, threads, excluded)
@@ -162,6 +178,10 @@ def _why_not(signature: Signature, earlier: int) -> str:
     specs = [*signature.inputs.values(), *signature.outputs.values()]
     if other := next((spec for spec in specs if spec.parts or spec.dtype.name not in _PLAIN_TYPES), None):
         return f"It takes or gives {other.describe()}, and the other engines are used for plain numbers only."
-    if not signature.inputs or len({spec.tensor for spec in signature.inputs.values()}) < len(signature.inputs):
+    if not signature.inputs or len({spec.tensor for spec in signature.inputs.values()}) < len(
+        signature.inputs
+    ):
         return "It has no inputs of its own to verify with."
-    return f"Only {_MOST_SIGNATURES} signatures of a model are converted." if earlier >= _MOST_SIGNATURES else ""
+    return (
+        f"Only {_MOST_SIGNATURES} signatures of a model are converted." if earlier >= _MOST_SIGNATURES else ""
+    )

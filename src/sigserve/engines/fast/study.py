@@ -52,7 +52,9 @@ def study(
         except Exception as error:  # TensorFlow's graph tools raise errors of every kind
             each.candidates, each.note = [], _reason(error, "It could not be frozen")
     reference.close()
-    used = {candidate.content for each in plan.signatures for candidate in each.candidates if candidate.seconds}
+    used = {
+        candidate.content for each in plan.signatures for candidate in each.candidates if candidate.seconds
+    }
     return plan, {name: content for name, content in contents.items() if name in used}
 
 
@@ -66,7 +68,9 @@ def _reason(error: Exception, what: str) -> str:
 
 
 class _Study:
-    def __init__(self, model: Model, reference: SessionRunner, plan: SignaturePlan, contents: Contents) -> None:
+    def __init__(
+        self, model: Model, reference: SessionRunner, plan: SignaturePlan, contents: Contents
+    ) -> None:
         self._model, self._reference, self._plan, self._contents = model, reference, plan, contents
         self._signature: Signature = model.signatures[plan.key]
         self._fetches = probes.fetches_of(self._signature)
@@ -109,7 +113,9 @@ class _Study:
                 assert isinstance(feeds, Mapping)
                 flow = row_flow(self._model, self._signature, {name: v.ndim for name, v in feeds.items()})
                 if flow.loops_on_values:
-                    raise Refused("It loops for as long as its input says, and only TensorFlow can be stopped.")
+                    raise Refused(
+                        "It loops for as long as its input says, and only TensorFlow can be stopped."
+                    )
                 if flow.checks_values:
                     raise Refused("It makes errors of some values, which other engines would let through.")
                 self._reference.run(feeds, self._fetches, _FIRST_CALL_TIMEOUT)
@@ -121,7 +127,9 @@ class _Study:
             "`sigserve fix --warmup --request FILE` stores real ones."
         )
 
-    def _time(self, prober: probes.Prober, verifier: Verifier, admitted: list[tuple[Candidate, Guarded]]) -> None:
+    def _time(
+        self, prober: probes.Prober, verifier: Verifier, admitted: list[tuple[Candidate, Guarded]]
+    ) -> None:
         own = self._plan.candidates[0]
         for rows in _TIMED_ROWS if probes.takes_rows(prober.shapes) else _TIMED_ROWS[:1]:
             feeds = prober.ordinary(rows) if own.seconds else prober.example

@@ -35,7 +35,9 @@ class Refused(Exception):
 
 
 class Verifier:
-    def __init__(self, reference: Runner, fetches: tuple[str, ...], prober: Prober, given: Sequence[Feeds]) -> None:
+    def __init__(
+        self, reference: Runner, fetches: tuple[str, ...], prober: Prober, given: Sequence[Feeds]
+    ) -> None:
         self._reference, self._fetches, self._prober = reference, fetches, prober
         self.shapes = [list(shape) for shape in prober.shapes.values()]
         generated = (prober.ordinary(rows) for rows in (1, 2, 3, 5))
@@ -59,7 +61,10 @@ class Verifier:
             prober.filled(2, lambda shape: random.integers(0, 8, shape)),
             prober.filled(2, lambda shape: random.integers(0, 256, shape)),
             prober.filled(1, lambda shape: random.uniform(-1e6, 1e6, shape)),
-            *(prober.spiked(1, value) for value in (-1, -200, 5000, 1e6, 1e12, math.nan, math.inf, -math.inf)),
+            *(
+                prober.spiked(1, value)
+                for value in (-1, -200, 5000, 1e6, 1e12, math.nan, math.inf, -math.inf)
+            ),
         ]
         for kind in kinds:
             yield from itertools.islice(kind, _MOST_PROBES_OF_A_KIND)
