@@ -71,6 +71,7 @@ class Helper:
 
     def _wait_for_message(self, process: subprocess.Popen[bytes]) -> str:
         """The limit that was passed first, if one was."""
+        assert process.stdout
         deadline = time.monotonic() + self._seconds
         while os.name == "posix" and not select.select([process.stdout], [], [], _LOOK_PERIOD)[0]:
             if time.monotonic() > deadline:
@@ -97,7 +98,7 @@ def announce_stage(name: str) -> None:
 
 def _send(pipe: IO[bytes], message: object) -> None:
     data = pickle.dumps(message)
-    for left in map(memoryview, (len(data).to_bytes(8), data)):
+    for left in (memoryview(len(data).to_bytes(8)), memoryview(data)):
         while left:
             left = left[pipe.write(left) :]
 

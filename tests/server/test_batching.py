@@ -12,7 +12,8 @@ PARAMETERS = {
     "full": f"max_batch_size {{ value: 4 }} {HOUR}",
     "sized": "max_batch_size { value: 8 } allowed_batch_sizes: [4, 8]",
     "padded": f"max_batch_size {{ value: 2 }} pad_variable_length_inputs: true {HOUR}",
-    "split": "max_batch_size { value: 8 } enable_large_batch_splitting { value: true } max_execution_batch_size { value: 3 }",
+    "split": "max_batch_size { value: 8 } enable_large_batch_splitting { value: true } "
+    "max_execution_batch_size { value: 3 }",
     "bounded": f"max_batch_size {{ value: 4 }} max_enqueued_batches {{ value: 1 }} {HOUR}",
     "plain": None,
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
 import socket
@@ -62,7 +63,7 @@ STREAM = SLOW + request(1) + CHUNKED + request(3, UPGRADE) + request(4)
 @given(st.lists(st.integers(0, len(STREAM)), max_size=8))
 def test_pipelined_requests_are_answered_in_order_however_they_are_cut(server, cuts):
     edges = [0, *sorted(cuts), len(STREAM)]
-    assert predictions(exchange(server, *(STREAM[a:b] for a, b in zip(edges, edges[1:], strict=False)))) == [
+    assert predictions(exchange(server, *(STREAM[a:b] for a, b in itertools.pairwise(edges)))) == [
         20_000,
         8,
         9,

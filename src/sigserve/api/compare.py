@@ -98,7 +98,7 @@ def compare(
             )
         ]
         old, new = (side.model.signatures for side in sides)
-        changes = list(changes(old, new))
+        changed = list(changes(old, new))
         shared = [key for key in old if key in new]
         if stray := {request.signature or DEFAULT_KEY for request in given} - set(shared):
             raise InputError(
@@ -112,11 +112,11 @@ def compare(
                 [r for r in given if (r.signature or DEFAULT_KEY) == key], 0 if given else count
             )
         ]
-    breaking = tuple(text for breaks, text in changes if breaks)
+    breaking = tuple(text for breaks, text in changed if breaks)
     return Comparison(
         same=bool(outputs) and not breaking and all(output.same for output in outputs),
         breaking_changes=breaking,
-        other_changes=tuple(text for breaks, text in changes if not breaks),
+        other_changes=tuple(text for breaks, text in changed if not breaks),
         outputs=tuple(outputs),
     )
 

@@ -37,7 +37,8 @@ class _Handler(logging.Handler):
         if not self.is_timed:
             return f"sigserve: {message}"
         source = "" if self.worker is None else f"[{self.worker}] "
-        return f"{moment:%Y-%m-%d %H:%M:%S},{moment.microsecond // 1000:03} {record.levelname[0]} {source}{message}"
+        when = f"{moment:%Y-%m-%d %H:%M:%S},{moment.microsecond // 1000:03}"
+        return f"{when} {record.levelname[0]} {source}{message}"
 
 
 def _handler() -> _Handler:

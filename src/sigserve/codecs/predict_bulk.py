@@ -69,12 +69,12 @@ class BulkReader:
         else:
             (form,) = keys
         signature, by_row, value = signatures[name or DEFAULT_KEY], _FORMS[form], document[form]
-        specs = signature.inputs
+        specs, kind = signature.inputs, type(value)
         if not signature.is_dense or not specs:
             raise _Unusual
-        if type(value) is simdjson.Object and not by_row:
+        if kind is simdjson.Object and not by_row:
             inputs, skeleton = self._columns(value, signature, size)
-        elif type(value) is not simdjson.Array:
+        elif kind is not simdjson.Array:
             raise _Unusual
         elif by_row and type(value[0]) is simdjson.Object:
             inputs, skeleton = self._rows(value, signature, size)

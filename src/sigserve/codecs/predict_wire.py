@@ -42,7 +42,7 @@ def _fields(data: bytes, start: int, end: int) -> Iterator[tuple[int, int, int, 
 
 
 def _without_contents(data: bytes) -> tuple[bytes, dict[str, memoryview]]:
-    kept, contents, seen = [], {}, set()
+    kept, contents, seen = [], dict[str, memoryview](), set()
     for tag, start, value, end in _fields(data, 0, len(data)):
         if tag != _INPUTS:
             kept.append(data[start:end])
@@ -52,7 +52,9 @@ def _without_contents(data: bytes) -> tuple[bytes, dict[str, memoryview]]:
         if (key[0], tensor[0]) != (_KEY, _VALUE) or name in seen:
             raise ValueError("an input is given twice, or back to front")
         seen.add(name)
-        contents |= {name: memoryview(data)[field[2] : field[3]] for field in fields if field[0] == _CONTENT}
+        for field in fields:
+            if field[0] == _CONTENT:
+                contents[name] = memoryview(data)[field[2] : field[3]]
         others = b"".join(data[field[1] : field[3]] for field in fields if field[0] != _CONTENT)
         entry = data[key[1] : key[3]] + bytes([_VALUE]) + varint(len(others)) + others
         kept.append(bytes([_INPUTS]) + varint(len(entry)) + entry)

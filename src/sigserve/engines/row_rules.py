@@ -137,7 +137,7 @@ def _others(rows: Rows | None, axes: Sequence[int] | None) -> list[int] | None:
     if rows is None or axes is None:
         return None
     found = {_positive(axis, rows.rank) for axis in axes}
-    return None if None in found or rows.axis in found else sorted(found)  # type: ignore[arg-type,type-var]
+    return None if None in found or rows.axis in found else sorted(found)  # type: ignore[arg-type]
 
 
 def _without(rows: Rows | None, axes: Sequence[int] | None) -> Rows | None:

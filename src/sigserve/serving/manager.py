@@ -63,7 +63,9 @@ class ModelManager:
         if label is not None and (version := self.labels.get((name, label))) is None:
             raise InputError(f"Unrecognized servable version label: {label}")
         entry = self.entries.get(name)
-        servable = entry and (entry.latest if version is None else entry.available.get(version))
+        servable = (
+            None if entry is None else entry.latest if version is None else entry.available.get(version)
+        )
         if servable is None:
             request = f"Latest({name})" if version is None else f"Specific({name}, {version})"
             raise InputError(f"Servable not found for request: {request}", Code.NOT_FOUND)

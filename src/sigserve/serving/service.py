@@ -95,7 +95,7 @@ class Service:
     ) -> list[Array]:
         started, done = perf_counter(), self._loop.create_future()
         work = self.submit(
-            servable, feeds, fetches, timeout, lambda found: done.done() or done.set_result(found)
+            servable, feeds, fetches, timeout, lambda found: None if done.done() else done.set_result(found)
         )
         try:
             outcome: Outcome = await done

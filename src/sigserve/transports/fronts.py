@@ -101,7 +101,7 @@ class Fronts:
             listen(f"unix-abstract:{name}" if sys.platform == "linux" else f"unix:{path}")
         await server.start()
         self._grpc = server
-        self._relay = standby and await start_relay(standby, path)
+        self._relay = await start_relay(standby, path) if standby else None
 
     async def _report_health(self, names: list[str]) -> None:
         from grpc_health.v1.health_pb2 import HealthCheckResponse

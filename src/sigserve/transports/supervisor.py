@@ -106,8 +106,9 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until the worker has handlers of its own
         if not (process := os.fork()):
             signal.set_wakeup_fd(-1)
-            for held in (ours, *self._wakeup, *(worker.line for worker in self._workers)):
-                held.close()
+            held: list[Any] = [ours, *self._wakeup, *(worker.line for worker in self._workers)]
+            for each in held:
+                each.close()
             if scratch:  # so that what a killed worker leaves behind can be deleted
                 tempfile.tempdir = os.environ["TMPDIR"] = scratch
             self._work(theirs, number, self._is_open, list(self._history))

@@ -78,6 +78,7 @@ class Line(Peers):
             task.add_done_callback(self._tasks.discard)
 
     async def _reply(self, kind: str, number: int, change: Change) -> None:
+        reply: tuple[Any, tuple[str, int] | None]
         try:
             async with self._changing if kind == "change" else contextlib.nullcontext():
                 if kind == "change" and self.is_restart:

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sigserve._version import __version__
-from sigserve.cli import console
+from sigserve.cli import console, server_log
 from sigserve.cli.stock_server import flags
 from sigserve.errors import SigserveError
 from sigserve.text import did_you_mean
@@ -26,7 +26,8 @@ def main(arguments: Sequence[str]) -> int:
         return 0
     if parsed("verbose"):
         console.be_verbose()
-    console.log_as_a_server()
+    server_log.set_up(parsed("log_format"))
+    server_log.log_routine_events()
     for argument in parsed.unknown:
         console.say(f"unknown argument: {argument}")
         console.note(

@@ -7,7 +7,9 @@ import re
 import ssl
 from typing import Any
 
+from sigserve.api.server_options import ServerOptions
 from sigserve.api.show import show
+from sigserve.cli import server_log
 from sigserve.cli.stock_server.flags import FLAGS, Parsed
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError
@@ -15,15 +17,17 @@ from sigserve.formats.server_config import read_settings
 from sigserve.model.model import SERVE_TAG
 from sigserve.protos.serving import ConfigProto, MonitoringConfig, SSLConfig
 from sigserve.serving import batch_settings
+from sigserve.serving.limits import STOCK_BODY_BYTES, Limits
 from sigserve.serving.settings import BatchSettings, Settings
-from sigserve.transports.fronts import Listening
+from sigserve.transports.access import Access
+from sigserve.transports.listening import Listening
 from sigserve.transports.ui.settings import PageSettings
 
 log = logging.getLogger("sigserve")
 _METRICS_PATH = "/monitoring/prometheus/metrics"
 _MOST_THREADS = 4096
 # A slip in one of these would leave a port unprotected, so it is not passed over as other unknown flags are.
-_SECURITY_WORDS = re.compile(r"(?<![a-z])(ssl|tls|alts)(?![a-z])", re.IGNORECASE)
+_SECURITY_WORDS = re.compile(r"(?<![a-z])(ssl|tls|alts|tokens?|roots?)(?![a-z])", re.IGNORECASE)
 
 
 def validate(flag: Parsed) -> None:
@@ -54,19 +58,29 @@ def validate(flag: Parsed) -> None:
         "Use --ssl_config_file.": flag("use_alts_credentials"),
         "--platform_config_file is not supported, and ignoring it could change results. "
         "Use the batching, thread, tag and warm-up flags.": flag("platform_config_file"),
+        "--log_format takes text or json.": flag("log_format") not in server_log.FORMATS,
         "A port must be a number from 0 to 65535.": not all(
             0 <= flag(name) <= 65535 for name in ("port", "rest_api_port")
         ),
     }
     for argument in flag.unknown:
         refusals[
-            f"{argument} is no flag of this server, and looks meant to secure it. Use --ssl_config_file=FILE."
+            f"{argument} is no flag of this server, and looks meant to secure it. Use --ssl_config_file=FILE, --tls_cert, --token_file or --roots."
         ] = argument.startswith("-") and _SECURITY_WORDS.search(argument.partition("=")[0])
     if problem := next((text for text, applies in refusals.items() if applies), None):
         raise InputError(problem)
     for name in flag.given:
         if not FLAGS[name].has_effect:
             log.warning("--%s has no effect: %s.", name, FLAGS[name].help)
+
+
+def own_options(flag: Parsed) -> ServerOptions:
+    """The flags that the stock server lacks."""
+    lists = {name: list(filter(None, flag(name).split(","))) for name in ("hooks", "limits", "roots")}
+    texts = ("engine", "max_memory", "token_file", "admin_token_file", "tls_cert", "tls_key", "tls_client_ca")
+    others = ("workers", "refuse_breaking_changes", "log_format")
+    given: dict[str, Any] = {**lists, **{name: flag(name) or None for name in texts}}
+    return ServerOptions(**given, **{name: flag(name) for name in others})
 
 
 def settings(flag: Parsed) -> Settings:
@@ -81,6 +95,7 @@ def settings(flag: Parsed) -> Settings:
     return Settings(
         overrides=Overrides(tags=tags),
         is_drop_in=True,
+        limits=Limits(body_bytes=STOCK_BODY_BYTES),
         scan_period=flag("file_system_poll_wait_seconds"),
         load_retries=flag("max_num_load_retries"),
         retry_pause=max(flag("load_retry_interval_micros"), 0) / 1e6,
@@ -111,7 +126,8 @@ def _session_config(flag: Parsed) -> Any:
 
 def listening(flag: Parsed) -> Listening:
     return Listening(
-        host=None,
+        host=flag("host") or None,
+        access=Access(reloads_as_stock=True),
         rest_port=flag("rest_api_port") or None,
         grpc_port=flag("port") or None,
         grpc_socket=flag("grpc_socket_path") or None,
@@ -151,8 +167,8 @@ def _tls(flag: Parsed) -> Any:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(cadata=config.custom_ca)
         except (ssl.SSLError, TypeError) as error:
             raise InputError(f"{file}: custom_ca is no valid certificate: {error}") from error
-    if flag("rest_api_port"):
-        log.warning("--ssl_config_file covers gRPC only. REST stays plain HTTP, as in the stock server.")
+    if flag("rest_api_port") and not flag("tls_cert"):
+        log.warning("--ssl_config_file covers gRPC only. REST stays plain HTTP unless --tls_cert is given.")
     return config
 
 

@@ -12,7 +12,8 @@ from sigserve.cli.stock_server.flags import Parsed
 from sigserve.errors import ModelError, SigserveError
 from sigserve.formats.server_config import model_configs, read_settings
 from sigserve.protos.serving import ModelServerConfig
-from sigserve.serving.service import Service, unavailable
+from sigserve.serving.catalog import unavailable
+from sigserve.serving.service import Service
 from sigserve.transports.fronts import Fronts
 
 log = logging.getLogger("sigserve")
@@ -29,21 +30,23 @@ def start(flag: Parsed) -> NoReturn:
     configs = model_configs(first)
 
     async def load(service: Service) -> None:
-        names = await service.configure(configs)
-        if file and period > 0:
+        names = await service.catalog.start(configs)
+        if file and period > 0 and not service.peers.number:
             service.manager.spawn(_poll(service, file, period))
-        if failures := await service.manager.failures(names):
+        if (failures := await service.manager.failures(names)) and not service.peers.is_restart:
             raise unavailable(failures, "servable")
 
     def ready(service: Service, fronts: Fronts) -> None:
         if fronts.grpc_port:
-            log.info("Running gRPC ModelServer at 0.0.0.0:%d ...", fronts.grpc_port)
+            log.info("Running gRPC ModelServer at %s:%d ...", flag("host") or "0.0.0.0", fronts.grpc_port)
         if flag("grpc_socket_path"):
             log.info("Running gRPC ModelServer at UNIX socket %s ...", flag("grpc_socket_path"))
         if fronts.rest_port:
             log.info("Exporting HTTP/REST API at:localhost:%d ...", fronts.rest_port)
 
-    serve_until_signalled(options.settings(flag), options.listening(flag), load, ready)
+    names = [config.name for config in configs]
+    arranged = options.own_options(flag).applied(options.settings(flag), options.listening(flag), names)
+    serve_until_signalled(*arranged, load, ready)
 
 
 async def _poll(service: Service, file: str, period: float) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,8 +20,12 @@ class Backend(Protocol):
 
 
 def load(engine: str, content: bytes, threads: int) -> Backend:
-    kinds = {names.LITERT: _LiteRT, names.ONNX_RUNTIME: _OnnxRuntime, names.FROZEN: _FrozenSession}
-    return kinds[engine](content, threads)  # type: ignore[no-any-return]
+    kinds: dict[str, Callable[[bytes, int], Backend]] = {
+        names.LITERT: _LiteRT,
+        names.ONNX_RUNTIME: _OnnxRuntime,
+        names.FROZEN: _FrozenSession,
+    }
+    return kinds[engine](content, threads)
 
 
 class _LiteRT:

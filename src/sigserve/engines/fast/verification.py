@@ -92,9 +92,9 @@ class Verifier:
             backend(self.ordinary[0].values)  # for its own words, if it fails
             raise Refused("It agreed with TensorFlow on no ordinary input.")
         for outputs in zip(*(zip(*pair, strict=True) for pair in answered), strict=True):
-            expected, found = zip(*outputs, strict=True)
-            largest = tolerance.largest_error(expected, [np.zeros_like(value) for value in expected])
-            if (error := tolerance.largest_error(expected, found)) > _SHARE_OF_LARGEST * largest:
+            wanted, given = zip(*outputs, strict=True)
+            largest = tolerance.largest_error(wanted, list(map(np.zeros_like, wanted)))
+            if (error := tolerance.largest_error(wanted, given)) > _SHARE_OF_LARGEST * largest:
                 raise Refused(f"It was off by {error:.2g} on an output that reaches only {largest:.2g}.")
         return guarded, max(tolerance.largest_error(*pair) for pair in answered)
 
