@@ -22,7 +22,8 @@ def main(names):
     if unknown := set(names) - SUITES.keys():
         sys.exit(f"There is no suite {min(unknown)}. The suites are {', '.join(SUITES)}.")
     print(
-        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, TensorFlow {version('tensorflow')}\n"
+        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python "
+        f"{platform.python_version()}, TensorFlow {version('tensorflow')}\n"
     )
     print("| Measure | Medians | Ratio | Target |\n|---|---|---|---|")
     missed = False

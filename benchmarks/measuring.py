@@ -25,7 +25,8 @@ class Result(NamedTuple):
 
     def row(self):
         target = f"{'at most' if self.is_ceiling else 'at least'} {self.target:g}x"
-        return f"| {self.measure} | {self.figures} | {self.ratio:.3g}x | {target}{'' if self.is_met else ' (missed)'} |"
+        verdict = "" if self.is_met else " (missed)"
+        return f"| {self.measure} | {self.figures} | {self.ratio:.3g}x | {target}{verdict} |"
 
 
 def interleaved(rounds, **cases):

@@ -42,7 +42,8 @@ def test_every_stock_flag_is_known():
         (
             [],
             "",
-            "INVALID_ARGUMENT: Both server_options.model_base_path and server_options.model_config_file are empty!",
+            "INVALID_ARGUMENT: Both server_options.model_base_path and server_options.model_config_file "
+            "are empty!",
         ),
         (
             [BASE, "--port=0"],
@@ -78,7 +79,8 @@ def test_every_stock_flag_is_known():
         (
             [BASE, "--saved_model_tags=gpu", "--max_num_load_retries=0"],
             "",
-            "UNKNOWN: 1 servable(s) did not become available: {{{name: default version: 1} due to error: NOT_FOUND: Could not find meta graph def matching supplied tags: { gpu }",
+            "UNKNOWN: 1 servable(s) did not become available: {{{name: default version: 1} due to error: "
+            "NOT_FOUND: Could not find meta graph def matching supplied tags: { gpu }",
         ),
         (
             [BASE, "--enable_batching", "--batching_parameters_file=f", "--max_num_load_retries=0"],

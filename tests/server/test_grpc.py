@@ -133,7 +133,8 @@ def test_versions_and_labels_are_resolved(server):
             {},
             {},
             "INVALID_ARGUMENT",
-            "input size does not match signature: 0!=1 len({}) != len({x}). Sent extra: {}. Missing but required: {x}.",
+            "input size does not match signature: 0!=1 len({}) != len({x}). Sent extra: {}. Missing but "
+            "required: {x}.",
         ),
         ("adder", {"x:0": [1.0]}, {}, "INVALID_ARGUMENT", 'Rename "x:0" to "x".'),
         (

@@ -168,7 +168,8 @@ def test_logged_requests_are_a_warm_up_file(tmp_path):
         copy_of("counter_ref_variable", tmp_path / f"staged/{number}")
     (tmp_path / "m").mkdir()
     (tmp_path / "staged/1").rename(tmp_path / "m/1")
-    logged = f'logging_config {{ log_collector_config {{ filename_prefix: "{tmp_path}/logs/r" }} sampling_config {{ sampling_rate: 1 }} }}'
+    collector = f'log_collector_config {{ filename_prefix: "{tmp_path}/logs/r" }}'
+    logged = f"logging_config {{ {collector} sampling_config {{ sampling_rate: 1 }} }}"
     (tmp_path / "config").write_text(config_text(m=(tmp_path / "m", logged)))
 
     def stage(number, records):
@@ -225,10 +226,8 @@ def test_a_version_is_kept_for_a_request_in_flight_and_sigterm_drains(tmp_path, 
         assert server.process.wait(60) == 0
 
 
-def test_serve_follows_a_base_path_and_keeps_reloads_to_loopback(tmp_path):
+def test_serve_follows_a_base_path(tmp_path):
     from servers import Client
-
-    from sigserve.api.serve import arrange
 
     publish(tmp_path / "m", 1)
     with sigserve.serve(tmp_path / "m", rest_port=0, grpc_port=0) as server:
@@ -237,7 +236,3 @@ def test_serve_follows_a_base_path_and_keeps_reloads_to_loopback(tmp_path):
         eventually(lambda: answer(client) == 2)
         with pytest.raises(sigserve.InputError, match="Address already in use"):
             sigserve.serve(tmp_path / "m", rest_port=client.rest_port, grpc_port=0)
-    allowed = [
-        arrange(host, 0, 0, sigserve.Overrides())[0].allows_reload for host in ("127.0.0.1", "::1", "0.0.0.0")
-    ]
-    assert allowed == [True, True, False]

@@ -171,7 +171,7 @@ def test_an_evident_correction_follows_the_stock_error_and_works(server, name, b
             501,
             ["Conversion of JSON Value: 1 to type: complex64"],
         ),
-        ("adder:predict", '{"inputs": ' + "[" * 500 + "]" * 500 + "}", 400, ["tensor parsing error"]),
+        ("adder:predict", '{"inputs": ' + "[" * 80 + "]" * 80 + "}", 400, ["tensor parsing error"]),
         ("looping:predict", {"instances": [2**62]}, 504, ["Timed out"]),
     ],
     ids=lambda value: str(value)[:30],

@@ -28,7 +28,7 @@ _HOST = "127.0.0.1"
 def explore(model: str, port: int, overrides: Overrides) -> NoReturn:
     locate(model)  # says so if there is no model here, or several
     config = serve.configs_for([model], None)[0]
-    if not (versions := Source(config, is_drop_in=False).wanted()):
+    if not (versions := Source(config, is_drop_in=False).versions()):
         raise ModelError(f"{model} has no version to show. `sigserve check` says why.")
     resting = Resting(config, *max(versions.items()))
     settings, listening = serve.arrange(_HOST, port, 0, overrides)
@@ -46,7 +46,7 @@ def explore(model: str, port: int, overrides: Overrides) -> NoReturn:
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     serve_until_signalled(
-        replace(settings, allows_reload=False),
+        settings,
         replace(listening, page=PageSettings(show, resting)),
         load_nothing,
         ready,

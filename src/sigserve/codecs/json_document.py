@@ -33,7 +33,8 @@ _REASONS = {
 def parse(body: bytes, deepest: int | None = None) -> Any:
     if deepest and len(body) > deepest and _is_deeper(body, deepest):
         raise InputError(
-            f"JSON Parse error: The document is nested too deeply. at offset: 0\nThe limit json_depth is {deepest}."
+            f"JSON Parse error: The document is nested too deeply. at offset: 0\nThe limit json_depth is "
+            f"{deepest}."
         )
     try:
         return orjson.loads(body)

@@ -26,7 +26,7 @@ _PACKED_FIELDS = {
 def decode(
     proto: TensorProto, content: memoryview | None = None, most_filled: int = MOST_FILLED_ELEMENTS
 ) -> Array:
-    """`content` stands for `tensor_content`. Raises ValueError, with the reason, if there is no such tensor."""
+    """`content` stands for `tensor_content`. Raises ValueError, with the reason, if that is no tensor."""
     dtype = dtypes.from_number(proto.dtype)
     shape = [dim.size for dim in proto.tensor_shape.dim]
     if dtype.kind == "opaque" or proto.dtype >= dtypes.REF_OFFSET:

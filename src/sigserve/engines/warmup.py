@@ -73,7 +73,7 @@ def write_warmup(folder: Path, model: Model, calls: Iterable[tuple[Signature, Ma
 
 
 def examples(model: Model) -> dict[str, list[dict[str, Array]]]:
-    """The inputs of the file's first Predict records, by signature and tensor. Faults are left to the replay."""
+    """The inputs of the first Predict records, by signature and tensor. Faults are left to the replay."""
     found: dict[str, list[dict[str, Array]]] = {}
     with contextlib.suppress(ModelError, ValueError):
         for api, request in read_warmup(model.location.folder):

@@ -8,7 +8,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _PACKAGE = "tensorflow.serving"
 _Described = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {"bool": _Described.TYPE_BOOL, "int64": _Described.TYPE_INT64, "string": _Described.TYPE_STRING}
+_SCALARS = {
+    name: getattr(_Described, f"TYPE_{name.upper()}")
+    for name in ("bool", "bytes", "double", "float", "int32", "int64", "string", "uint32", "uint64")
+}
 
 
 class Field(NamedTuple):

@@ -173,6 +173,11 @@ def _names(is_file: dict[PurePath, bool]) -> Iterator[str]:
 
 
 def _base_of(location: Location, root: Path) -> Path:
+    is_as_triton_has_it = (
+        location.folder.name == "model.savedmodel" and root in location.folder.parent.parents
+    )
+    if is_as_triton_has_it and version_number(location.folder.parent.name) is not None:
+        return location.folder.parent.parent
     if location.version is not None and location.folder != root:
         return location.folder.parent
     if location.folder == root:

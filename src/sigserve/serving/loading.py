@@ -109,7 +109,8 @@ class Loader:
         failing = sorted(key for key in previous.answered_trial if trial.get(key))
         if failing and not breaks and not self._settings.is_drop_in:
             raise ModelError(
-                f"Signature {quoted(failing[:1])} failed on inputs like those that version {previous.version} "
+                f"Signature {quoted(failing[:1])} failed on inputs like those that version "
+                f"{previous.version} "
                 f"answers: {trial[failing[0]]}"
             )
         broken = (
@@ -180,7 +181,8 @@ class Loader:
         except SigserveError as error:
             status = error.code
             error.advise(
-                f"This came from replaying {folder / warmup.PATH}. `sigserve fix --warmup` writes one that works."
+                f"This came from replaying {folder / warmup.PATH}. `sigserve fix --warmup` writes one that "
+                f"works."
             )
             raise
         finally:

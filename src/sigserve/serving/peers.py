@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 METRICS = "metrics"
-"""The question whose last answer still counts after its worker has died, so that no counter runs backwards."""
+"""The question whose last answer still counts after its worker has died, so that no counter runs backwards.
+"""
 
 
 class Change(NamedTuple):

@@ -110,7 +110,9 @@ class Service:
     async def infer(
         self, servable: Servable, signature: Signature, inputs: Mapping[str, Any], timeout: float | None
     ) -> dict[str, Array]:
-        """A call by the signature's keys, through the model's hooks. Values are converted where nothing is lost."""
+        """A call by the signature's keys, through the model's hooks. Values are converted where nothing is
+        lost.
+        """
         hooks = servable.hooks
         if hooks and hooks.before:
             work = functools.partial(hooks.preprocess, inputs)
@@ -149,7 +151,7 @@ class Service:
         )
 
     def is_ready(self) -> bool:
-        """One broken model must not take a replica out of service, but a replica with no model is of no use."""
+        """One broken model must not take a replica out of service, but one with no model is of no use."""
         return not self.is_draining and any(entry.available for entry in self.manager.entries.values())
 
     async def _own_states(self, name: str | None) -> overview.States:

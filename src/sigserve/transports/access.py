@@ -33,12 +33,14 @@ def read_tokens(file: str | os.PathLike[str] | None, variable: str) -> tuple[byt
     tokens = [line for line in lines if line and not line.startswith("#")]
     if not tokens or len(content) > _LARGEST_FILE:
         raise InputError(
-            f"{file or variable} holds {'too much to be tokens' if tokens else 'no token'}, and the server will not "
+            f"{file or variable} holds {'too much to be tokens' if tokens else 'no token'}, and the server "
+            f"will not "
             "start open by mistake. Put one token on each line."
         )
     if faulty := next((line for line in tokens if not re.fullmatch(r"[!#-&(-~]+", line)), None):
         raise InputError(
-            f"Line {lines.index(faulty) + 1} of {file or variable} has a space, a quote or a character that is "
+            f"Line {lines.index(faulty) + 1} of {file or variable} has a space, a quote or a character "
+            f"that is "
             'not ASCII. Write the token alone, without "Bearer".'
         )
     return tuple(token.encode() for token in tokens)

@@ -11,6 +11,7 @@ from sigserve.errors import Code, InputError, SigserveError
 from sigserve.serving import advice
 from sigserve.serving.limits import Limits
 from sigserve.transports.http import JSON, Request, Response
+from sigserve.transports.rest_routes import is_api
 
 _HTTP_STATUS = {
     **dict.fromkeys((Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE), 400),
@@ -63,11 +64,11 @@ def body_of(request: Request, limits: Limits) -> bytes:
     except zlib.error as error:
         reason = f"it is not valid gzip ({error})"
     else:
-        if len(inflated) > most:
-            raise TooLarge(
-                f"The body inflates to more than {most:,} bytes, the limit inflated_bytes. Send fewer rows at a time."
-            )
-        if inflater.eof:
+        if inflater.eof and len(inflated) <= most:
             return inflated
         reason = "it is cut short"
+        if len(inflated) > most:
+            reason = f"it inflates to more than {most / 2**20:g} MiB, the limit inflated_bytes"
+            if not is_api(request.target):  # there, the stock status stands
+                raise TooLarge(f"The body is compressed, and {reason}.")
     raise InputError(f"JSON Parse error: The document is empty\nThe body is marked as gzip, and {reason}.")

@@ -61,11 +61,21 @@ class Fronts:
         from grpc_health.v1 import health, health_pb2_grpc
         from grpc_reflection.v1alpha import reflection
 
+        from sigserve.protos import open_inference
+        from sigserve.transports import grpc_methods, open_inference_grpc
         from sigserve.transports.grpc_api import SERVICES, GrpcApi
 
         listening, tls = self._listening, self._listening.tls
-        api = GrpcApi(self._service, listening)
-        server = grpc.aio.server(handlers=api.handlers(), options=self._grpc_options())
+        offers = GrpcApi(self._service).offers() | {
+            open_inference.SERVICE: open_inference_grpc.offers(self._service)
+        }
+        server = grpc.aio.server(options=self._grpc_options())
+        server.add_generic_rpc_handlers(
+            [
+                grpc.method_handlers_generic_handler(name, grpc_methods.handlers(methods, listening))
+                for name, methods in offers.items()
+            ]
+        )
         names = [service.full_name for service in SERVICES]
         if listening.has_health_service:
             self._health = health.aio.HealthServicer()

@@ -166,7 +166,9 @@ class Ports:
 
 
 def _steer_to_workers(standby: socket.socket, workers: int) -> None:
-    """Have the kernel pick socket `1 + random % workers` of the port's group. If that is absent, it picks any."""
+    """Have the kernel pick socket `1 + random % workers` of the port's group. If that is absent, it picks
+    any.
+    """
     load_random, modulo, add, give = (0x20, 0xFFFFF038), (0x94, workers), (0x04, 1), (0x16, 0)
     steps = [struct.pack("HBBI", code, 0, 0, operand) for code, operand in (load_random, modulo, add, give)]
     program = ctypes.create_string_buffer(b"".join(steps))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 
-from sigserve.codecs import examples, json_document, json_output, predict_json, tensor_proto
+from sigserve.codecs import examples, json_document, json_output, predict_json, raw_bodies, tensor_proto
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.predict_bulk import BulkReader
 from sigserve.errors import Code, InputError, SigserveError
@@ -23,7 +23,7 @@ from sigserve.serving.dispatch import Feeds, Outcome
 from sigserve.serving.example_calls import BUILDERS
 from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.service import Cancellable, Service, signature_map
-from sigserve.transports import answers, openapi, rest_advice, rest_routes
+from sigserve.transports import answers, openapi, rest_advice, rest_files, rest_routes
 from sigserve.transports.http import JSON, Later, Request, Response
 from sigserve.transports.listening import Listening
 from sigserve.transports.rest_routes import Route
@@ -89,6 +89,11 @@ class _Exchange(Later):
             )
             if route.action != "predict":
                 self._with_examples(json_document.parse(body, self._api.limits.json_depth))
+            elif body.startswith(raw_bodies.MAGIC):
+                on_file = functools.partial(
+                    rest_files.on_file, self._service, self._lease(), request.target, body
+                )
+                self._await(functools.partial(on_file, self._api.timeout))
             elif len(body) < _SMALLEST_IN_BULK or not self._predict_in_bulk(body):
                 self._predict(body)
         except Exception as error:
@@ -195,10 +200,14 @@ class _Exchange(Later):
                     hooked.on_json, self._service, servable, signature, document, self._api.timeout
                 )
             )
-        else:
-            self._run_prediction(
-                servable, signature, predict_json.decode(document, signature), "instances" in document
-            )
+            return
+        try:
+            inputs = predict_json.decode(document, signature)
+        except InputError:
+            if not (records := rest_files.as_examples(servable, signature, document)):
+                raise
+            inputs = records
+        self._run_prediction(servable, signature, inputs, "instances" in document)
 
     def _run_prediction(
         self, servable: Servable, signature: Signature, inputs: Mapping[str, Array], by_row: bool

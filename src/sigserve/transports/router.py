@@ -13,13 +13,15 @@ from sigserve.serving.service import Service
 from sigserve.transports import answers, request_ids, rest_routes
 from sigserve.transports.http import JSON, Later, Request, Response
 from sigserve.transports.listening import Listening
+from sigserve.transports.open_inference_rest import OpenInferenceRest
 from sigserve.transports.rest import RestApi
 
 Answer = Response | Later | asyncio.Future[Response]
 _NOT_FOUND = Response(
     404,
     b"Content-Type: text/html\r\n",
-    b"<!doctype html><title>404 Not Found</title><h1>Not Found</h1><p>Models are under /v1/models/NAME.</p>\n",
+    b"<!doctype html><title>404 Not Found</title><h1>Not Found</h1><p>Models are under "
+    b"/v1/models/NAME.</p>\n",
 )
 
 
@@ -27,6 +29,7 @@ class Router:
     def __init__(self, service: Service, listening: Listening) -> None:
         self._service, self._access = service, listening.access
         self._rest = RestApi(service, listening)
+        self._open_inference = OpenInferenceRest(service, listening)
         self._metrics_path = listening.metrics_path.encode() if listening.metrics_path else None
         self._logs_requests = listening.logs_requests
         self.page: Callable[[Request, bytes], Answer] | None = None
@@ -51,6 +54,8 @@ class Router:
         if path == self._metrics_path:
             self._admit(request)
             return answers.in_time(self._metrics())
+        if path == b"/v2" or path.startswith(b"/v2/"):
+            return answers.in_time(self._open_inference(request, path))
         if self.page and (path == b"/ui" or path.startswith(b"/ui/")):
             if path.startswith(b"/ui/api/"):
                 self._admit(request)

@@ -65,7 +65,8 @@ def validate(flag: Parsed) -> None:
     }
     for argument in flag.unknown:
         refusals[
-            f"{argument} is no flag of this server, and looks meant to secure it. Use --ssl_config_file=FILE, --tls_cert, --token_file or --roots."
+            f"{argument} is no flag of this server, and looks meant to secure it. Use "
+            f"--ssl_config_file=FILE, --tls_cert, --token_file or --roots."
         ] = argument.startswith("-") and _SECURITY_WORDS.search(argument.partition("=")[0])
     if problem := next((text for text, applies in refusals.items() if applies), None):
         raise InputError(problem)

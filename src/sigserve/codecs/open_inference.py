@@ -1,0 +1,116 @@
+"""Tensors as the Open Inference Protocol writes them: a datatype, a shape, and values or raw bytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sigserve.codecs import arrays, json_tensor
+from sigserve.codecs.arrays import Array
+from sigserve.errors import Code, InputError
+from sigserve.model import dtypes
+from sigserve.model.dtypes import DType
+from sigserve.text import quoted, shorten
+
+# In the order of Triton's numbers for them, which start at 1.
+DATATYPES = {
+    "BOOL": dtypes.BOOL,
+    **{
+        f"{sign}INT{bits}": dtypes.BY_NAME[f"{sign.lower()}int{bits}"]
+        for sign in ("U", "")
+        for bits in (8, 16, 32, 64)
+    },
+    **{f"FP{bits}": dtypes.BY_NAME[f"float{bits}"] for bits in (16, 32, 64)},
+    "BYTES": dtypes.STRING,
+    "BF16": dtypes.BY_NAME["bfloat16"],
+}
+_NAMES = {dtype: name for name, dtype in DATATYPES.items()}
+_LENGTH_BYTES = 4
+
+
+def datatype(dtype: DType) -> str:
+    if dtype not in _NAMES:
+        raise InputError(
+            f"This protocol has no datatype for {dtype.name}. Use /v1 or Predict.", Code.UNIMPLEMENTED
+        )
+    return _NAMES[dtype]
+
+
+class Header(NamedTuple):
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def fault(self, text: str) -> InputError:
+        return InputError(f"Input {quoted([self.name])}, {datatype(self.dtype)} {list(self.shape)}, {text}")
+
+
+def header(name: object, written_type: object, shape: object) -> Header:
+    if not isinstance(name, str):
+        raise InputError('Each input needs a "name", which is a string.')
+    if not isinstance(written_type, str) or written_type not in DATATYPES:
+        raise InputError(
+            f"Input {quoted([name])} has the datatype {quoted([written_type])}. It must be one of "
+            f"{quoted(DATATYPES, 20)}."
+        )
+    is_listed = isinstance(shape, list) and len(shape) <= arrays.MOST_DIMENSIONS
+    sizes: list[int] = shape if is_listed else [-1]  # type: ignore[assignment]
+    if (
+        not all(type(size) is int and 0 <= size < 2**31 for size in sizes)
+        or math.prod(filter(None, sizes)) > 2**40
+    ):
+        raise InputError(
+            f"Input {quoted([name])} has the shape {shorten(str(shape))}. It must be a list of sizes."
+        )
+    return Header(name, DATATYPES[written_type], tuple(sizes))
+
+
+def from_values(head: Header, values: Any) -> Array:
+    """From a list that is flat, or nested as the shape says."""
+    if not isinstance(values, list):
+        raise head.fault('needs its values as a list, under "data".')
+    try:
+        found = json_tensor.to_array(values, head.dtype)
+    except InputError as error:
+        raise head.fault(f"has a value that does not fit: {error.message}") from error
+    if found.size != math.prod(head.shape) or (found.ndim > 1 and found.shape != head.shape):
+        raise head.fault(f"has values of shape {list(found.shape)}.")
+    return found.reshape(head.shape)
+
+
+def from_raw(head: Header, data: bytes | memoryview) -> Array:
+    """Numbers are little-endian, and each string follows its length."""
+    size = math.prod(head.shape)
+    if head.dtype is dtypes.STRING:
+        return from_strings(head, _unpacked(head, data, size))
+    if len(data) != size * head.dtype.width:
+        raise head.fault(f"needs {size * head.dtype.width:,} bytes, and has {len(data):,}.")
+    if head.dtype is dtypes.BOOL:  # any other byte than 0 or 1 would be neither true nor false
+        return np.frombuffer(data, np.uint8).astype(bool).reshape(head.shape)
+    return np.frombuffer(data, arrays.numpy_type(head.dtype)).reshape(head.shape)
+
+
+def from_strings(head: Header, strings: Sequence[bytes]) -> Array:
+    if len(strings) != math.prod(head.shape):
+        raise head.fault(f"has {len(strings):,} strings.")
+    return arrays.strings(strings, head.shape)
+
+
+def _unpacked(head: Header, data: bytes | memoryview, most: int) -> list[bytes]:
+    strings, position = list[bytes](), 0
+    while position < len(data) and len(strings) < most:
+        start = position + _LENGTH_BYTES
+        position = start + int.from_bytes(data[position:start], "little")
+        strings.append(bytes(data[start:position]))
+    if position != len(data):
+        raise head.fault("has bytes that are not that many strings, each after its length in 4 bytes.")
+    return strings
+
+
+def to_raw(array: Array) -> bytes:
+    if array.dtype.hasobject:
+        return b"".join(len(item).to_bytes(_LENGTH_BYTES, "little") + item for item in array.flat)
+    return array.tobytes()
