@@ -130,6 +130,13 @@ def test_every_kind_of_input_file(file, tmp_path):
     np.testing.assert_array_equal(read_inputs("gpu_pinned", f"x={tmp_path / file}")["x"], X)
 
 
+@pytest.mark.parametrize("row", ["#N/A,2,3,4", "#DIV/0!,2,3,4", "#####,2,3,4", "1,000.5,2,3,4"])
+def test_a_spoiled_row_is_named_and_not_skipped(row, tmp_path):
+    (tmp_path / "x.csv").write_text(f"# a,b,c,d\n1,2,3,4\n{row}\n")
+    with pytest.raises(sigserve.InputError, match="line 3"):
+        read_inputs("gpu_pinned", tmp_path / "x.csv")
+
+
 def test_text_and_images_as_inputs(tmp_path):
     (tmp_path / "note.txt").write_text("café", "utf-16")
     assert read_inputs("tf2_ragged_strings", tmp_path / "note.txt") == {"text": ["café".encode()]}

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from builders import run_stock, v1_session
@@ -142,6 +144,10 @@ def test_a_session_with_every_kind_of_signature(format, raw, tmp_path):
     assert [(entry["name"], entry["kind"]) for entry in summary.manifest] == (
         kinds if format == "session_bundle" else []
     )
+    if format == "session_bundle":  # TensorFlow 1 knows none of these
+        assert not re.search(
+            b"debug_name|index_type|StaticRegexFullMatch", (folder / "export.meta").read_bytes()
+        )
     examples = [{"x": row} for row in X]
     with sigserve.load(folder) as model:
         assert model.run(examples)["classes"][:, 0].tolist() == [

@@ -24,6 +24,8 @@ _KEY = re.compile(r"([^\s=\[\]{}()'\"@]+)=(.*)", re.DOTALL)
 _FILE_NAME = re.compile(
     r"[^\s\[\]{}()'\"]*\.(npy|npz|jsonl?|txt|csv|jpe?g|png|gif|bmp|webp|tiff?)", re.IGNORECASE
 )
+# A spreadsheet's errors, such as #N/A and #DIV/0!, start as a comment does.
+_COMMENT = re.compile(r"#(?![A-Z]+/[A-Z]\b|[A-Z/0¡¿]+[!?]|#+[,;\t])")
 
 
 class InputReader:
@@ -86,7 +88,8 @@ class InputReader:
                 f"Write KEY={path}: signature {quoted([self._signature.key])} takes "
                 f"{self._signature.describe_inputs()}."
             )
-        if spec and not text.decode(data, "replace").lstrip().startswith(("[", "{")):
+        start = text.decode(data, "replace").lstrip()[:1]
+        if spec and start not in ("[", "{") and (path.suffix.lower() != ".json" or start.isdigit()):
             return _numbers(data, path, spec)
         documents = request_files.parse_json(data, path)
         return self._own_part(key, documents[0]) if len(documents) == 1 else documents
@@ -150,7 +153,7 @@ def _numbers(data: bytes, path: Path, spec: TensorSpec) -> Any:
     lines = [
         (number, line.strip()) for number, line in enumerate(text.decode(data, "replace").splitlines(), 1)
     ]
-    lines = [(number, line) for number, line in lines if line.strip(",; \t") and not line.startswith("#")]
+    lines = [(number, line) for number, line in lines if line.strip(",; \t") and not _COMMENT.match(line)]
     separator = next((mark for mark in ";\t," if any(mark in line for _, line in lines)), None)
     rows = []
     for number, line in lines:
@@ -167,6 +170,11 @@ def _numbers(data: bytes, path: Path, spec: TensorSpec) -> Any:
                 f"{path}, line {number}: {text.shorten(line, 60)!r} is not a row of plain numbers. "
                 "Leave out headers and empty cells, and use decimal points."
             ) from error
+        if len(rows[-1]) != len(rows[0]):
+            raise InputError(
+                f"{path}, line {number}: {text.shorten(line, 60)!r} has {len(rows[-1])} numbers, and the "
+                f"first row has {len(rows[0])}. Write numbers without thousands separators."
+            )
     if not rows:
         raise InputError(f"{path} holds no numbers.")
     if spec.shape is not None and len(spec.shape) < 2:

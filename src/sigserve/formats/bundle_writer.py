@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sigserve.formats import session_bundle, write
 from sigserve.formats.folder import BUNDLE_NAME
+from sigserve.model.editing import essential_nodes, subgraph
 from sigserve.model.model import BundleSignature, Model
 from sigserve.protos.core import MetaGraphDef
 from sigserve.protos.manifest import AssetFile, Signatures
@@ -16,7 +17,11 @@ WEIGHTS_NAME = "export"
 
 
 def write_bundle(model: Model, manifest: Sequence[BundleSignature], folder: Path) -> None:
-    graph = MetaGraphDef(graph_def=model.meta_graph.graph_def, saver_def=model.meta_graph.saver_def)
+    # Today's Saver saves with ops that an old reader lacks, and a bundle is only ever restored.
+    graph = MetaGraphDef(graph_def=subgraph(model.graph, essential_nodes(model, model.signatures)))
+    if model.checkpoint and model.restore_op:
+        graph.saver_def.CopyFrom(model.meta_graph.saver_def)
+        graph.saver_def.save_tensor_name = graph.saver_def.filename_tensor_name
     _strip_default_attributes(graph)
     graph.collection_def[session_bundle.SIGNATURES_COLLECTION].any_list.value.add().Pack(
         _signatures(manifest)
@@ -51,9 +56,10 @@ def _strip_default_attributes(graph: MetaGraphDef) -> None:
         *graph.graph_def.node,
         *(node for function in library.function for node in function.node_def),
     ]:
+        node.attr.pop("debug_name", None)
         for attribute in definitions[node.op].attr if node.op in definitions else ():
-            # Types stay, since the old op may have had no default for them.
-            is_optional = attribute.HasField("default_value") and "type" not in attribute.type
+            # Tsplits is the one attribute that had no default in TensorFlow 1.
+            is_optional = attribute.HasField("default_value") and attribute.name != "Tsplits"
             if (
                 is_optional
                 and attribute.name in node.attr
