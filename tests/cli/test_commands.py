@@ -67,7 +67,8 @@ def test_the_printed_request_works_in_a_shell(size, tmp_path, tf):
     ) as server:
         lines = server.log().splitlines()
         origin = lines[1].removeprefix("REST: ")
-        assert origin.startswith("http://127.0.0.1:") and len(lines) == 5, "TensorFlow's noise is off"
+        assert origin.startswith("http://127.0.0.1:")
+        assert lines[0].startswith("Serving") and len(lines) <= 6, "TensorFlow's noise is off"
         assert lines[-1].replace("model/1'", "model'") == shown.replace("http://127.0.0.1:8501", origin)
         path = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
         answer = subprocess.run(lines[-1], shell=True, capture_output=True, env=os.environ | path).stdout

@@ -61,6 +61,13 @@ def test_a_lambda_that_reaches_out_is_refused_and_does_not_run(tmp_path, mark, n
     assert_refused(path, "keras-lambda", '"layer_0"', reason, "--lambda layer_0=module:function")
 
 
+def test_a_library_function_whose_name_was_not_stored_is_explained(tmp_path):
+    code = lambda_layer("f = lambda *args: args")[1]["function"][0]
+    wrapped = {"function": [code, None, ["op_dispatch_handler"]], "function_type": "lambda"}
+    path = stack(tmp_path / "m.h5", ("Lambda", {**wrapped, "module": "keras.backend"}), version="2.8.0")
+    assert "Keras did not store which" in finding(sigserve.check(path)[0], "keras-lambda").cause
+
+
 def test_the_attack_is_real(tmp_path):
     from sigserve.engines.keras.libraries import keras_2
 

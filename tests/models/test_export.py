@@ -33,6 +33,20 @@ def test_a_keras_model_keeps_its_names_and_runs_for_inference(package, tmp_path)
     np.testing.assert_allclose(np.hstack([got["amount"], got["kind"]]), np.hstack([amount, kind]), 1e-5, 1e-6)
 
 
+def test_keras_models_that_were_only_called_know_their_names_and_inputs(tmp_path):
+    import keras
+    import tf_keras
+
+    class Doubler(tf_keras.Model):
+        def call(self, x):
+            return 2 * x
+
+    stack, doubler = keras.Sequential([keras.layers.Rescaling(2, name="twice")]), Doubler()
+    for model, key in ((stack, "twice"), (doubler, "output_0")):
+        model(X)
+        np.testing.assert_array_equal(sigserve.run(sigserve.export(model, tmp_path), X)[key], 2 * X)
+
+
 def test_a_module_with_an_asset_and_named_signatures(tmp_path, tf):
     (tmp_path / "words.txt").write_text("red\ngreen\n")
     (tmp_path / "notes.md").write_text("notes")

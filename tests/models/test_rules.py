@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from builders import run_stock, save_functions, save_v1, v1_session
+from builders import editing, run_stock, save_functions, save_v1, v1_session
 from faulty import EXPECTED, FAULTY, X, healthy, layer
 from support import GRAPH_CASES, digest, model_path
 
@@ -112,6 +112,22 @@ def test_layer_normalization_is_not_taken_for_training_mode(tmp_path, tf):
     )
     tf.saved_model.save(model, str(tmp_path / "1"))
     assert findings_of(tmp_path / "1", "training-mode") == findings_of(tmp_path / "1", "random-output") == []
+
+
+def test_a_pin_in_a_function_that_is_never_called_is_no_fault(tmp_path, tf):
+    module, spec = tf.Module(), tf.TensorSpec([None, 4], name="x")
+    module.train = tf.function(lambda x: tf.sin(x), input_signature=[spec], autograph=False)
+    with editing(save_functions(tmp_path / "1", module, serving_default=(lambda x: -x, spec))) as graph:
+        (sine,) = (n for f in graph.graph_def.library.function for n in f.node_def if n.op == "Sin")
+        sine.device = "/device:GPU:0"
+    np.testing.assert_array_equal(only(run_stock(tmp_path / "1", {"x": X})), -X)
+    assert sigserve.check(tmp_path / "1")[0].findings == ()
+
+
+def test_a_network_that_needs_large_images_is_proved(tmp_path, tf):
+    spec = tf.TensorSpec([None, None, None, 1], name="x")
+    save_functions(tmp_path / "1", serving_default=(lambda x: tf.reshape(x, [2, 224 * 224]), spec))
+    assert sigserve.fix(tmp_path / "1", tmp_path / "fixed").proofs[0].result == "same"
 
 
 def test_all_faults_are_reported_at_once(tmp_path):

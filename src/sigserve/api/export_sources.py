@@ -194,7 +194,7 @@ def _trace(model: Any, key: str, endpoint: Endpoint) -> Any:
         raise InputError(f"The inputs of signature {quoted([key])} must be tf.TensorSpec objects.")
     outer = list(specs) if endpoint.kind in ("predict", "generic") or len(specs) != 1 else ["inputs"]
     given_names = [endpoint.outputs] if isinstance(endpoint.outputs, str) else endpoint.outputs
-    names: Sequence[str] = given_names or getattr(function, "output_names", None) or ()
+    names: Sequence[str] = given_names or _output_names(function)
 
     def serve(**tensors: Any) -> dict[str, Any]:
         ordered = [tensors[name] for name in outer]
@@ -222,11 +222,26 @@ def _trace(model: Any, key: str, endpoint: Endpoint) -> Any:
     return tf.function(serve, autograph=False).get_concrete_function(**named)
 
 
+def _output_names(function: Any) -> list[str]:
+    if names := getattr(function, "output_names", None):
+        return list(names)
+    outputs = getattr(function, "outputs", None) if _is_keras(function) else None  # a Sequential of Keras 3
+    return [each._keras_history[0].name for each in outputs or ()]
+
+
+def _input_name(tensor: Any) -> str:
+    name = str(tensor.name).partition(":")[0]
+    return str(tensor._keras_history[0].name) if name.startswith("keras_tensor") else name
+
+
 def _input_structure(function: Any, key: str) -> Any:
     tf = runtime.tensorflow()
     if _is_keras(function) and getattr(function, "inputs", None):
         own = getattr(function, "_inputs_struct", getattr(function, "_nested_inputs", function.inputs))
-        return tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype, t.name.partition(":")[0]), own)
+        return tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype, _input_name(t)), own)
+    # A subclassed model of Keras 2 remembers how it was first called.
+    if _is_keras(function) and hasattr(function, "save_spec") and (called := function.save_spec()):
+        return called[0][0]
     for candidate in (function, function.__call__):
         if specs := getattr(candidate, "input_signature", None):
             parameters = candidate.function_spec.arg_names

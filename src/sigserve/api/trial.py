@@ -33,22 +33,26 @@ _MODEL_FAULTS = (
 )
 
 
-def made_up(model: Model, signature: Signature, seed: int | None, rows: int = 2) -> dict[str, Array]:
-    return fit(model, signature, {"inputs": Sampler(model, signature, seed, rows).inputs()})
+def made_up(
+    model: Model, signature: Signature, seed: int | None, rows: int = 2, large: bool = False
+) -> dict[str, Array]:
+    return fit(model, signature, {"inputs": Sampler(model, signature, seed, rows, large).inputs()})
 
 
 def first_accepted(
     engine: Runner, model: Model, signature: Signature
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Made-up inputs that the model takes, and its outputs for them."""
-    try:
-        inputs = made_up(model, signature, seed=0)
-        return inputs, runner.call(engine, signature, inputs, TIMEOUT)
-    except SigserveError as error:
-        if not blames_inputs(error):
-            raise
-    inputs = made_up(model, signature, seed=None, rows=1)
-    return inputs, runner.call(engine, signature, inputs, TIMEOUT)
+    rejections = []
+    for seed, rows, large in ((0, 2, False), (None, 1, False), (0, 2, True)):
+        try:
+            inputs = made_up(model, signature, seed, rows, large)
+            return inputs, runner.call(engine, signature, inputs, TIMEOUT)
+        except SigserveError as error:
+            if not large and not blames_inputs(error):
+                raise
+            rejections.append(error)
+    raise rejections[1]
 
 
 def blames_inputs(error: SigserveError) -> bool:

@@ -21,8 +21,9 @@ from sigserve.model.model import Model
 from sigserve.model.signature import CLASSIFY, DEFAULT_KEY, REGRESS, Signature, TensorSpec
 
 MOST_ELEMENTS = 20_000_000
-_IMAGE_SIDE = 64
+_IMAGE_SIDE = 96  # Inception and Xception take nothing below 75
 _SEQUENCE_LENGTH = 8
+_LARGE_IMAGE_SIDE, _LARGE_SEQUENCE_LENGTH = 224, 256
 _DEEPEST_CONCATENATION = 4
 _WORDS = ("example", "hello world", "the quick brown fox", "a")
 _KEEPS_SHAPE = PASS_THROUGH_OPS | {"Cast", "Sub", "Mul", "RealDiv", "Add", "AddV2"}
@@ -31,7 +32,11 @@ _KEEPS_SHAPE = PASS_THROUGH_OPS | {"Cast", "Sub", "Mul", "RealDiv", "Add", "AddV
 class Sampler:
     """With no seed, values are round and all alike, to be read. With one they vary, to tell models apart."""
 
-    def __init__(self, model: Model, signature: Signature, seed: int | None = None, rows: int = 1) -> None:
+    def __init__(
+        self, model: Model, signature: Signature, seed: int | None = None, rows: int = 1, large: bool = False
+    ) -> None:
+        self._side = _LARGE_IMAGE_SIDE if large else _IMAGE_SIDE
+        self._length = _LARGE_SEQUENCE_LENGTH if large else _SEQUENCE_LENGTH
         self._model, self._signature, self._rows = model, signature, rows
         self._random = None if seed is None else random.Random(seed)
         self._contents = string_contents(model, signature)
@@ -88,11 +93,11 @@ class Sampler:
         shape = self._shape_from_use(spec) if spec.shape is None else spec.shape
         is_image = len(shape) >= 4
         inner = [
-            (3 if axis == len(shape) - 1 else _IMAGE_SIDE) if is_image else _SEQUENCE_LENGTH
+            (3 if axis == len(shape) - 1 else self._side) if is_image else self._length
             for axis in range(len(shape))
         ]
         if len(shape) == 3 and shape[:2] == (-1, -1) and shape[2] == 3 and spec.dtype.name == "uint8":
-            return [_IMAGE_SIDE, _IMAGE_SIDE, 3]  # one image, with no batch axis
+            return [self._side, self._side, 3]  # one image, with no batch axis
         return [size if size >= 0 else inner[axis] if axis else self._rows for axis, size in enumerate(shape)]
 
     def _shape_from_use(self, spec: TensorSpec) -> tuple[int, ...]:

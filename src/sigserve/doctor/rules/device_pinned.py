@@ -22,13 +22,20 @@ def device_pinned(exam: Examination) -> Iterator[Fault]:
     sigserve clears the pins, in functions too. TensorFlow then places each op itself, on a GPU if there is
     one.
     """
-    nodes = [node for body in exam.model.graph.bodies() for node in body.nodes.values() if node.device]
+    model, graph = exam.model, exam.model.graph
+    nodes = [node for body in graph.bodies() for node in body.nodes.values() if node.device]
     foreign = {device for device in {node.device for node in nodes} if not _EVERYWHERE.fullmatch(device)}
-    if pinned := [node for node in nodes if node.device in foreign]:
+    if not foreign:
+        return
+    # A function is placed only when it is called, and Keras saves those for training with their GPU pins.
+    called = map(graph.body, graph.functions_under(exam.needed() | model.loading_nodes()))
+    if pinned := [n for body in (graph, *called) for n in body.nodes.values() if n.device in foreign]:
         cause = (
             f"The graph pins {count(len(pinned), 'node')} to devices that a server may lack: "
-            f"{quoted(sorted(foreign), 4)}."
+            f"{quoted(sorted({node.device for node in pinned}), 4)}."
         )
         yield Fault(
-            cause, "sigserve clears the pins.", lambda: [node.ClearField("device") for node in pinned]
+            cause,
+            "sigserve clears the pins.",
+            lambda: [node.ClearField("device") for node in nodes if node.device in foreign],
         )

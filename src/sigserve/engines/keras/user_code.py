@@ -72,6 +72,8 @@ def _load(name: str, flag: str) -> ModuleType:
     except (Exception, SystemExit) as error:  # the user's code can fail in any way
         reason = f"{type(error).__name__}: {one_line(shorten(str(error), 400))}"
         advice = "Give a .py file, or a module that `import` finds from this folder."
+        if isinstance(error, ModuleNotFoundError) and not f"{name}.".startswith(f"{error.name}."):
+            advice = "Install what it imports."
         raise ModelError(f"{flag} {name} cannot be imported ({reason}). {advice}") from error
     finally:
         sys.path.remove(folder)
