@@ -77,7 +77,14 @@ def site(tmp_path_factory, tf):
     save_hostile_nodes(root / "hostile")
     rest, grpc = free_ports(2)
     with process(
-        [BIN / "sigserve", "serve", root, f"--rest-port={rest}", f"--grpc-port={grpc}"], "Try it"
+        [
+            BIN / "sigserve",
+            "serve",
+            root,
+            f"--rest-port={rest}",
+            f"--grpc-port={grpc}",
+        ],
+        "Try it",
     ) as server:
         yield Site(re.search(r"Page: (\S+)/ui/", server.log())[1], grpc)
 

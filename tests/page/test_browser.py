@@ -37,7 +37,7 @@ def test_the_fleet_shows_states_reasons_and_live_traffic(site, tab):
     )
     row = tab.get_by_role("row", name="tf2_keras")
     expect(row).to_contain_text("Available")
-    expect(row.locator(".engine")).not_to_be_empty()
+    expect(row.locator(".engine")).to_contain_text("TensorFlow")
     answered = row.locator("[data-label=Answered]")
     before = int(answered.inner_text())
     row.get_by_role("link").focus()

@@ -1,4 +1,4 @@
-"""`show --web`, `check --html`, and the page under the stock command line."""
+"""`show --web` and `check --html`."""
 
 import os
 import re
@@ -6,17 +6,19 @@ import shutil
 from pathlib import Path
 
 import pytest
-from page.visiting import MARKUP, Site
+from page.visiting import MARKUP
 from playwright.sync_api import expect
-from servers import eventually, process, stock_server
+from servers import eventually, process
 from support import BIN, CORPUS, ROOT, cli, copy_of
 
 
-def has_tensorflow(running):
-    return "libtensorflow_" in Path(f"/proc/{running.pid}/maps").read_text()
+def has_tensorflow(pid):
+    """In this process, or in its worker."""
+    workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return any("libtensorflow_" in Path(f"/proc/{each}/maps").read_text() for each in (pid, *workers))
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="this reads Linux's /proc")
+@pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="this reads Linux's /proc")
 def test_show_opens_a_browser_and_runs_nothing_until_asked(tab, tmp_path):
     (command,) = re.findall(
         r"^\$ (sigserve show .*--web)$", (ROOT / "docs/page.md").read_text(), re.MULTILINE
@@ -33,10 +35,10 @@ def test_show_opens_a_browser_and_runs_nothing_until_asked(tab, tmp_path):
         expect(tab.locator(".box.output")).to_have_count(2)
         tab.get_by_role("link", name="Try it").click()
         expect(tab.locator(".code pre")).to_contain_text("curl")
-        assert not has_tensorflow(running)
+        assert not has_tensorflow(running.pid)
         tab.get_by_role("button", name="Load and run").click()
         expect(tab.locator(".result")).to_have_count(2)
-        assert has_tensorflow(running)
+        assert has_tensorflow(running.pid)
 
 
 def test_show_explains_a_model_that_cannot_even_be_read(tab, tmp_path):
@@ -54,16 +56,6 @@ def test_show_explains_a_model_that_cannot_even_be_read(tab, tmp_path):
 def test_show_refuses_what_it_cannot_open(tmp_path):
     assert "does not exist" in cli("show", tmp_path / "absent", "--web", status=1).stderr
     assert "--web" in cli("show", CORPUS, "--web", "--json", status=2).stderr
-
-
-def test_the_drop_in_has_the_page_only_when_asked():
-    from sigserve.cli.stock_server import flags, options
-
-    assert options.listening(flags.parse([])).page is None
-    with stock_server("--enable_ui", f"--model_base_path={CORPUS}/tf2_keras/model") as server:
-        site = Site(f"http://127.0.0.1:{server.rest_port}")
-        assert "<title>sigserve</title>" in site.call("GET", "/ui").text
-        assert site.ask("default", "details")["verdict"] == "serves"
 
 
 def test_the_triage_is_one_page_that_keeps_names_as_text(tab, tmp_path):

@@ -13,6 +13,7 @@ from sigserve.model.dtypes import DType
 from sigserve.model.features import Content, Feature, string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import CLASSIFY, DEFAULT_KEY, REGRESS, Signature, TensorSpec
+from sigserve.serving.hooks import Hooks
 
 Schema = dict[str, Any]
 _LARGEST_EXAMPLE = 2000
@@ -32,18 +33,27 @@ _RESULTS = {
 }
 
 
-def document(model: Model, name: str, version: int, url: str, needs_token: bool = False) -> Schema:
+def document(
+    model: Model, name: str, version: int, url: str, needs_token: bool, hooks: Hooks | None
+) -> Schema:
     """`url` is the path that the model was asked for under, so a pinned version or a label stays so."""
     usable = [s for key, s in model.signatures.items() if s.inputs and key not in model.broken_signatures]
     paths: Schema = {}
+    # The signature does not say what a hook takes or returns.
+    before, after = (hooks.before, hooks.after) if hooks else (None, None)
     if usable:
         paths[f"{url}:predict"] = _post(
             "predict",
-            [_predict_request(model, signature) for signature in usable],
-            [_predict_response(signature) for signature in usable],
-            _examples(model, usable, "predict"),
+            [
+                _any_request(signature) if before else _predict_request(model, signature)
+                for signature in usable
+            ],
+            [_record({key: {}}) for key in ("outputs", "predictions")]
+            if after
+            else list(map(_predict_response, usable)),
+            {} if before else _examples(model, usable, "predict"),
         )
-    for verb, results in _RESULTS.items():
+    for verb, results in () if hooks else _RESULTS.items():
         if suited := [signature for signature in usable if _example_verb(model, signature) == verb]:
             paths[f"{url}:{verb}"] = _post(
                 verb,
@@ -106,6 +116,12 @@ def _request(signature: Signature, fields: Schema) -> Schema:
     named = {"signature_name": {"type": "string", "enum": [signature.key, *[""] * is_default]}}
     title = f"{signature.key}: {next(iter(fields))}"
     return {"title": title, **(_record(fields, named) if is_default else _record(named | fields))}
+
+
+def _any_request(signature: Signature) -> Schema:
+    return _any_of(
+        [_request(signature, {"inputs": {}}), _request(signature, {"instances": {"type": "array"}})]
+    )
 
 
 def _predict_request(model: Model, signature: Signature) -> Schema:

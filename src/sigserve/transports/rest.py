@@ -164,7 +164,7 @@ class _Exchange(Later):
         if route.action == "openapi.json":
             url = path.rpartition(b"/")[0].decode(errors="replace")
             document = openapi.document(
-                servable.model, servable.name, servable.version, url, self._api.needs_token
+                servable.model, servable.name, servable.version, url, self._api.needs_token, servable.hooks
             )
             return json.dumps(document).encode()
         spec = {"name": servable.name, "signature_name": "", "version": str(servable.version)}

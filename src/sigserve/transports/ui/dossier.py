@@ -39,6 +39,7 @@ class Dossier:
     ) -> None:
         self.name, self.version, self.path, self.overrides = name, version, path, overrides
         self._summarise = settings.summarise
+        self.hooks = servable.hooks if servable else None
         self._served = Diagnosis(servable.model, list(servable.findings)) if servable else None
 
     def _read(self) -> Model:

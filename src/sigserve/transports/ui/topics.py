@@ -65,7 +65,11 @@ def _form(dossier: Dossier, ask: Question) -> Any:
         finding.rule == "random-output" and signature.key in (finding.signatures or [signature.key])
         for finding in dossier.diagnosis.findings
     )
-    return {"fields": forms.fields(dossier.diagnosis.model, signature), "is_random": is_random}
+    return {
+        "fields": forms.fields(dossier.diagnosis.model, signature, dossier.hooks),
+        "is_random": is_random,
+        "has_own_outputs": bool(dossier.hooks and dossier.hooks.after),
+    }
 
 
 def _request(dossier: Dossier, ask: Question) -> Any:
@@ -74,7 +78,7 @@ def _request(dossier: Dossier, ask: Question) -> Any:
         entries = json.loads(ask.body)
     except (ValueError, RecursionError) as error:
         raise InputError("The form did not arrive as JSON. Reload the page.") from error
-    filled = forms.read(dossier.diagnosis.model, signature, entries)
+    filled = forms.read(dossier.diagnosis.model, signature, entries, dossier.hooks)
     target = snippets.Target(
         dossier.name, dossier.version, ask("origin"), ask.grpc_port, ask.has_tls, bool(ask("token"))
     )

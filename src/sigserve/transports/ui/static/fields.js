@@ -48,7 +48,7 @@ const WAYS = {
   },
   file({ key, text }) {
     const picker = filePicker(`File for ${key}`);
-    return { element: [picker.element, hint("Its bytes are sent as they are. With no file, a made-up example is.")], read: async () => (await picker.read()) ?? { text } };
+    return { element: [picker.element, hint("Its bytes are sent as they are. ", text && "With no file, a made-up example is.")], read: async () => (await picker.read()) ?? { text } };
   },
   image({ key, ranges }) {
     const picker = filePicker(`Image for ${key}`, "image/*");

@@ -12,18 +12,19 @@ const STATES = {
   END: ["Unloaded", "plain"],
   RESTING: ["Not loaded", "plain"],
 };
-const ENGINES = { tensorflow: "TensorFlow", litert: "LiteRT", onnxruntime: "ONNX Runtime", xla: "XLA" };
+const ENGINES = { tensorflow: "TensorFlow", litert: "LiteRT", onnxruntime: "ONNX Runtime", "tensorflow-frozen": "TensorFlow, frozen" };
 const COLUMNS = ["Model", "Version", "State", "Engine", "Requests/s", "Mean latency", "Answered", "Failed"];
 const FIRST_NUMBER = COLUMNS.indexOf("Requests/s");
 
-export function stateBadge({ state, reason }) {
-  if (reason && state in STATES) return badge(state === "END" ? "Failed" : "Failed; will retry", "bad");
+export function stateBadge({ state, reason, in_memory }) {
+  if (state === "AVAILABLE" && in_memory === false) return badge("Available on demand", "good");
+  if (reason && state !== "AVAILABLE") return badge(state === "END" ? "Failed" : "Failed; will retry", "bad");
   return badge(...(STATES[state] ?? [state[0] + state.slice(1).toLowerCase().replaceAll("_", " ")]));
 }
 
 export function engineText(engine) {
   const name = engine && (ENGINES[engine.name] ?? engine.name);
-  return engine?.speed_up > 1.005 ? `${name}, ${Number(engine.speed_up.toPrecision(3))}× faster` : name;
+  return engine?.speed_up > 1.005 ? `${name} · ${Number(engine.speed_up.toPrecision(3))}× faster` : name;
 }
 
 function sparkline(history) {
@@ -55,7 +56,7 @@ function update(line, model, version, isFirst) {
   const why = (text) => text && html("p", { class: "why", title: text }, text.replace(/^.* cannot be used:\n/, ""));
   const contents = [
     version?.version,
-    version ? [stateBadge(version), why(version.reason)] : badge("No versions found", "warn"),
+    version ? [stateBadge(version), why(version.reason), version.notes?.map(why)] : [badge("No versions found", "warn"), why(model.reason)],
     [engineText(version?.engine), why(version?.engine?.note)],
     ...(isFirst ? trafficCells(model) : [[], [], [], []]),
   ];

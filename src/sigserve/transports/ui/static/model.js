@@ -57,7 +57,7 @@ export function modelView({ name, version }) {
     const [before, now] = [model.status, found ?? { state: "END", reason: "", engine: null }];
     if (JSON.stringify(before) === JSON.stringify(now)) return;
     model.status = now;
-    fill(status, stateBadge(now), now.engine && quiet(engineText(now.engine)));
+    fill(status, stateBadge(now), now.engine && html("span", { class: "quiet", title: now.engine.note }, engineText(now.engine)));
     openApi.hidden = now.state !== "AVAILABLE";
     opened.try?.refresh();
     if (!before || before.reason !== now.reason || (now.state === "AVAILABLE" && before.state !== now.state)) read(ask(model, "details"));

@@ -95,8 +95,12 @@ export function overviewTab(model) {
   const { path, format, written_by, tag_sets, init_op, verdict, signatures, findings, variables, assets, lambdas, ops, layers } = model.details;
   const isExplained = findings.some(({ severity, repair }) => severity === "error" && repair === "none");
   const rank = ({ severity, repair }) => (severity === "note" ? 3 : severity === "error" && repair === "none" ? 0 : repair === "auto" ? 2 : 1);
+  const { reason, notes } = model.status;
+  const news = [
+    reason && !findings.some(({ cause }) => reason.includes(cause)) && card("Its files did not load", problem({ message: reason })),
+    notes?.length > 0 && card("Changes in this version", notes.map((note) => html("p", null, note))),
+  ];
   const main = [
-    model.status.reason && !isExplained && card("It did not load", problem({ message: model.status.reason })),
     signatures.length > 0 && card("Signatures", signatures.map((each) => signatureBlock(model, each))),
     card("Findings", findings.length ? findings.toSorted((a, b) => rank(a) - rank(b)).map(findingBlock) : hint("None.")),
   ];
@@ -107,7 +111,6 @@ export function overviewTab(model) {
       ["Written by", written_by],
       ["Tag-sets", tag_sets?.map((tags) => tags.join(", ") || "(none)").join("; ")],
       ["Init op", init_op && code(init_op)],
-      ["Engine", model.status.engine?.note],
       ["Path", code(path)],
     ])),
     variables?.length > 0 && variablesCard(variables),
@@ -116,5 +119,5 @@ export function overviewTab(model) {
     tallyCard("Layers", layers),
     tallyCard("Ops", ops),
   ];
-  return { element: html("div", { class: "columns" }, (isExplained ? [main.toReversed(), side] : [main, side]).map((cards) => html("div", { class: "stack" }, cards))) };
+  return { element: html("div", { class: "columns" }, [[news, isExplained ? main.toReversed() : main], side].map((cards) => html("div", { class: "stack" }, cards))) };
 }

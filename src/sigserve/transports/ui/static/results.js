@@ -16,6 +16,17 @@ export function outputsOf(answer, signature) {
   return Object.fromEntries(keys.map((key) => [key, column(key === "classes" ? 0 : 1)]));
 }
 
+/** A postprocess hook returns what it likes, so its answer stands in for the signature. */
+export function signatureOf({ outputs }) {
+  const isNamed = typeof outputs === "object" && outputs.constructor === Object && !("b64" in outputs);
+  const spec = ([key, value]) => {
+    const values = [value].flat(Infinity);
+    const type = !values.every(isNumber) ? "values" : values.every((each) => Number.isInteger(+each)) ? "integers" : "floats";
+    return { key, type, shape: "(-1)" };
+  };
+  return { outputs: Object.entries(isNamed ? outputs : { outputs }).map(spec) };
+}
+
 function shapeOf(value) {
   return Array.isArray(value) ? [value.length, ...(value.length ? shapeOf(value[0]) : [])] : [];
 }

@@ -3,7 +3,7 @@
 import { addressOf } from "./address.js";
 import { button, card, choice, copyButton, count, download, fill, hint, html, latest, listing, problem, quiet, row, waiting } from "./dom.js";
 import { inputField } from "./fields.js";
-import { outputsOf, resultBlocks } from "./results.js";
+import { outputsOf, resultBlocks, signatureOf } from "./results.js";
 import { ask, hasToken, origin, parseAnswer, send } from "./server.js";
 import { duration } from "./traffic.js";
 
@@ -14,7 +14,7 @@ const MOST_DRAWN_BYTES = 20e6;
 function codePanel() {
   const element = html("section", { class: "card code", hidden: true });
   const [heading, text, more] = [html("div", { class: "row" }), listing(""), html("div")];
-  let request, index = 0, titles;
+  let request, index = 0;
 
   function show() {
     const { code, reads } = request.snippets[index];
@@ -28,11 +28,13 @@ function codePanel() {
     request = fresh;
     element.hidden = !request;
     if (!request) return;
-    titles ??= choice("Language", request.snippets.map(({ title }) => title), (chosen) => {
-      index = chosen;
-      show();
-    });
-    if (!heading.firstChild) fill(heading, html("h2", null, "As code"), titles, copyButton(() => request.snippets[index].code));
+    if (!heading.firstChild) {
+      const languages = choice("Language", request.snippets.map(({ title }) => title), (chosen) => {
+        index = chosen;
+        show();
+      });
+      fill(heading, html("h2", null, "As code"), languages, copyButton(() => request.snippets[index].code));
+    }
     show();
   }
 
@@ -74,9 +76,10 @@ export function tryTab(model) {
 
   const showResults = latest((blocks) => fill(results, blocks), (error) => fill(results, problem(error)));
   async function answer() {
-    const [asked, request] = [signature, await compose()];
+    const [declared, { is_random, has_own_outputs }, request] = [signature, form, await compose()];
     showCode(request);
-    const { answers, seconds } = await call(request, form.is_random);
+    const { answers, seconds } = await call(request, is_random);
+    const asked = has_own_outputs ? signatureOf(answers[0]) : declared;
     const draws = answers.map((each) => outputsOf(each, asked));
     const timing = draws.length > 1 ? `${count(draws.length, "call")}, of ${duration(seconds)} each` : `Answered in ${duration(seconds)}`;
     return [hint(timing, ", with the network. ", request.notes.join(" ")), resultBlocks(draws, asked)];
@@ -106,6 +109,7 @@ export function tryTab(model) {
       form = loaded;
       fields = form.fields.map((field) => inputField(field, changed));
       fill(holder, fields.map((field) => field.element));
+      if (form.fields.some(({ text, fill: filler }) => text === "" && !filler)) showResults(hint("This model has a hook, and the signature does not say what that takes."));
       refresh();
       showCode(compose());
     },
@@ -119,7 +123,7 @@ export function tryTab(model) {
     clearTimeout(pause);
     refresh();
     showCode(null);
-    showResults(hint("The form holds a made-up example that fits. Run it, or change it first."));
+    showResults(hint("Run the form as it is, with its made-up example, or change it first."));
     fill(holder, waiting("Making an example…"));
     showForm(ask(model, "form", { signature: signature.key }));
   }

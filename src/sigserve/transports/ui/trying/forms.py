@@ -17,6 +17,7 @@ from sigserve.model.features import Content, Feature, string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
 from sigserve.protos.core import Example
+from sigserve.serving.hooks import Hooks
 from sigserve.text import quoted, shorten
 from sigserve.transports.ui.trying import given
 from sigserve.transports.ui.trying.given import Given, Upload
@@ -28,13 +29,18 @@ _SMALLEST_IMAGE = 4
 class Filled(NamedTuple):
     signature: str
     inputs: Mapping[str, Given]
+    """Empty if a hook takes them, so that their keys and types are not known."""
     verb: str
     body: str
     notes: list[str]
 
 
-def fields(model: Model, signature: Signature) -> list[dict[str, Any]]:
+def fields(model: Model, signature: Signature, hooks: Hooks | None) -> list[dict[str, Any]]:
     """Each lists its `ways` of being filled, of which the first holds a working example."""
+    if hooks and hooks.before:
+        return [
+            {"key": "inputs", "type": "what the preprocess hook takes", "ways": ["text", "file"], "text": ""}
+        ]
     samples, contents = Sampler(model, signature).inputs(), string_contents(model, signature)
     return [
         {"key": key, "type": spec.describe(), **_field(spec, contents.get(key, Content()), samples[key])}
@@ -93,7 +99,11 @@ def _image_shape(spec: TensorSpec, sampled: list[int]) -> tuple[int, ...] | None
     return shape if sides and all(side < 0 or side >= _SMALLEST_IMAGE for side in sides) else None
 
 
-def read(model: Model, signature: Signature, entries: Any) -> Filled:
+def read(model: Model, signature: Signature, entries: Any, hooks: Hooks | None) -> Filled:
+    head = "" if signature.key == DEFAULT_KEY else f'"signature_name":{json.dumps(signature.key)},'
+    if hooks and hooks.before:
+        body = f'{{{head}"inputs":{_untyped(_part(entries, "inputs", dict))}}}'
+        return Filled(signature.key, {}, "predict", body, [])
     sampler, contents = Sampler(model, signature), string_contents(model, signature)
     samples = sampler.inputs()
     verb = sampler.request()[0] if any(content.features for content in contents.values()) else "predict"
@@ -111,13 +121,21 @@ def read(model: Model, signature: Signature, entries: Any) -> Filled:
             raise InputError(f"Input {quoted([key])}: {error.message}") from error
         except RecursionError as error:
             raise InputError(f"Input {quoted([key])} is nested too deeply.") from error
-    head = "" if signature.key == DEFAULT_KEY else f'"signature_name":{json.dumps(signature.key)},'
-    if verb == "predict" or any(isinstance(value, Upload) for value in features.values()):
+    if hooks or verb == "predict" or any(isinstance(value, Upload) for value in features.values()):
         verb, listed = "predict", ",".join(f"{json.dumps(key)}:{each.json}" for key, each in inputs.items())
         body = f'{{{head}"inputs":{{{listed}}}}}'
     else:
         body = f'{{{head}"examples":[{json.dumps(features, separators=(",", ":"))}]}}'
     return Filled(signature.key, inputs, verb, body, [each.note for each in inputs.values() if each.note])
+
+
+def _untyped(entry: dict[str, Any]) -> str:
+    if "file" in entry:
+        return json.dumps([{"b64": base64.b64encode(_upload(entry).data).decode()}])
+    try:
+        return json.dumps(_parsed(_part(entry, "text", str)), separators=(",", ":"))
+    except RecursionError as error:
+        raise InputError("The inputs are nested too deeply.") from error
 
 
 def _input(key: str, spec: TensorSpec, content: Content, shape: list[int], entry: dict[str, Any]) -> Given:

@@ -65,7 +65,9 @@ def write(filled: Filled, target: Target) -> list[dict[str, str]]:
         {"title": "Python REST", "code": _rest(filled, target)},
     ]
     return written + (
-        [{"title": "Python gRPC", "code": _grpc(filled, target, host)}] if target.grpc_port else []
+        [{"title": "Python gRPC", "code": _grpc(filled, target, host)}]
+        if target.grpc_port and filled.inputs
+        else []
     )
 
 
@@ -81,7 +83,7 @@ def _curl(filled: Filled, target: Target, is_inline: bool) -> str:
 
 def _rest(filled: Filled, target: Target) -> str:
     needs = {"json", "requests", *["os"] * target.has_token}
-    if filled.verb == "predict":
+    if filled.verb == "predict" and filled.inputs:
         needs.update(need for each in filled.inputs.values() for need in each.needs)
         head = "" if filled.signature == DEFAULT_KEY else f'"signature_name": {literal(filled.signature)}, '
         lines = [
