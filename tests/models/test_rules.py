@@ -15,6 +15,7 @@ from sigserve.doctor.rules import RULES
 
 # Python's loader lets these pass. The stock server lacks PyFunc, and drops an unknown attribute unchecked.
 STOCK_PYTHON_ACCEPTS = {"unused_py_func", "new_attribute_at_its_default", "new_attribute_in_use"}
+TOO_SLOW_FOR_STOCK = {"oversized"}  # it reads all 2 GiB before it fails
 TESTED_BELOW = {"overrides", "remote-fs", "runtime-drift", "trial-failed"}
 
 
@@ -31,7 +32,7 @@ def build(name, folder):
     path = case.build(folder)
     found = findings_of(path, case.rule)
     assert any(case.named in f"{f.cause} {f.remedy} {f.alternatives}" for f in found), sigserve.check(path)
-    if case.outcome != "reported" and name not in STOCK_PYTHON_ACCEPTS:
+    if case.outcome != "reported" and name not in STOCK_PYTHON_ACCEPTS | TOO_SLOW_FOR_STOCK:
         with pytest.raises(Exception):  # noqa: B017
             run_stock(path, {"x": X})
     return path

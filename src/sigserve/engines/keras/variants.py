@@ -34,6 +34,8 @@ def variant(name: str, base: Any, era: Era) -> Any:
         behaviour = _RepeatingBidirectional
     elif name == "TimeDistributed" and era.release < (2, 2):
         behaviour = _MaskBlindTimeDistributed
+    elif name in ("LSTM", "GRU"):
+        behaviour = _QuicklyBuilt
     elif name == "Softmax" and era.release < (2, 4):
         behaviour = _MaskBlindSoftmax
     elif name == "BatchNormalization" and era.release < (2,):
@@ -69,6 +71,19 @@ class _RepeatingBidirectional(_Mixin):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = False
+
+
+class _QuicklyBuilt(_Mixin):
+    """Keras calls a layer once just to learn its shapes. Tracing a cuDNN twin then would take seconds."""
+
+    def call(self, inputs: Any, mask: Any = None, training: Any = None, initial_state: Any = None) -> Any:
+        has_twin = getattr(self, "_could_use_gpu_kernel", False)
+        is_trial = getattr(tf.compat.v1.get_default_graph(), "name", "").endswith("_scratch_graph")
+        self._could_use_gpu_kernel = has_twin and not is_trial
+        try:
+            return super().call(inputs, mask=mask, training=training, initial_state=initial_state)
+        finally:
+            self._could_use_gpu_kernel = has_twin
 
 
 class _MaskBlindTimeDistributed(_Mixin):
