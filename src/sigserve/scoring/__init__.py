@@ -1,0 +1,1 @@
+"""Tables in, tables out: read rows, feed them to a `Runner`, and write what it answers."""

@@ -1,0 +1,135 @@
+"""Call the model on a group of rows, so that each row gets the answer that it would get alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sigserve.codecs import arrays, composite, tensor_proto, values
+from sigserve.codecs.arrays import Array
+from sigserve.engines import runner
+from sigserve.engines.runner import Runner
+from sigserve.errors import InputError
+from sigserve.model.signature import Signature
+from sigserve.scoring.feeding import Group
+from sigserve.text import quoted, shorten
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+STATISTICS = ("mean", "stddev", *(f"q{round(100 * share):02}" for share in QUANTILES))
+_MOST_DRAWN_VALUES = 1 << 24
+
+
+class Answer(NamedTuple):
+    rows: Array
+    outputs: dict[str, Array]
+    """For each row, the tensor that a call with that row alone returns. A ragged one is nested lists."""
+
+
+class _NotApart(InputError):
+    """The rows of a batch cannot be given their shares of its result."""
+
+
+class Caller:
+    def __init__(self, engine: Runner, signature: Signature, batch_rows: int, samples: int | None) -> None:
+        """`batch_rows` is 1 unless the rows of a batch are known not to affect each other."""
+        self._engine, self._signature, self._batch_rows, self._samples = engine, signature, batch_rows, samples
+        self._defaults = {key: tensor_proto.decode(proto) for key, proto in signature.defaults.items()}
+
+    def answers(self, group: Group, faults: dict[int, str]) -> Iterator[Answer]:
+        """Rows that the model refuses are added to `faults`."""
+        fixed = self._fixed_rows(group)
+        step = 1 if group.whole or self._batch_rows == 1 else fixed or self._batch_rows
+        for start in range(0, len(group.rows), step):
+            yield from self._narrowing(group, start, min(start + step, len(group.rows)), fixed, faults)
+
+    def _fixed_rows(self, group: Group) -> int:
+        """The size of a batch if the signature sets it, and else 0."""
+        shapes = (self._signature.inputs[key].shape for key in group.inputs if key not in group.whole)
+        return max((max(shape[0], 0) for shape in shapes if shape), default=0)
+
+    def _narrowing(self, group: Group, start: int, end: int, fixed: int, faults: dict[int, str]) -> Iterator[Answer]:
+        """Halve a batch that fails, until the rows that make it fail are found."""
+        try:
+            feeds = self._feeds(group, start, end, fixed)
+            call = functools.partial(self._call, feeds, end - start, fixed)
+            outputs = self._summary(call, self._samples) if self._samples else call()
+        except InputError as error:
+            if end - start == 1:
+                cause = shorten(" ".join(error.message.split()), 400)
+                faults[int(group.rows[start])] = f"The model refuses the row: {cause}"
+                return
+        else:
+            yield Answer(group.rows[start:end], outputs)
+            return
+        yield from self._narrowing(group, start, (start + end) // 2, fixed, faults)
+        yield from self._narrowing(group, (start + end) // 2, end, fixed, faults)
+
+    def _feeds(self, group: Group, start: int, end: int, fixed: int) -> dict[str, Array]:
+        feeds = dict(self._defaults)
+        for key, array in group.inputs.items():
+            spec, rows = self._signature.inputs[key], array[start:end]
+            if key in group.whole:
+                feeds[key] = rows[0, ...]
+                continue
+            if len(rows) < fixed:  # filled up with copies, so that a row alone meets only itself
+                rows = rows[np.arange(fixed) % len(rows)]
+            if spec.parts:
+                feeds |= composite.stack_rows(key, spec, list(rows), functools.partial(values.cast, key))
+            else:
+                feeds[key] = rows
+        return feeds
+
+    def _call(self, feeds: dict[str, Array], rows: int, fixed: int) -> dict[str, Array]:
+        results = runner.call(self._engine, self._signature, feeds)
+        fed, outputs = max(rows, fixed), {}
+        for key, spec in self._signature.outputs.items():
+            if spec.layout == "ragged":
+                lists = composite.gather({key: spec}, results, lambda array, _: arrays.plain(array).tolist())[key]
+                outputs[key] = _objects(lists[:rows] if len(lists) == fed else [lists])
+                is_apart = len(lists) == fed
+            elif spec.parts:
+                outputs |= {f"{key}/{part}": results[f"{key}/{part}"][np.newaxis] for part in spec.parts}
+                is_apart = False
+            else:
+                is_apart = results[key].shape[:1] == (fed,)
+                outputs[key] = results[key][:rows, np.newaxis] if is_apart else results[key][np.newaxis]
+            if fed > 1 and not is_apart:
+                raise _NotApart(f"It takes {fed} rows at once, and output {quoted([key])} has no share for each.")
+        return outputs
+
+    def _summary(self, call: Any, samples: int) -> dict[str, Array]:
+        first = call()
+        keys = [key for key in summarised_keys(self._signature) if key in first]
+        rows = len(first[keys[0]])
+        if samples * sum(first[key].size for key in keys) > _MOST_DRAWN_VALUES * (1 if rows > 1 else 16):
+            raise _NotApart(f"{samples:,} samples of its outputs are too many numbers to hold. Ask for fewer.")
+        draws = {key: np.empty((samples, *first[key].shape)) for key in keys}
+        for index in range(samples):
+            drawn = call() if index else first
+            for key in keys:
+                if drawn[key].shape != first[key].shape:
+                    raise _NotApart(f"Output {quoted([key])} changes its shape from call to call, and has no mean.")
+                draws[key][index] = arrays.plain(drawn[key])
+        summary = {}
+        with np.errstate(all="ignore"):
+            for key, drawn in draws.items():
+                found = (drawn.mean(0), drawn.std(0, ddof=1), *np.quantile(drawn, QUANTILES, axis=0))
+                summary |= {f"{key}_{name}": value for name, value in zip(STATISTICS, found, strict=True)}
+        return summary
+
+
+def summarised_keys(signature: Signature) -> list[str]:
+    """The outputs whose draws have a mean."""
+    return [
+        key for key, spec in signature.outputs.items() if not spec.parts and spec.dtype.kind in ("float", "int", "bool")
+    ]
+
+
+def _objects(items: list[Any]) -> Array:
+    array = np.empty(len(items), object)
+    for index, item in enumerate(items):
+        array[index] = item
+    return array

@@ -1,0 +1,104 @@
+"""Columns as the text of CSV cells and of JSON values. Numbers are written as the server writes them."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MIXED = pa.json_()
+TEXT = pa.large_string()
+_FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"  # noqa: RUF001
+_PLAIN_NUMBER = r"^ *[-+]([0-9][0-9.,]*|[.,][0-9]+)([eE][-+]?[0-9]+)? *$"
+
+
+def is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_text(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_binary(kind: Any) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+
+
+def is_numeric(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return {"b64": base64.b64encode(value).decode()}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+
+
+def join(*parts: Any, separator: str = "") -> Any:
+    """Row by row. A part is a column of text, or a string."""
+    typed = [pa.scalar(part, TEXT) if isinstance(part, str) else part for part in (*parts, separator)]
+    return pc.binary_join_element_wise(*typed)
+
+
+def join_lists(lengths: Any, texts: Any, separator: str = ",") -> Any:
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, texts), pa.scalar(separator, TEXT))
+
+
+def _numbers(column: Any) -> Any:
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    texts = column.cast(TEXT)
+    if pa.types.is_floating(column.type) and pc.all(pc.is_finite(column)).as_py() is False:
+        texts = pc.replace_substring(pc.replace_substring(texts, "nan", "NaN"), "inf", "Infinity")
+    return texts
+
+
+def as_json(column: Any) -> Any:
+    if column.type == MIXED:
+        texts = column.storage.cast(TEXT)
+    elif is_numeric(column.type):
+        texts = _numbers(column)
+        if pa.types.is_floating(column.type):  # so that a reader does not take 2.0 for an integer
+            texts = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-")), join(texts, ".0"), texts)
+    elif is_list(column.type) and not column.null_count:
+        texts = join("[", join_lists(pc.list_value_length(column).to_numpy(), as_json(column.flatten())), "]")
+    elif pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+        texts = join('"', column.cast(TEXT), '"')
+    else:
+        texts = pa.array(map(dumps, column.to_pylist()), TEXT)
+    return texts.fill_null("null")
+
+
+def as_text(column: Any) -> Any:
+    """Strings as they are, and everything else as JSON."""
+    if is_text(column.type):
+        return column.cast(TEXT)
+    if is_numeric(column.type):
+        return _numbers(column)
+    texts = as_json(column).to_pylist()
+    return pa.array([None if text == "null" else json.loads(text) if text[0] == '"' else text for text in texts], TEXT)
+
+
+def as_csv(column: Any) -> tuple[Any, bool]:
+    """The cells, and whether any had to be marked as text so that a spreadsheet does not run it."""
+    texts = as_text(column).fill_null("")
+    if is_numeric(column.type):
+        return texts, False
+    risky = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _PLAIN_NUMBER))
+    if is_marked := bool(pc.any(risky).as_py()):
+        texts = pc.if_else(risky, join("'", texts), texts)
+    special = pc.match_substring_regex(texts, r'[",;\t\r\n]')
+    if pc.any(special).as_py():
+        texts = pc.if_else(special, join('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+    return texts, is_marked

@@ -1,0 +1,73 @@
+"""Numbers as people write them. What could be read in two ways is refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from sigserve.scoring.chunks import Marks
+
+_LOOKALIKES = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {
+    0x2212: ord("-"),
+    0x2019: ord("'"),
+    **dict.fromkeys((0xA0, 0x2009, 0x202F), ord(" ")),
+}
+_WORDS = {"true": 1, "false": 0}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)")
+
+
+def _form(decimal: str, group: str) -> re.Pattern[str]:
+    thousands = rf"[1-9][0-9]{{0,2}}(?P<group>[{group} '])([0-9]{{2,3}}(?P=group))*[0-9]{{3}}"
+    return re.compile(
+        rf"[-+]?(([0-9]++|{thousands})([{decimal}][0-9]*+)?|[{decimal}][0-9]++)(e[-+]?[0-9]++)?"
+    )
+
+
+_WITH_POINT, _WITH_COMMA = _form(".", ","), _form(",", ".")
+
+
+def _readings(text: str) -> tuple[int | float | None, int | float | None]:
+    """Its value with a decimal point, and with a decimal comma."""
+    text = text.translate(_LOOKALIKES).strip().lower()
+    if text in _WORDS:
+        return _WORDS[text], _WORDS[text]
+    if _NOT_FINITE.fullmatch(text):
+        return float(text), float(text)
+    bare = text.replace(" ", "").replace("'", "")
+    return (
+        _value(bare.replace(",", "")) if _WITH_POINT.fullmatch(text) else None,
+        _value(bare.replace(".", "").replace(",", ".")) if _WITH_COMMA.fullmatch(text) else None,
+    )
+
+
+def _value(plain: str) -> int | float:
+    return int(plain) if _INTEGER.fullmatch(plain) else float(plain)
+
+
+def is_number(text: str) -> bool:
+    return _readings(text) != (None, None)
+
+
+def parse(text: str, marks: Marks) -> int | float:
+    """Raises a ValueError whose text completes the sentence "The cell holds ..., which"."""
+    point, comma = _readings(text)
+    if point is None and comma is None:
+        raise ValueError("is not a number")
+    if point is not None and comma is not None and point != comma and point == point:
+        if marks == "unknown" or (marks == "no commas" and "," in text):
+            raise ValueError(f"could mean {point} or {comma}: say which mark is the decimal one with --decimal")
+    value = comma if marks == "comma" or (marks == "unknown" and point is None) else point
+    if value is None:
+        used = "comma" if marks == "comma" else "point"
+        raise ValueError(f"is not a number with a decimal {used}, as this file is read (see --decimal)")
+    return value
+
+
+def shown_marks(texts: Iterable[str]) -> Marks | None:
+    """The decimal mark that most of the numbers which allow only one reading have."""
+    lead = 0
+    for text in texts:
+        point, comma = _readings(text)
+        lead += (comma is None) - (point is None)
+    return "point" if lead > 0 else "comma" if lead < 0 else None

@@ -1,0 +1,151 @@
+"""Everything that is decided once for a job, from the model and the first rows of the input."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sigserve.codecs.images import PixelRange
+from sigserve.errors import InputError
+from sigserve.model import dtypes
+from sigserve.model.features import string_contents
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature
+from sigserve.scoring import binding
+from sigserve.scoring.binding import Slot
+from sigserve.scoring.chunks import MOST_CHUNK_ROWS, Chunk, Note, Reading, fold
+from sigserve.scoring.readers import detect, image_files
+from sigserve.scoring.sources import Source
+from sigserve.text import quoted
+
+_BATCHES_PER_PIECE = 16
+_ENCODED_IMAGE_VALUES = 1 << 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user asked for. All of it bears on the result, so a resumed job must ask for the same."""
+
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    keep: Sequence[str] = ()
+    samples: int | None = None
+    fill: float | None = None
+    pixel_range: PixelRange | None = None
+    reading: Reading = field(default_factory=Reading)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    choices: Choices
+    reading: Reading
+    signature: str
+    slots: Sequence[Slot]
+    kept: Sequence[str]
+    output_names: Mapping[str, str]
+    batch_rows: int
+    expected_rows: int
+    """An estimate, from the first chunk."""
+
+    @property
+    def piece_rows(self) -> int:
+        """Rows are scored, recorded and counted in pieces of this many."""
+        rows = self.batch_rows * _BATCHES_PER_PIECE // (self.choices.samples or 1)
+        return min(max(rows, self.batch_rows), MOST_CHUNK_ROWS) // self.batch_rows * self.batch_rows or self.batch_rows
+
+
+def make_plan(
+    model: Model,
+    signature: Signature,
+    sources: Sequence[Source],
+    choices: Choices,
+    batch_rows: int | None,
+    notes: list[Note],
+) -> Plan:
+    contents = string_contents(model, signature)
+    patterns = [*choices.keep, *(pattern for listed in choices.columns.values() for pattern in listed)]
+    reading = dataclasses.replace(choices.reading, expected=binding.expected_names(signature, contents, patterns))
+    with contextlib.closing(detect.read(sources[0], reading)) as chunks:
+        first = next(chunks)
+    notes += first.notes
+    if first.faults and len(first.faults) == len(first) and not first.columns:
+        raise InputError(f"{first.file}, line {first.lines[0]}: {first.faults[0]} No row after it can be read either.")
+    kept = tuple(dict.fromkeys(binding.select(choices.keep, first, "--keep")))
+    if first.files and not kept:
+        kept = (image_files.PATH,)
+    slots = binding.bind(signature, contents, first, choices.columns, kept, reading, notes)
+    for slot in slots:
+        if slot.dtype.kind == "float" and takes_pixels(slot, first) and not choices.pixel_range:
+            raise InputError(
+                f"The model does not say what range of pixel values {slot} takes, and a wrong one gives wrong "
+                "scores. Choose with --pixel-range: 0..1, 0..255 or -1..1."
+            )
+    needed = frozenset(map(fold, [*kept, *(name for slot in slots for name in slot.columns)]))
+    read_bytes = max(first.share * sources[0].size, 1)
+    return Plan(
+        choices=choices,
+        reading=dataclasses.replace(reading, needed=needed),
+        signature=signature.key,
+        slots=slots,
+        kept=kept,
+        output_names=_output_names(signature, kept, notes),
+        batch_rows=batch_rows or _batch_rows(model, slots, first),
+        expected_rows=round(len(first) * sum(source.size for source in sources) / read_bytes)
+        if sources[0].table is None
+        else len(sources[0].table),
+    )
+
+
+def takes_pixels(slot: Slot, chunk: Chunk) -> bool:
+    if slot.dtype is dtypes.STRING or slot.is_feature or len(slot.columns) > 1:
+        return False
+    return any(map(is_file_content, binding.sample(chunk, slot.columns[0])))
+
+
+def is_file_content(cell: object) -> bool:
+    return isinstance(cell, bytes) or (isinstance(cell, dict) and list(cell) == ["b64"])
+
+
+def _output_names(signature: Signature, kept: Sequence[str], notes: list[Note]) -> dict[str, str]:
+    """An output gives way to a kept column of its name."""
+    names = {}
+    for key in signature.outputs:
+        name = key
+        while any(re.fullmatch(rf"{re.escape(name)}(_(mean|stddev|q?\d+)|/\w+)*", other) for other in kept):
+            name += "_predicted"
+        if name != key:
+            text = f"The output {quoted([key])} is written as {quoted([name])}, since a kept column has its name."
+            notes.append(Note(f"renamed {key}", text))
+        names[key] = name
+    return names
+
+
+def _batch_rows(model: Model, slots: Sequence[Slot], first: Chunk) -> int:
+    """By the sizes of the model and of a row, and not by a clock, so that every run computes the same bits."""
+    files = [model.location.file, *(model.checkpoint.files if model.checkpoint else ())]
+    weights = sum(os.path.getsize(file) for file in set(files) if os.path.isfile(file))
+    values = sum(_row_values(slot, first) for slot in slots)
+    rows = min(max(2**29 // max(weights, 1), 32), 2**19 // max(values, 1), 4096)
+    return 1 << max(rows.bit_length() - 1, 0)
+
+
+def _row_values(slot: Slot, first: Chunk) -> int:
+    if len(slot.columns) > 1 or slot.columns[0] not in first.columns:
+        return len(slot.columns)
+    known = math.prod(abs(size) for size in slot.shape or ())
+    cell = next(iter(binding.sample(first, slot.columns[0])), None)
+    if takes_pixels(slot, first):
+        return known if known > 4 else 4 * _ENCODED_IMAGE_VALUES
+    if isinstance(cell, bytes) and len(cell) > 4096:
+        return _ENCODED_IMAGE_VALUES
+    return max(known, _size(cell))
+
+
+def _size(cell: object) -> int:
+    if isinstance(cell, list | tuple):
+        return len(cell) * _size(cell[0]) if cell else 1
+    return len(cell) if isinstance(cell, str | bytes) else int(getattr(cell, "size", 1))

@@ -1,0 +1,208 @@
+"""CSV and TSV. Every cell stays text, so that kept columns pass through as they were written.
+
+Arrow parses each block whose lines are all regular, and any other is split record by record.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from sigserve.scoring.chunks import Chunk, Marks, Note, Reading
+from sigserve.scoring.numerals import is_number
+from sigserve.scoring.readers import csv_records, header, text_blocks
+from sigserve.scoring.readers.header import Row
+from sigserve.scoring.readers.stream import Stream
+from sigserve.text import count
+
+_DELIMITERS = (",", "\t", ";", "|")
+_ONE_COLUMN = "\x1f"
+_HINT = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])', re.IGNORECASE)
+_SAMPLE_CHARACTERS = 1 << 17
+
+
+def read(stream: Stream, reading: Reading) -> Iterator[Chunk]:
+    notes: list[Note] = []
+    blocks = text_blocks.blocks(stream, reading, notes)
+    text = _decoded(next(blocks, b""))
+    delimiter = reading.delimiter
+    if hint := _HINT.match(text):
+        text, delimiter = text[hint.end() :], delimiter or hint[1]
+    delimiter = delimiter or _find_delimiter(text, reading)
+    records = _sample(text, delimiter)
+    rows = [Row(record.line, record.cells) for record in records]
+    found = header.find(stream.name, rows, reading)
+    notes += found.notes
+    before = records[found.first - 1] if found.first else csv_records.Record(0, [], 0, 1)
+    top = rows[max(found.first - 1, 0)].cells[1:]
+    parser = _Parser(
+        stream,
+        reading,
+        delimiter,
+        found.names,
+        is_padded=bool(top) and all(cell.startswith(" ") for cell in top if cell) and any(top),
+        marks="unknown" if delimiter == ";" else header.likely_marks(rows),
+        line=before.next_line,
+        notes=notes,
+    )
+    block: bytes | None = text[before.end :].encode(errors="surrogateescape")
+    del text
+    while block is not None:
+        following = next(blocks, None)
+        yield parser.parse(block, is_last=following is None)
+        block = following
+
+
+def _decoded(block: bytes) -> str:
+    return block.decode(errors="surrogateescape")
+
+
+def _sample(text: str, delimiter: str) -> list[csv_records.Record]:
+    records = []
+    for record in itertools.islice(csv_records.split(text, delimiter), 5 * header.SAMPLE_ROWS):
+        if any(cell.strip() for cell in record.cells):
+            records.append(record)
+        if len(records) == header.SAMPLE_ROWS or (record.end > _SAMPLE_CHARACTERS and len(records) > 20):
+            break
+    return records
+
+
+def _find_delimiter(text: str, reading: Reading) -> str:
+    def merit(delimiter: str) -> tuple[int, int, float]:
+        rows = [Row(record.line, record.cells) for record in _sample(text, delimiter)]
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        regular = max(widths.values(), default=0)
+        wide = [row for row in rows if len(row.cells) > 1]
+        cells = [cell for row in wide[-5:] for cell in row.filled]
+        matches = header.best_match(wide, reading)
+        if not matches and 2 * regular < len(rows):
+            return 0, 0, 0
+        return matches, regular, sum(map(is_number, cells)) / max(len(cells), 1)
+
+    merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS if delimiter in text}
+    best = max(merits, key=merits.__getitem__, default=None)
+    if best is None or not any(merits[best]):
+        return _ONE_COLUMN
+    first = _sample(text, best)[0]
+    is_lone_name = len(first.cells) == 1 and header.matches(Row(1, first.cells), reading) > merits[best][0]
+    return _ONE_COLUMN if is_lone_name else best
+
+
+@dataclass
+class _Parser:
+    stream: Stream
+    reading: Reading
+    delimiter: str
+    names: list[str]
+    is_padded: bool
+    """A space follows each delimiter."""
+    marks: Marks
+    line: int
+    notes: list[Note]
+    unfinished: bytes = b""
+
+    def __post_init__(self) -> None:
+        self._wanted = [place for place, name in enumerate(self.names) if self.reading.needs(name)]
+
+    def parse(self, block: bytes, is_last: bool) -> Chunk:
+        block, self.unfinished = self.unfinished + block, b""
+        first_line = self.line
+        chunk = self._at_once(block)
+        if chunk is None:
+            chunk = self._by_record(block, is_last or len(block) > text_blocks.LONGEST_ROW)
+        if is_last and self.line > first_line and len(chunk):
+            last = _decoded(block[-4096:]).rstrip(f"\r\n {self.delimiter}").splitlines()[-1:] or [""]
+            cells = [cell.strip('" ') for cell in last[0].split(self.delimiter)]
+            self.notes += header.totals_note(self.stream.name, chunk.lines[-1], cells)
+        chunk.notes, self.notes[:] = self.notes[:], []
+        return chunk
+
+    def _chunk(self, columns: list[pa.Array], lines: list[int] | range, faults: dict[int, str]) -> Chunk:
+        return Chunk(
+            self.stream.name,
+            {self.names[place]: column for place, column in zip(self._wanted, columns, strict=True)},
+            np.asarray(lines, np.int64),
+            self.stream.share(),
+            faults,
+            marks=self.marks,
+            is_typed_in=True,
+        )
+
+    def _at_once(self, block: bytes) -> Chunk | None:
+        if self.is_padded or not self._wanted or block.startswith(b"\xef\xbb\xbf") or not self._is_regular(block):
+            return None
+        keys = list(map(str, range(len(self.names))))
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(block),
+                pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
+                pyarrow.csv.ParseOptions(self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(keys, pa.string()),
+                    include_columns=[keys[place] for place in self._wanted],
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = [column.combine_chunks() for column in table.columns]
+        if _may_have_blank_row(columns):
+            return None
+        self.line += len(table)
+        return self._chunk(columns, range(self.line - len(table), self.line), {})
+
+    def _is_regular(self, block: bytes) -> bool:
+        """Whether quotes stand only around whole cells of one line, so that rows and lines count alike."""
+        if b'"' not in block:
+            return True
+        mark = f"\\x{ord(self.delimiter):02x}"
+        cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{mark}\r\n]*)'
+        whole = pa.array([block], pa.binary())
+        return bool(pc.match_substring_regex(whole, rf"\A(?:{cell}[{mark}\r\n])*\z")[0].as_py())
+
+    def _by_record(self, block: bytes, is_last: bool) -> Chunk:
+        text, width = _decoded(block), len(self.names)
+        has_bad_bytes = bool(text_blocks.UNDECODED.search(text))
+        rows: list[list[str] | list[None]] = []
+        lines, faults, end, blank = [], {}, 0, 0
+        for record in csv_records.split(text, self.delimiter, self.line, width, is_last):
+            end, self.line = record.end, record.next_line
+            if record.is_blank:
+                blank = blank or record.line
+                continue
+            cells = record.cells
+            if len(cells) == 1 and cells[0].strip() == "```":
+                continue
+            if blank and not self.notes:
+                self.notes.append(header.blank_note(self.stream.name, blank))
+            fault = record.fault
+            if not fault and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
+                fault = f"The line has {count(len(cells), 'cell')}, and the table has {count(width, 'column')}."
+            if has_bad_bytes and text_blocks.UNDECODED.search("".join(cells)):
+                fault = text_blocks.BAD_BYTES
+            if fault:
+                faults[len(rows)] = fault
+            elif self.is_padded:
+                cells = [cells[0], *(cell.removeprefix(" ") for cell in cells[1:])]
+            rows.append([None] * width if fault else cells)
+            lines.append(record.line)
+        self.unfinished = text[end:].encode(errors="surrogateescape")
+        columns = [pa.array([row[place] for row in rows], pa.string()) for place in self._wanted]
+        return self._chunk(columns, lines, faults)
+
+
+def _may_have_blank_row(columns: list[pa.Array]) -> bool:
+    blank = None
+    for column in columns:
+        empty = pc.equal(pc.binary_length(pc.utf8_trim_whitespace(column)), 0)
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not pc.any(blank).as_py():
+            return False
+    return True

@@ -1,0 +1,102 @@
+"""Choose a reader by what a file holds, and turn the ways in which reading can fail into one error."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from sigserve.codecs import images
+from sigserve.errors import InputError
+from sigserve.formats import checksum
+from sigserve.scoring.chunks import Chunk, Reading
+from sigserve.scoring.readers import arrow, delimited, excel, image_files, json_lines, numpy_arrays, records
+from sigserve.scoring.readers.stream import Stream
+from sigserve.scoring.sources import File, Source, unreadable
+from sigserve.text import decode, shorten
+
+Reader = Callable[[Stream, Reading], Iterator[Chunk]]
+_UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_JSON_START = re.compile(r'(\s*(//|```|#).*\n)*\s*(\{\s*["}]|\[\s*[-\d\[{"\]])')
+_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
+_CSV_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+
+
+def read(source: Source, reading: Reading) -> Iterator[Chunk]:
+    """At least one chunk, which has no rows if the source has none."""
+    if source.table is not None:
+        yield from arrow.read_table(source.table, reading)
+    elif source.are_images:
+        yield from image_files.read(source.files)
+    else:
+        yield from _read_file(source.files[0], reading)
+
+
+def _read_file(file: File, reading: Reading) -> Iterator[Chunk]:
+    try:
+        stored = file.open()
+    except OSError as error:
+        raise unreadable(file.name, error) from error
+    try:
+        with stored:
+            head = _head(stored)
+            if images.is_image(head):
+                yield from image_files.read([file])
+                return
+            unpack = next((unpack for mark, unpack in _UNPACKERS.items() if re.match(mark, head)), None)
+            stream = Stream(file.name, unpack(stored) if unpack else stored, lambda: stored.tell() / file.size)
+            reader = _reader(stream)
+            if unpack and reader in (arrow.read_parquet, numpy_arrays.read_npz):  # these seek
+                stream = stream._replace(data=io.BytesIO(stream.data.read()))
+            yield from reader(stream, reading)
+    except _DAMAGE as error:
+        raise InputError(
+            f"{file.name} is cut short or damaged ({shorten(str(error).strip())}). Save or copy it again."
+        ) from error
+
+
+def _head(data: BinaryIO) -> bytes:
+    head = data.read(4096)
+    data.seek(0)
+    return head
+
+
+def _reader(stream: Stream) -> Reader:
+    head = _head(stream.data)
+    if not head:
+        raise InputError(f"{stream.name} is empty: it has no rows, and not even a header.")
+    if head.startswith(b"PAR1\x15"):
+        return arrow.read_parquet
+    if head.startswith(b"\x93NUMPY"):
+        return numpy_arrays.read_npy
+    if head.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(stream.data) as archive:
+            is_numpy = all(name.endswith(".npy") for name in archive.namelist())
+        stream.data.seek(0)
+        return numpy_arrays.read_npz if is_numpy else excel.read
+    if head.startswith(_OLD_EXCEL):
+        return excel.read
+    if head[8:12] == checksum.masked(head[:8]):
+        return records.read
+    text = decode(head, "replace")
+    is_json = _JSON_NAME.search(stream.name) or (_JSON_START.match(text) and not _CSV_NAME.search(stream.name))
+    if len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) > 4 + len(text) // 25 and head[0] and not is_json:
+        raise InputError(
+            f"{stream.name} is in no format that can be scored. Give CSV, TSV, Parquet, JSON Lines, .npy, .npz, "
+            "TFRecord, Excel or images."
+        )
+    return json_lines.read if is_json else delimited.read

@@ -1,0 +1,146 @@
+"""Where the table is in a CSV file or a sheet: below titles, with or without a header, above totals."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sigserve.errors import InputError
+from sigserve.scoring.chunks import Marks, Note, Reading, distinct, fold
+from sigserve.scoring.numerals import is_number, shown_marks
+from sigserve.text import quoted, shorten
+
+SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 50
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt\w*:?|totale?:?|totaal:?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    """A row that is not blank."""
+
+    line: int
+    cells: Sequence[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    @property
+    def extent(self) -> int:
+        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
+
+
+class Header(NamedTuple):
+    names: list[str]
+    first: int
+    """The index of the first row of data."""
+    notes: list[Note]
+
+
+def matches(row: Row, reading: Reading) -> int:
+    """How many of the names that the job looks for are in this row, also in the form `name_1`."""
+    folded = set(map(fold, row.filled))
+    return len(reading.expected & (folded | {name.rstrip("0123456789") for name in folded if name != ""}))
+
+
+def best_match(rows: Sequence[Row], reading: Reading) -> int:
+    return max((matches(row, reading) for row in rows[:_MOST_TITLE_ROWS]), default=0)
+
+
+def find(file: str, rows: Sequence[Row], reading: Reading) -> Header:
+    if not rows:
+        raise InputError(f"{file} is empty: it has no rows, and not even a header.")
+    notes: list[Note] = []
+    if reading.header is None:
+        top, has_names = _guess(file, rows, reading, notes)
+    elif reading.header == 0:
+        top, has_names = 0, False
+    elif reading.header in (lines := [row.line for row in rows]):
+        top, has_names = lines.index(reading.header), True
+    else:
+        raise InputError(f"--header {reading.header}: that line of {file} is blank, or is not near its top.")
+    if top and reading.header is None:
+        text = (
+            f"{file}: the table starts on line {rows[top].line}. What stands above it is skipped, such as "
+            f"{quoted([shorten(rows[0].filled[0], 40)])}. Choose with --header."
+        )
+        notes.append(Note("titles", text))
+    if not has_names:
+        width = _usual([len(row.cells) for row in rows[top:]])
+        width = max(row.extent for row in rows[top:] if len(row.cells) == width)
+        return Header([str(place) for place in range(1, width + 1)], top, notes)
+    cells = rows[top].cells
+    width = max(row.extent for row in rows[top:] if len(row.cells) == len(cells))
+    return Header(distinct([cell.strip() for cell in cells[:width]]), top + 1, notes)
+
+
+def _usual(widths: Sequence[int]) -> int:
+    totals = Counter(widths)
+    return max(totals, key=lambda width: (totals[width], width))
+
+
+def _guess(file: str, rows: Sequence[Row], reading: Reading, notes: list[Note]) -> tuple[int, bool]:
+    """The index of the table's first row, and whether that is a header."""
+    usual = _usual([len(row.filled) for row in rows])
+    is_full = [len(row.filled) > usual / 2 and not row.filled[0].startswith("```") for row in rows]
+    top = is_full.index(True) if True in is_full else 0
+    # A header may follow a row of group names, or details that a blank line sets apart.
+    possible = [
+        index
+        for index, row in enumerate(rows[:_MOST_TITLE_ROWS])
+        if index <= top
+        or (index == top + 1 and usual > 1 and not any(map(is_number, row.filled)))
+        or (row.line > rows[index - 1].line + 1 and not any(map(is_number, row.filled)))
+        or len(row.filled) > max(len(above.filled) for above in rows[:index])
+    ]
+    best = max(possible, key=lambda index: (matches(rows[index], reading), is_full[index], -index))
+    if matches(rows[best], reading) and (is_full[best] or len(rows[best].cells) >= usual):
+        return best, True
+    if _is_header(file, rows[top], rows[top + 1 :], reading, notes):
+        return top, True
+    while top and all(map(is_number, rows[top - 1].filled)):  # a short row of data, and no title
+        top -= 1
+    return top, False
+
+
+def _is_header(file: str, row: Row, below: Sequence[Row], reading: Reading, notes: list[Note]) -> bool:
+    numeric = {
+        place
+        for place in range(len(row.cells))
+        if 2 * sum(place < len(other.cells) and is_number(other.cells[place]) for other in below[:20])
+        > len(below[:20])
+    }
+    numbers = [cell for cell in row.filled if is_number(cell)]
+    has_label = any(row.cells[place].strip() and not is_number(row.cells[place]) for place in numeric)
+    if not numbers and (has_label or not below):
+        return True
+    is_counting = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
+    if numbers and not is_counting and not (has_label and all(map(str.isdigit, numbers))):
+        return False
+    shown = quoted([shorten(cell, 30) for cell in row.filled], 4)
+    advice = f"Pass --header {row.line} if it is the header, or --header 0 if there is none."
+    is_like_data = all(cell.isdigit() for other in below for cell in other.filled if is_number(cell))
+    if is_counting and not has_label and is_like_data:
+        raise InputError(f"{file}, line {row.line}: {shown} could be names or values. {advice}")
+    sentence = f"{file}, line {row.line}: {shown} is taken for the header, which is a guess. {advice}"
+    notes.append(Note("header", reading.guess(sentence)))
+    return True
+
+
+def likely_marks(rows: Sequence[Row]) -> Marks:
+    """Decimal commas anywhere in a table cast doubt on a 1.234 in it."""
+    with_commas = (cell for row in rows for cell in row.cells if "," in cell)
+    return "unknown" if shown_marks(with_commas) == "comma" else "no commas"
+
+
+def totals_note(file: str, line: int, last: Sequence[object]) -> list[Note]:
+    filled = [text for cell in last if cell is not None and (text := str(cell).strip())]
+    if len(filled) > 1 and _TOTAL.fullmatch(filled[0]) and any(map(is_number, filled)):
+        return [Note("totals", f"{file}, line {line} looks like a row of totals, and is treated like any other.")]
+    return []
+
+
+def blank_note(file: str, line: int) -> Note:
+    return Note("blank", f"{file}: blank rows, such as line {line}, are skipped.")
