@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,14 @@ from sigserve.codecs.arrays import Array
 from sigserve.engines import runner
 from sigserve.engines.runner import Runner
 from sigserve.errors import InputError
+from sigserve.model import shapes
 from sigserve.model.signature import Signature
 from sigserve.scoring.feeding import Group
+from sigserve.scoring.plan import Plan
 from sigserve.text import quoted, shorten
 
+Joinable = Mapping[str, tuple[int, ...]] | None
+"""The shapes of input, by tensor, for which rows are shown not to affect each other."""
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 STATISTICS = ("mean", "stddev", *(f"q{round(100 * share):02}" for share in QUANTILES))
 _MOST_DRAWN_VALUES = 1 << 24
@@ -28,27 +32,30 @@ class Answer(NamedTuple):
     """For each row, the tensor that a call with that row alone returns. A ragged one is nested lists."""
 
 
-class _NotApart(InputError):
-    """The rows of a batch cannot be given their shares of its result."""
-
-
 class Caller:
-    def __init__(self, engine: Runner, signature: Signature, batch_rows: int, samples: int | None) -> None:
-        """`batch_rows` is 1 unless the rows of a batch are known not to affect each other."""
-        self._engine, self._signature, self._batch_rows, self._samples = engine, signature, batch_rows, samples
+    def __init__(self, engine: Runner, signature: Signature, plan: Plan, joinable: Joinable) -> None:
+        self._engine, self._signature, self._joinable = engine, signature, joinable
+        self._batch_rows, self._samples = plan.batch_rows, plan.choices.samples
         self._defaults = {key: tensor_proto.decode(proto) for key, proto in signature.defaults.items()}
 
     def answers(self, group: Group, faults: dict[int, str]) -> Iterator[Answer]:
         """Rows that the model refuses are added to `faults`."""
-        fixed = self._fixed_rows(group)
-        step = 1 if group.whole or self._batch_rows == 1 else fixed or self._batch_rows
+        fixed, step = self._fixed_rows(group), self._batch_rows if self._may_join(group) else 1
         for start in range(0, len(group.rows), step):
             yield from self._narrowing(group, start, min(start + step, len(group.rows)), fixed, faults)
 
+    def _may_join(self, group: Group) -> bool:
+        if self._joinable is None or group.whole or group.inputs.keys() != self._signature.inputs.keys():
+            return False
+        return all(
+            shapes.compatible(array.shape, self._joinable[self._signature.inputs[key].tensor])
+            for key, array in group.inputs.items()
+        )
+
     def _fixed_rows(self, group: Group) -> int:
         """The size of a batch if the signature sets it, and else 0."""
-        shapes = (self._signature.inputs[key].shape for key in group.inputs if key not in group.whole)
-        return max((max(shape[0], 0) for shape in shapes if shape), default=0)
+        declared = (self._signature.inputs[key].shape for key in group.inputs if key not in group.whole)
+        return max((max(shape[0], 0) for shape in declared if shape), default=0)
 
     def _narrowing(self, group: Group, start: int, end: int, fixed: int, faults: dict[int, str]) -> Iterator[Answer]:
         """Halve a batch that fails, until the rows that make it fail are found."""
@@ -74,7 +81,7 @@ class Caller:
             if key in group.whole:
                 feeds[key] = rows[0, ...]
                 continue
-            if len(rows) < fixed:  # filled up with copies, so that a row alone meets only itself
+            if len(rows) < fixed:  # filled up with copies, so that the row meets only itself
                 rows = rows[np.arange(fixed) % len(rows)]
             if spec.parts:
                 feeds |= composite.stack_rows(key, spec, list(rows), functools.partial(values.cast, key))
@@ -97,21 +104,21 @@ class Caller:
                 is_apart = results[key].shape[:1] == (fed,)
                 outputs[key] = results[key][:rows, np.newaxis] if is_apart else results[key][np.newaxis]
             if fed > 1 and not is_apart:
-                raise _NotApart(f"It takes {fed} rows at once, and output {quoted([key])} has no share for each.")
+                raise InputError(f"It takes {fed} rows at once, and output {quoted([key])} has no share for each.")
         return outputs
 
-    def _summary(self, call: Any, samples: int) -> dict[str, Array]:
+    def _summary(self, call: Callable[[], dict[str, Array]], samples: int) -> dict[str, Array]:
         first = call()
         keys = [key for key in summarised_keys(self._signature) if key in first]
         rows = len(first[keys[0]])
         if samples * sum(first[key].size for key in keys) > _MOST_DRAWN_VALUES * (1 if rows > 1 else 16):
-            raise _NotApart(f"{samples:,} samples of its outputs are too many numbers to hold. Ask for fewer.")
+            raise InputError(f"{samples:,} samples of its outputs are too many numbers to hold. Ask for fewer.")
         draws = {key: np.empty((samples, *first[key].shape)) for key in keys}
         for index in range(samples):
             drawn = call() if index else first
             for key in keys:
                 if drawn[key].shape != first[key].shape:
-                    raise _NotApart(f"Output {quoted([key])} changes its shape from call to call, and has no mean.")
+                    raise InputError(f"Output {quoted([key])} changes its shape from call to call, and has no mean.")
                 draws[key][index] = arrays.plain(drawn[key])
         summary = {}
         with np.errstate(all="ignore"):

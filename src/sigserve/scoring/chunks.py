@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from sigserve.codecs.arrays import Array
 from sigserve.errors import InputError
@@ -87,6 +88,14 @@ class Chunk:
             files=self.files[start:end],
             notes=[] if start else self.notes,
         )
+
+    def compact(self) -> Chunk:
+        """A slice of an Arrow array holds on to the whole, and would be pickled with it."""
+        columns = {
+            name: column if isinstance(column, list) else pa.concat_arrays([column])
+            for name, column in self.columns.items()
+        }
+        return dataclasses.replace(self, columns=columns)
 
 
 def numbered(done: int, rows: int) -> Array:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import logging
+import timeit
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sigserve import machine
+from sigserve.engines import names, purity
+from sigserve.engines.choice import fastest_runner
+from sigserve.engines.fast.planner import Planner
+from sigserve.engines.open import open_runner
+from sigserve.engines.rows import joinable_shapes
 from sigserve.engines.runner import Runner
 from sigserve.model.features import string_contents
 from sigserve.model.model import Model
@@ -17,20 +25,25 @@ from sigserve.scoring.feeding import Feeder
 from sigserve.scoring.pieces import Part, Piece
 from sigserve.scoring.plan import Plan
 
+log = logging.getLogger("sigserve")
+# The seconds on TensorFlow above which a job gains by another engine: converted now, or found in the cache.
+_WORTH_CONVERTING, _WORTH_LOADING = 60.0, 0.5
+
 
 class Scorer:
-    def __init__(self, model: Model, plan: Plan, engine: Runner, in_batches: bool) -> None:
+    def __init__(self, model: Model, plan: Plan, engine: Runner) -> None:
         self._plan, self._engine = plan, engine
         self._signature = model.signatures[plan.signature]
         self._contents = string_contents(model, self._signature)
-        self._caller = Caller(engine, self._signature, plan.batch_rows if in_batches else 1, plan.choices.samples)
-        self._in_batches = in_batches
+        joinable = joinable_shapes(model, self._signature, engine)
+        self._caller = Caller(engine, self._signature, plan, joinable)
+        self.call_rows = 1 if joinable is None else plan.batch_rows
 
     def score(self, piece: Piece) -> Part:
         chunk = piece.chunk
         feeder = Feeder(self._plan, self._signature, self._contents, chunk)
         groups = feeder.groups() if len(chunk) else []
-        if not self._in_batches and len(groups) > 1:  # a model with state must see the rows in order
+        if self.call_rows == 1 and len(groups) > 1:  # a model with state must see the rows in order
             groups = sorted((row for group in groups for row in group.one_by_one()), key=lambda row: row.rows[0])
         faults = feeder.faults
         answers = [answer for group in groups for answer in self._caller.answers(group, faults)]
@@ -43,6 +56,31 @@ class Scorer:
 
     def close(self) -> None:
         self._engine.close()
+
+
+def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: float = 1) -> Scorer:
+    """On `auto`, leave TensorFlow only if that pays for the `share` of the rows that this scorer will get."""
+    is_open = engine == names.AUTO and not purity.impurity(model, model.signatures[plan.signature])
+    if engine not in (names.AUTO, names.TENSORFLOW):
+        return _on_fastest(model, plan, engine, plan.batch_rows)
+    scorer = Scorer(model, plan, open_runner(model))
+    if not is_open or plan.expected_rows <= scorer.call_rows:
+        return scorer
+    few = trial._replace(chunk=trial.chunk.cut(0, scorer.call_rows))
+    seconds = min(timeit.repeat(lambda: scorer.score(few), repeat=2, number=1))
+    seconds *= share * plan.expected_rows / max(len(few.chunk), 1)
+    if seconds > _WORTH_CONVERTING or (seconds > _WORTH_LOADING and Planner(model, machine.cpus(), {}).known()):
+        scorer.close()
+        return _on_fastest(model, plan, engine, scorer.call_rows)
+    return scorer
+
+
+def _on_fastest(model: Model, plan: Plan, engine: str, rows: int) -> Scorer:
+    runner = fastest_runner(model, engine, rows)
+    if engine not in (names.AUTO, runner.status.name):
+        log.warning("The model runs on %s, and not on %s. %s", runner.status.name, engine, runner.status.note)
+    runner.reference()  # now, since its import would hold up the rows later
+    return Scorer(model, plan, runner)
 
 
 def _rejects(chunk: Chunk, faults: dict[int, str], kept: dict[str, Any]) -> Any:

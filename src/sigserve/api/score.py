@@ -1,0 +1,178 @@
+"""Score a table, or files of rows."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from sigserve.api.run import pick_signature
+from sigserve.codecs.images import PixelRange
+from sigserve.doctor.diagnosis import announce, open_model
+from sigserve.doctor.overrides import Overrides
+from sigserve.engines import names
+from sigserve.errors import InputError
+from sigserve.formats.locate import PathLike, locate
+from sigserve.scoring.chunks import Note, Reading
+from sigserve.scoring.job import Job, Means
+from sigserve.scoring.output import Output
+from sigserve.scoring.pieces import Reject
+from sigserve.scoring.plan import Choices
+from sigserve.scoring.ray_session import LOCAL
+from sigserve.scoring.readers.arrow import pandas_names
+from sigserve.scoring.sources import Source, find_sources
+from sigserve.text import quoted
+
+__all__ = ["Reject", "Scored", "score"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored:
+    """What became of the rows."""
+
+    scored: int
+    rejected: int
+    output: str | None = None
+    rejects_file: str | None = None
+    """Set if rows were rejected on their way to an `output`."""
+    table: Any = field(default=None, repr=False)
+    """Without an `output`, the results: a DataFrame with the rows' own index for a DataFrame, else an Arrow table."""
+    rejects: tuple[Reject, ...] = field(default=(), repr=False)
+    """Without an `output`, the rows that are not in `table`."""
+
+
+def score(
+    path: PathLike,
+    data: Any,
+    output: PathLike | None = None,
+    overrides: Overrides | None = None,
+    *,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    keep: str | Sequence[str] = (),
+    samples: int | None = None,
+    fill: float | None = None,
+    pixel_range: PixelRange | None = None,
+    sheet: str | None = None,
+    header: int | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    rejects: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    engine: str = names.AUTO,
+    batch_size: int | None = None,
+    ray: bool | str = False,
+    progress: Callable[[int, float], None] | None = None,
+) -> Scored:
+    """Score each row of `data`: a pandas or Arrow table, or one or more paths, patterns or URLs.
+
+    The keyword arguments are the flags of `sigserve score`. `progress` is called with the rows that are done
+    and their share of all. Repairs, guesses and the first reject are logged as warnings to the logger `sigserve`.
+    """
+    overrides = overrides or Overrides()
+    reading = Reading(sheet, header, "\t" if delimiter in ("tab", r"\t") else delimiter, decimal, encoding, overrides.strict)
+    choices = Choices(
+        columns={name: _listed(given) for name, given in (columns or {}).items()},
+        keep=_listed(keep),
+        samples=samples,
+        fill=fill,
+        pixel_range=pixel_range,
+        reading=reading,
+    )
+    means = Means(engine=engine, batch_rows=batch_size, ray=LOCAL if ray is True else ray or None, progress=progress)
+    _validate(choices, means)
+    table = _as_table(data)
+    if output is None and (resume or rejects):
+        raise InputError("`resume` and `rejects` need an `output` file.")
+    if table is not None and resume:
+        raise InputError("A job on a table in memory cannot be resumed. Write the table to a file, and score that.")
+    with contextlib.ExitStack() as cleanup:
+        notes: list[Note] = []
+        files = None
+        if output is not None:
+            files = Output(os.fspath(output), rejects and os.fspath(rejects), resume=resume, overwrite=overwrite)
+        location = locate(path)
+        sources = [Source(table=table)] if table is not None else find_sources(_paths(data), cleanup, notes)
+        if files:
+            files.require_apart_from(sources)
+            cleanup.enter_context(files.claimed())
+        diagnosis = open_model(location, overrides)
+        announce([finding for finding in diagnosis.findings if not (samples and finding.rule == "random-output")])
+        job = Job(diagnosis.model, pick_signature(diagnosis.model, None).key, sources, choices, means, notes)
+        if files is None:
+            return _in_memory(job, table)
+        job.to_files(files)
+    scored, rejected = files.counts
+    return Scored(scored=scored, rejected=rejected, output=files.name, rejects_file=files.rejects_name if rejected else None)
+
+
+def _listed(given: Any) -> tuple[str, ...]:
+    return (str(given),) if isinstance(given, str | int) else tuple(map(str, given))
+
+
+def _validate(choices: Choices, means: Means) -> None:
+    reading = choices.reading
+    for name, value, allowed in (
+        ("engine", means.engine, names.CHOICES),
+        ("pixel range", choices.pixel_range, ("0..1", "0..255", "-1..1")),
+        ("decimal mark", reading.decimal, (".", ",")),
+    ):
+        if value is not None and value not in allowed:
+            raise InputError(f"There is no {name} {quoted([value])}. Choose from {quoted(allowed)}.")
+    for name, number, least in (("samples", choices.samples, 2), ("batch_size", means.batch_rows, 1), ("header", reading.header, 0)):
+        if number is not None and (not isinstance(number, int) or number < least):
+            raise InputError(f"`{name}` takes a whole number from {least}, and not {number!r}.")
+    mark = reading.delimiter
+    if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+        raise InputError(f"The delimiter must be one ASCII character, or `tab`, and not {quoted([mark])}.")
+    try:
+        "a".encode(reading.encoding or "utf-8")
+    except (LookupError, UnicodeError) as error:
+        raise InputError(
+            f"There is no encoding {quoted([reading.encoding])}. Give one such as utf-8, cp1252 or shift_jis."
+        ) from error
+
+
+def _is_frame(data: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def _as_table(data: Any) -> Any:
+    """None for what is no table, and so may be paths."""
+    if _is_frame(data):
+        return data
+    try:
+        return pa.table(data) if hasattr(data, "__arrow_c_stream__") else None
+    except (pa.ArrowException, TypeError):
+        return None
+
+
+def _paths(data: Any) -> list[str]:
+    listed = data if isinstance(data, list | tuple) else [data]
+    if not listed or not all(isinstance(item, str | os.PathLike) for item in listed):
+        raise InputError(
+            f"`data` must be a pandas DataFrame, an Arrow table, or one or more paths, and is a {type(data).__name__}."
+        )
+    return list(map(os.fspath, listed))
+
+
+def _in_memory(job: Job, given: Any) -> Scored:
+    table, parts = job.to_memory()
+    rejects = tuple(
+        Reject(*fields)
+        for part in parts
+        for fields in zip(*(column.to_pylist() for column in part.rejects.columns[:3]), strict=True)
+    )
+    if _is_frame(given):
+        rows = np.delete(np.arange(len(given)), [(reject.line or 0) - 1 for reject in rejects])
+        kept = given.iloc[rows, list(map(pandas_names(given).index, job.kept))]
+        outputs = table.drop_columns(list(job.kept)).to_pandas().set_axis(kept.index)
+        table = sys.modules["pandas"].concat([kept, outputs], axis=1)
+    return Scored(scored=len(table), rejected=len(rejects), table=table, rejects=rejects)

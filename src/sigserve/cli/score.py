@@ -1,0 +1,136 @@
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from sigserve.cli import console, options
+from sigserve.doctor.overrides import Overrides
+from sigserve.engines import names
+from sigserve.text import count
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+@click.command("score")
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("-o", "--output", required=True, metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file, or its URL.")
+@click.option(
+    "--column", "mapping", multiple=True, metavar="INPUT=COLUMNS",
+    help="The columns for an input or feature: a,b,c or first..last or 'f_*'. May be repeated.",
+)
+@click.option("--keep", multiple=True, metavar="COLUMNS", help="Columns to pass through; '*' for all.")
+@click.option("--fill", type=float, metavar="NUMBER", help="Stands in for an empty cell of numbers; may be nan.")
+@click.option(
+    "--samples", type=click.IntRange(2), metavar="N",
+    help="Draw N times; write mean, standard deviation and quantiles.",
+)
+@click.option(
+    "--pixel-range", type=click.Choice(["0..1", "0..255", "-1..1"]), help="The range that a float image input takes."
+)
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
+@click.option("--header", type=click.IntRange(0), metavar="LINE", help="The line with the column names; 0 for none.")
+@click.option("--delimiter", metavar="CHARACTER", help="What separates the cells of a CSV file; or `tab`.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of numbers in text.")
+@click.option("--encoding", metavar="NAME", help="The encoding of a text file, such as cp1251.")
+@click.option("--rejects", metavar="FILE", help="Where bad rows go. By default, NAME.rejects.csv beside the output.")
+@click.option("--resume", is_flag=True, help="Finish a job that was stopped.")
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@click.option(
+    "--engine", type=click.Choice(names.CHOICES), default=names.AUTO, envvar=names.VARIABLE,
+    help="By default, the fastest that is worth setting up.",
+)
+@click.option("--batch-size", type=click.IntRange(1), metavar="ROWS", help="Rows in one call of the model.")
+@click.option(
+    "--ray", is_flag=False, flag_value="local", metavar="[ADDRESS]",
+    help="Run on Ray Data: on this machine, or on the cluster at HOST:PORT or `auto`.",
+)
+@options.as_json
+@options.model_options
+def command(
+    model: str, inputs: tuple[str, ...], output: str, mapping: tuple[str, ...], as_json: bool,
+    overrides: Overrides, **choices: Any,
+) -> None:
+    """Score every row of a table, or every image of a folder.
+
+    INPUT is CSV, TSV, Parquet, JSON Lines, .npy, .npz, TFRecord, Excel or images: as files, folders, patterns,
+    URLs, or - for standard input. A bad row goes to a rejects file, and makes the exit status 1.
+
+    \b
+    sigserve score model customers.csv --keep id --output scores.csv
+    sigserve score model 'logs/*.parquet' --column x=age..income --output scores.parquet
+    sigserve score model photos/ --pixel-range 0..1 --output scores.jsonl
+    """
+    from sigserve.api.score import score
+
+    columns = _columns(mapping)
+    try:
+        with _progress() as progress:
+            done = score(model, inputs, output, overrides, columns=columns, progress=progress, **choices)
+    except KeyboardInterrupt:
+        console.note("Stopped. To finish, run the same command with --resume.")
+        raise
+    if as_json:
+        console.print_json({key: getattr(done, key) for key in ("scored", "rejected", "output", "rejects_file")})
+    else:
+        console.say(f"Scored {count(done.scored, 'row')} into {done.output}.")
+        if done.rejected:
+            console.say(f"Rejected {count(done.rejected, 'row')}: {done.rejects_file} says why.", "yellow")
+    sys.exit(1 if done.rejected else 0)
+
+
+def _columns(mapping: tuple[str, ...]) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for item in mapping:
+        name, _, pattern = item.partition("=")
+        if not name or not pattern:
+            raise click.BadParameter(f'"{item}" is not of the form INPUT=COLUMNS.', param_hint="--column")
+        columns.setdefault(name, []).append(pattern)
+    return columns
+
+
+class _Pace:
+    """The rate and the time left. The clock starts with the first rows, since loading the model is over by then."""
+
+    def __init__(self) -> None:
+        self._marks: list[tuple[float, int, float]] = []
+
+    def describe(self, rows: int, share: float) -> str:
+        now = time.monotonic()
+        if len(self._marks) < 2:
+            self._marks.append((now, rows, share))
+        started, first_rows, first_share = self._marks[-1]
+        if now <= started or share <= first_share:
+            return count(rows, "row")
+        minutes, seconds = divmod(round((now - started) * (1 - share) / (share - first_share)), 60)
+        rate = (rows - first_rows) / (now - started)
+        return f"{count(rows, 'row')}, {rate:,.{int(rate < 10)}f} rows/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[int, float], None]]:
+    """A bar on a terminal, and elsewhere a line now and then."""
+    pace, last_line = _Pace(), time.monotonic()
+
+    def log(rows: int, share: float) -> None:
+        nonlocal last_line
+        text = pace.describe(rows, share)
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            last_line = time.monotonic()
+            console.note(f"{share:.0%}: {text}")
+
+    if not sys.stderr.isatty():
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    bar = Progress(BarColumn(), TaskProgressColumn(), "{task.description}", console=Console(stderr=True), transient=True)
+    with bar:
+        task = bar.add_task("Loading", total=1)
+        yield lambda rows, share: bar.update(task, completed=share, description=pace.describe(rows, share))

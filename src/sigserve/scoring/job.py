@@ -1,0 +1,159 @@
+"""A scoring job from start to end: plan it, score its pieces here or on Ray, and collect the parts."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sigserve import machine
+from sigserve.engines import portable, purity
+from sigserve.engines.open import ensure_graph
+from sigserve.errors import InputError
+from sigserve.formats.keras.model import KerasModel
+from sigserve.model import traits
+from sigserve.model.model import Model
+from sigserve.scoring import arrow_types, threads, writers
+from sigserve.scoring.calling import summarised_keys
+from sigserve.scoring.chunks import Note
+from sigserve.scoring.output import Output
+from sigserve.scoring.pieces import Part, Position, read_pieces
+from sigserve.scoring.plan import Choices, make_plan
+from sigserve.scoring.scorer import open_scorer
+from sigserve.scoring.sources import Source, fingerprint
+from sigserve.text import quoted
+
+log = logging.getLogger("sigserve")
+Progress = Callable[[int, float], None]
+"""Is told the rows that are done, and their share of all."""
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Means:
+    """How the work gets done. None of it bears on the result."""
+
+    engine: str
+    batch_rows: int | None = None
+    ray: str | None = None
+    progress: Progress | None = None
+
+
+class Job:
+    def __init__(
+        self, model: Model, key: str, sources: Sequence[Source], choices: Choices, means: Means, notes: list[Note]
+    ) -> None:
+        ensure_graph(model)
+        self._model, self._sources, self._means = model, sources, means
+        self._said: set[str] = set()
+        signature = model.signatures[key]
+        if choices.samples and not summarised_keys(signature):
+            raise InputError(f"Signature {quoted([key])} has no dense numeric output to summarise.")
+        if not signature.inputs:
+            raise InputError(f"Signature {quoted([key])} takes no inputs, so rows mean nothing to it.")
+        self._is_in_order = traits.changes_state(model.graph, model.nodes_for(signature))
+        self._is_random = bool(choices.samples) and bool(purity.impurity(model, signature))
+        if self._is_in_order and not self._is_random:
+            if means.ray:
+                raise InputError("Each call changes the model's state, so its rows cannot be spread over Ray.")
+            notes.append(Note("state", "Each call changes the model's state, so a row's score can depend on those before it."))
+        try:
+            self._plan = make_plan(model, signature, sources, choices, means.batch_rows, notes)
+        finally:
+            self._say(notes)
+        self._starts = [0, *itertools.accumulate(source.size for source in sources)]
+
+    def to_files(self, output: Output) -> None:
+        if not output.begin(self._identity(), len(self._plan.kept)):
+            log.warning("There is nothing to resume: %s is complete.", output.name)
+            return
+        if output.last and self._is_in_order and not self._is_random:
+            raise InputError(
+                "Each call changes the model's state, which was lost when the job stopped. "
+                "Start again with --overwrite."
+            )
+        with contextlib.closing(self._parts(output.last, sum(output.counts))) as parts:
+            for part in parts:
+                output.add(part)
+        self._say(output.finish())
+
+    def to_memory(self) -> tuple[Any, list[Part]]:
+        """An Arrow table of the results, and the parts that it was made of."""
+        import pyarrow as pa
+
+        parts = list(self._parts(None, 0))
+        batches = [part.rows for part in parts if len(part.rows)] or [parts[0].rows]
+        columns = map(arrow_types.concatenate, zip(*(batch.columns for batch in batches), strict=True))
+        whole = pa.record_batch(list(columns), batches[0].schema.names)
+        return pa.table(writers.without_mixed(writers.presented(whole, len(self._plan.kept)))), parts
+
+    @property
+    def kept(self) -> Sequence[str]:
+        return self._plan.kept
+
+    def _parts(self, last: Part | None, done: int) -> Generator[Part]:
+        start = last.end if last else Position()
+        if self._means.progress:
+            self._means.progress(done, self._share(last) if last else 0)
+        if self._means.ray:
+            from sigserve.scoring.cluster import score_on_ray
+
+            parts = score_on_ray(self._model, self._plan, self._sources, start, self._means.engine, self._means.ray)
+        else:
+            parts = self._score_here(start)
+        with contextlib.closing(parts):
+            for part in parts:
+                self._say(part.notes)
+                if len(part.rejects):
+                    file, line, reason = (column[0].as_py() for column in part.rejects.columns[:3])
+                    self._say([Note("reject", f"First reject: {file}{f', line {line}' if line else ''}: {reason}")])
+                yield part
+                done += len(part.rows) + len(part.rejects)
+                if self._means.progress:
+                    self._means.progress(done, self._share(part))
+
+    def _score_here(self, start: Position) -> Generator[Part]:
+        pieces = (
+            piece
+            for index in range(start.source, len(self._sources))
+            for piece in read_pieces(self._sources[index], max(start, Position(index)), self._plan)
+        )
+        with contextlib.closing(pieces):
+            if (first := next(pieces, None)) is None:
+                return
+            with contextlib.closing(open_scorer(self._model, self._plan, self._means.engine, first)) as scorer:
+                workers = 1 if self._is_in_order or scorer.call_rows == 1 else min(machine.cpus(), _MOST_WORKERS)
+                yield from threads.overlapped(itertools.chain([first], pieces), scorer.score, workers)
+
+    def _share(self, part: Part) -> float:
+        index = part.end.source
+        return (self._starts[index] + min(part.share, 1) * self._sources[index].size) / self._starts[-1]
+
+    def _say(self, notes: Iterable[Note]) -> None:
+        for topic, text in notes:
+            if topic not in self._said:
+                self._said.add(topic)
+                log.warning("%s", text)
+
+    def _identity(self) -> dict[str, str]:
+        choices = dataclasses.replace(self._plan.choices, reading=dataclasses.replace(self._plan.choices.reading, strict=False))
+        asked = json.dumps([self._plan.signature, dataclasses.asdict(choices)], sort_keys=True, default=sorted)
+        return {
+            "model": _model_digest(self._model),
+            "input": fingerprint(self._sources),
+            "options": hashlib.sha256(asked.encode()).hexdigest(),
+        }
+
+
+def _model_digest(model: Model) -> str:
+    if not isinstance(model, KerasModel):
+        return portable.content_name(model)
+    # Its graph is built anew for each job, and its bytes are not the same each time.
+    files = [model.source.file, *filter(None, [model.source.architecture])]
+    return portable.digest_of(model.location, files, repr(model.study.choices).encode())
