@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sigserve.api.fix import Fixed, fix
     from sigserve.api.optimize import Optimized, optimize
     from sigserve.api.run import Distribution, LoadedModel, load, run
+    from sigserve.api.score import Reject, Scored, score
     from sigserve.api.serve import Server, serve
     from sigserve.api.show import Summary, show
     from sigserve.doctor.findings import BrokenModel, Finding
@@ -36,7 +37,9 @@ __all__ = [
     "ModelError",
     "Optimized",
     "Overrides",
+    "Reject",
     "Report",
+    "Scored",
     "Server",
     "SigserveError",
     "Summary",
@@ -48,6 +51,7 @@ __all__ = [
     "load",
     "optimize",
     "run",
+    "score",
     "serve",
     "show",
 ]
@@ -59,6 +63,7 @@ _HOMES = {
     "api.fix": ("Fixed", "fix"),
     "api.optimize": ("Optimized", "optimize"),
     "api.run": ("Distribution", "LoadedModel", "load", "run"),
+    "api.score": ("Reject", "Scored", "score"),
     "api.serve": ("Server", "serve"),
     "api.show": ("Summary", "show"),
     "doctor.findings": ("BrokenModel", "Finding"),

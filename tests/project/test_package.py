@@ -10,7 +10,7 @@ import sigserve
 
 def test_the_public_names():
     """A name on this list has to keep working in every later release."""
-    verbs = {"check", "compare", "export", "fix", "load", "run", "serve", "show"}
+    verbs = {"check", "compare", "export", "fix", "load", "run", "score", "serve", "show"}
     results = {"Comparison", "Distribution", "Finding", "Fixed", "LoadedModel", "Report", "Server", "Summary"}
     others = {
         "BrokenModel",
@@ -18,6 +18,8 @@ def test_the_public_names():
         "ModelError",
         "SigserveError",
         "Endpoint",
+        "Reject",
+        "Scored",
         "Overrides",
         "__version__",
     }

@@ -9,7 +9,7 @@ import click
 
 from sigserve._version import __version__
 
-_COMMANDS = ("show", "check", "fix", "run", "serve", "optimize", "compare")
+_COMMANDS = ("show", "check", "fix", "run", "serve", "optimize", "compare", "score")
 _STOCK_HELP = {
     "saved_model_cli": "The stock tool's show, run and scan, with its flags.",
     "tensorflow_model_server": "The stock server, with its flags.",
