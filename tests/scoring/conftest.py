@@ -48,8 +48,10 @@ def model(tf, tmp_path_factory):
         four_at_once=(lambda x: {"y": 2 * x - tf.reduce_mean(x, 0)}, spec("x", 4, 2)),
         unbatched=(lambda x: {"y": tf.reduce_sum(x)}, spec("x", 3)),
         sequence=(lambda x: {"mean": tf.reduce_mean(x, 1), "twice": 2 * x}, spec("x", None, None)),
-        ragged=(lambda x: {"y": tf.reduce_sum(x, 1)}, tf.RaggedTensorSpec([None, None], "float32")),
-        words=(lambda text: {"words": tf.strings.split(text).flat_values}, spec("text", None, dtype="string")),
+        words=(
+            lambda text: {"words": tf.strings.split(text).flat_values},
+            spec("text", None, dtype="string"),
+        ),
         noisy=(lambda x: {"y": x + 2 * tf.random.normal(tf.shape(x))}, spec("x", None)),
         pixels=(lambda image: {"mean": tf.reduce_mean(image, [1, 2])}, spec("image", None, 4, 4, 3)),
         examples=(parsed, spec("records", None, dtype="string")),
@@ -76,7 +78,9 @@ def many_rows(tmp_path_factory):
     """A CSV file for the default signature in which every 1000th row is bad, and the right output for it."""
     values = np.random.default_rng(0).integers(0, 10, (20_000, 3)).tolist()
     rows = [f"{row:06},{a},{b},{'?' if row % 1000 == 999 else c}\n" for row, (a, b, c) in enumerate(values)]
-    right = [f"{row:06},{a + 10 * b + 100 * c}\n" for row, (a, b, c) in enumerate(values) if row % 1000 != 999]
+    right = [
+        f"{row:06},{a + 10 * b + 100 * c}\n" for row, (a, b, c) in enumerate(values) if row % 1000 != 999
+    ]
     path = tmp_path_factory.mktemp("many") / "rows.csv"
     path.write_text("id,x_0,x_1,x_2\n" + "".join(rows))
     return path, "id,y\n" + "".join(right)

@@ -58,7 +58,15 @@ def test_csv_as_people_save_it(score, form):
 
 
 def test_a_bad_row_is_rejected_with_its_line_and_reason(score):
-    lines = ["a,,1,x", "b,abc,1,x", 'c,1,1,"two\nlines"', "d,1,1.5,x", "e,1,1", "f,1e60,1,x", "g,1,3000000000,x"]
+    lines = [
+        "a,,1,x",
+        "b,abc,1,x",
+        'c,1,1,"two\nlines"',
+        "d,1,1.5,x",
+        "e,1,1",
+        "f,1e60,1,x",
+        "g,1,3000000000,x",
+    ]
     done = score("Title\n\nid,price,item_count,city\n" + "\n".join([*lines, "h,2,2,x"]), "shop", keep="id")
     assert done.table["id"].to_pylist() == ["c", "h"]
     assert [(reject.line, reject.reason) for reject in done.rejects] == [
@@ -93,11 +101,20 @@ def test_code_pages(score, caplog):
     assert "read as cp1251" in caplog.text
     with pytest.raises(InputError, match=r"could be .*--encoding"):
         score(text.format("Теба").encode("cp1251"), "shop")
-    assert score(text.format("東京").encode("cp932"), "shop", encoding="cp932").table["place"][0].as_py() == "東京!"
+    assert (
+        score(text.format("東京").encode("cp932"), "shop", encoding="cp932").table["place"][0].as_py()
+        == "東京!"
+    )
 
 
 @pytest.mark.parametrize(
-    "text", ["1,2,3\n4,5,6\n", "0,1,2\n1.0,2.0,3.0\n4.0,5.0,6.0\n", ",a,b,c\n0,1,2,3\n1,4,5,6\n", "1;2,0;3\n4;5,0;6\n"]
+    "text",
+    [
+        "1,2,3\n4,5,6\n",
+        "0,1,2\n1.0,2.0,3.0\n4.0,5.0,6.0\n",
+        ",a,b,c\n0,1,2,3\n1,4,5,6\n",
+        "1;2,0;3\n4;5,0;6\n",
+    ],
 )
 def test_no_row_is_lost_to_a_header_and_no_header_is_scored(score, text):
     assert score(text).table["y"].to_pylist() == SUMS
@@ -137,7 +154,14 @@ def test_json(score, text):
 
 
 def test_bad_json_lines(score):
-    lines = ['{"x": [1, 2, 3]}', '{"x": [1, 2]}', '{"x": [1, null, 3]}', '{"x": [1,', "{}", '{"x": ["4", 5, 6]}']
+    lines = [
+        '{"x": [1, 2, 3]}',
+        '{"x": [1, 2]}',
+        '{"x": [1, null, 3]}',
+        '{"x": [1,',
+        "{}",
+        '{"x": ["4", 5, 6]}',
+    ]
     done = score("\n".join(lines), name="in.jsonl")
     assert done.table["y"].to_pylist() == SUMS
     reasons = ["shape (2)", "an empty place", "not JSON", "is empty"]

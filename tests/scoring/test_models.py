@@ -1,5 +1,6 @@
 """Columns find their inputs, and each row gets what a call with that row alone gives."""
 
+import builders
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -33,7 +34,10 @@ def test_rows_get_the_numbers_of_single_calls(case):
     assert CASES[case]["repairable"]
     model = open_model(locate(model_path(case)), sigserve.Overrides()).model
     one = {key: value[:1] for key, value in fit(model, model.signatures["serving_default"], None).items()}
-    rows = [{key: value * step if value.dtype.kind == "f" else value for key, value in one.items()} for step in (1, 2, 3)]
+    rows = [
+        {key: value * step if value.dtype.kind == "f" else value for key, value in one.items()}
+        for step in (1, 2, 3)
+    ]
     table = pa.table({key: [row[key].tolist()[0] for row in rows] for key in one})
     scored = sigserve.score(model_path(case), table).table.to_pylist()
     with sigserve.load(model_path(case)) as loaded:
@@ -68,7 +72,9 @@ def test_numbered_columns_feed_in_the_order_of_their_numbers(score):
 
 
 def test_a_column_with_the_inputs_name_may_be_one_of_its_values(score):
-    assert score("x,y,z\n1,2,3\n", keep="*").table.to_pylist() == [{"x": "1", "y": "2", "z": "3", "y_predicted": 321}]
+    assert score("x,y,z\n1,2,3\n", keep="*").table.to_pylist() == [
+        {"x": "1", "y": "2", "z": "3", "y_predicted": 321}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +98,10 @@ def test_plain_columns_become_examples(score, caplog):
     text = 'Age,size_0,size_1,tags\n1,2,3,red\n2,,,"[""a"", ""b""]"\n3,1,1,\n,1,1,x\n5,1,,x\n'
     done = score(text, "examples")
     assert done.table.select(["y", "tags"]).to_pydict() == {"y": [6, 12, 5], "tags": [1, 2, 0]}
-    assert [reject.reason for reject in done.rejects] == ['Column "Age" is empty.', 'Column "size_1" is empty.']
+    assert [reject.reason for reject in done.rejects] == [
+        'Column "Age" is empty.',
+        'Column "size_1" is empty.',
+    ]
     assert 'No column feeds "steps"' in caplog.text
 
 
@@ -102,8 +111,12 @@ def test_a_row_is_never_padded_to_the_length_of_its_neighbours(score):
         "mean": [1, 2, 5, 3],
         "twice": [[2], [2, 4, 6], [10], [4, 8]],
     }
-    assert score(pa.table({"x": lists}), "ragged").table["y"].to_pylist() == [1, 6, 5, 6]
-    assert score(pa.table({"age": [0] * 4, "steps": lists}), "examples").table["steps"].to_pylist() == [1, 3, 1, 2]
+    assert score(pa.table({"age": [0] * 4, "steps": lists}), "examples").table["steps"].to_pylist() == [
+        1,
+        3,
+        1,
+        2,
+    ]
 
 
 def test_a_row_never_depends_on_its_neighbours(score):
@@ -124,16 +137,31 @@ def test_the_rows_that_the_model_refuses_are_found_in_their_batch(score):
     assert "is not in [0, 3)" in done.rejects[0].reason
 
 
+def test_a_ragged_input_takes_lists(tf, tmp_path):
+    with builders.v1_session() as (v1, session):
+        x, info = v1.ragged.placeholder("float32", 1, []), v1.saved_model.build_tensor_info
+        signature = v1.saved_model.build_signature_def({"x": info(x)}, {"y": info(tf.reduce_sum(x, 1))}, "predict")
+        builders.save_v1(v1, session, tmp_path / "model", signatures={"serving_default": signature})
+    done = sigserve.score(tmp_path / "model", pa.table({"x": [[1, 2], [], None, [5]]}))
+    assert (done.table["y"].to_pylist(), done.rejects[0].line) == ([3, 0, 5], 3)
+
+
 def test_a_sparse_input_takes_dense_lists():
-    done = sigserve.score(model_path("sparse_input"), pa.table({"bag": [[0, 2.0, 0, 0, 1]]}))
-    parts = {"indices": [[0, 1], [0, 4]], "values": [2, 1], "dense_shape": [1, 5]}
-    np.testing.assert_allclose(done.table["y"].to_pylist(), sigserve.run(model_path("sparse_input"), {"bag": parts})["y"])
+    done = sigserve.score(model_path("sparse_input"), pa.table({"bag": [[0, 2.0, 0, 0, 1] + [0] * 5]}))
+    parts = {"indices": [[0, 1], [0, 4]], "values": [2, 1], "dense_shape": [1, 10]}
+    np.testing.assert_allclose(
+        done.table["y"].to_pylist(), sigserve.run(model_path("sparse_input"), {"bag": parts})["y"]
+    )
 
 
 def test_a_model_with_state_sees_each_row_once_and_in_order(caplog):
     table = pa.table({"amount": [1.0, 10.0, 100.0]})
     start = sigserve.run(model_path("tf2_counter"), {"amount": 0})["count"]
-    assert sigserve.score(model_path("tf2_counter"), table).table["count"].to_pylist() == [start + 1, start + 11, start + 111]
+    assert sigserve.score(model_path("tf2_counter"), table).table["count"].to_pylist() == [
+        start + 1,
+        start + 11,
+        start + 111,
+    ]
     assert "can depend on those before it" in caplog.text
     with pytest.raises(InputError, match="cannot be spread over Ray"):
         sigserve.score(model_path("tf2_counter"), table, ray=True)
@@ -149,7 +177,8 @@ def test_samples(score):
 
 def test_a_frame_gives_a_frame_with_its_index_and_its_types(score):
     frame = pd.DataFrame(
-        {"kind": pd.Categorical(["u", "v", "u"]), "x": [np.ones(3), None, np.arange(3)]}, index=["p", "q", "p"]
+        {"kind": pd.Categorical(["u", "v", "u"]), "x": [np.ones(3), None, np.arange(3)]},
+        index=["p", "q", "p"],
     )
     done = score(frame, keep="kind")
     expected = frame.iloc[[0, 2], :1].assign(y=np.float32([111, 210]))

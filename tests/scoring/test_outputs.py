@@ -34,7 +34,9 @@ def test_each_format(score, tmp_path):
     assert (tmp_path / "out.csv").read_text() == "id,y_0,y_1\n007,0.1,2\n"
     assert gzip.decompress((tmp_path / "out.tsv.gz").read_bytes()) == b"id\ty_0\ty_1\n007\t0.1\t2\n"
     assert (tmp_path / "out.jsonl").read_text() == '{"id":"007","y":[0.1,2.0]}\n'
-    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == [{"id": "007", "y": [pytest.approx(0.1), 2]}]
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == [
+        {"id": "007", "y": [pytest.approx(0.1), 2]}
+    ]
     assert names(tmp_path) == ["in.csv", "out.csv", "out.jsonl", "out.parquet", "out.tsv.gz"]
 
 
@@ -66,7 +68,9 @@ def test_text_does_not_become_a_formula(score, tmp_path, caplog):
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "place", "total"]
-    assert rows == [[f"'{text}", "'=x!", "-1"] for text in texts[:6]] + [[text, "'=x!", "-1"] for text in texts[6:8]]
+    assert rows == [[f"'{text}", "'=x!", "-1"] for text in texts[:6]] + [
+        [text, "'=x!", "-1"] for text in texts[6:8]
+    ]
     assert '"a;=1"' in (tmp_path / "out.csv").read_text()
     assert pd.read_csv(tmp_path / "out.rejects.csv").to_numpy().tolist() == [
         ["the table", 9, 'Column "price" is empty.', texts[-1]]
@@ -87,7 +91,9 @@ def test_late_rows_of_another_shape_or_type_widen_the_columns(score, tmp_path, n
     elif name == "out.csv":
         assert (tmp_path / name).read_text() == "id,words\n" + '1,"[""a"",""b""]"\n' * 40 + 'z,"[""c""]"\n'
     else:
-        assert (tmp_path / name).read_text() == '{"id":1,"words":["a","b"]}\n' * 40 + '{"id":"z","words":["c"]}\n'
+        assert (
+            tmp_path / name
+        ).read_text() == '{"id":1,"words":["a","b"]}\n' * 40 + '{"id":"z","words":["c"]}\n'
 
 
 def test_bytes_that_are_no_text_are_written_as_the_server_writes_them(score, tmp_path):
@@ -177,7 +183,9 @@ def test_resuming_needs_the_same_weights(tf, tmp_path):
     job = (builders.save_adder(tmp_path / "model", 1), tmp_path / "in.csv", tmp_path / "out.csv")
     with pytest.raises(KeyboardInterrupt):
         sigserve.score(*job, batch_size=1, progress=stop_after(20))
-    shutil.copytree(builders.save_adder(tmp_path / "other", 2) / "variables", job[0] / "variables", dirs_exist_ok=True)
+    shutil.copytree(
+        builders.save_adder(tmp_path / "other", 2) / "variables", job[0] / "variables", dirs_exist_ok=True
+    )
     with pytest.raises(InputError, match="the model changed"):
         sigserve.score(*job, resume=True)
     assert sigserve.score(*job, overwrite=True).scored == 100
@@ -195,7 +203,9 @@ def test_a_journal_of_another_version_is_refused(stopped, tmp_path):
     journal = tmp_path / "out.csv.partial/journal"
     header, *parts = tfrecord.read_records(journal)
     assert json.loads(header).items() >= {"format": "sigserve-scoring", "version": 1}.items()
-    journal.write_bytes(b"".join(map(tfrecord.frame, [header.replace(b'"version": 1', b'"version": 2'), *parts])))
+    journal.write_bytes(
+        b"".join(map(tfrecord.frame, [header.replace(b'"version": 1', b'"version": 2'), *parts]))
+    )
     with pytest.raises(InputError, match="another release"):
         stopped(resume=True)
     assert journal.exists()
@@ -231,11 +241,16 @@ def test_the_command_is_killed_and_resumed_from_standard_input(model, many_rows,
 def test_a_terminal_shows_the_rate_and_the_time_left(model, many_rows, tmp_path):
     ours, theirs = pty.openpty()
     command = [BIN / "sigserve", "score", model, many_rows[0], "--batch-size=4", "-o", tmp_path / "out.jsonl"]
-    job = subprocess.Popen(command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"})
+    job = subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    )
     os.close(theirs)
     shown = b""
     with open(ours, "rb", 0) as terminal, pytest.raises(OSError):
         while data := terminal.read(4096):
             shown += data
     assert job.wait() == 1
-    assert all(part in shown.decode() for part in ("rows/s, 0:00:", " left", "Scored 19,980 rows", "Rejected 20 rows"))
+    assert all(
+        part in shown.decode()
+        for part in ("rows/s, 0:00:", " left", "Scored 19,980 rows", "Rejected 20 rows")
+    )

@@ -57,7 +57,9 @@ def test_what_pythons_csv_writes_is_read_back_with_its_lines(pairs, delimiter, q
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting)
     writer.writerow(["id", "a", "b"])
     for number, (a, b) in enumerate(pairs):
-        expected.append((len(text.getvalue().encode().splitlines()) + 1, {"id": f"0{number}", "a": a, "b": b}))
+        expected.append(
+            (len(text.getvalue().encode().splitlines()) + 1, {"id": f"0{number}", "a": a, "b": b})
+        )
         writer.writerow([f"0{number}", a, b])
     data = text.getvalue().encode(encoding)
     assert read(data, block=block * len("ab".encode(encoding)), expected=frozenset("ab")) == (expected, [])

@@ -49,12 +49,17 @@ def test_output_to_a_store(s3, model):
     done = sigserve.score(model, "s3://rows/day 1/", "s3://rows/scores/out.parquet")
     stored = s3.get_object(Bucket="rows", Key="scores/out.parquet")["Body"].read()
     assert pd.read_parquet(io.BytesIO(stored))["y"].tolist() == [321, 654]
-    assert b"s3://rows/day 1/a.csv,3," in s3.get_object(Bucket="rows", Key="scores/out.rejects.csv")["Body"].read()
+    assert (
+        b"s3://rows/day 1/a.csv,3,"
+        in s3.get_object(Bucket="rows", Key="scores/out.rejects.csv")["Body"].read()
+    )
     with pytest.raises(InputError, match="exists"):
         sigserve.score(model, "s3://rows/day 1/", done.output)
 
 
-@pytest.mark.parametrize(("url", "complaint"), [("s3://rows/none", "holds no files"), ("s3://other/x", "cannot be reached")])
+@pytest.mark.parametrize(
+    ("url", "complaint"), [("s3://rows/none", "holds no files"), ("s3://other/x", "cannot be reached")]
+)
 def test_what_is_not_there(s3, model, url, complaint):
     with pytest.raises(InputError, match=complaint):
         sigserve.score(model, url)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ import pyarrow as pa
 from sigserve.api.run import pick_signature
 from sigserve.codecs.images import PixelRange
 from sigserve.doctor.diagnosis import announce, open_model
+from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
 from sigserve.errors import InputError
@@ -77,7 +78,9 @@ def score(
     and their share of all. Repairs, guesses and the first reject are logged as warnings to the logger `sigserve`.
     """
     overrides = overrides or Overrides()
-    reading = Reading(sheet, header, "\t" if delimiter in ("tab", r"\t") else delimiter, decimal, encoding, overrides.strict)
+    reading = Reading(
+        sheet, header, "\t" if delimiter in ("tab", r"\t") else delimiter, decimal, encoding, overrides.strict
+    )
     choices = Choices(
         columns={name: _listed(given) for name, given in (columns or {}).items()},
         keep=_listed(keep),
@@ -86,31 +89,53 @@ def score(
         pixel_range=pixel_range,
         reading=reading,
     )
-    means = Means(engine=engine, batch_rows=batch_size, ray=LOCAL if ray is True else ray or None, progress=progress)
+    means = Means(
+        engine=engine, batch_rows=batch_size, ray=LOCAL if ray is True else ray or None, progress=progress
+    )
     _validate(choices, means)
     table = _as_table(data)
     if output is None and (resume or rejects):
         raise InputError("`resume` and `rejects` need an `output` file.")
     if table is not None and resume:
-        raise InputError("A job on a table in memory cannot be resumed. Write the table to a file, and score that.")
+        raise InputError(
+            "A job on a table in memory cannot be resumed. Write the table to a file, and score that."
+        )
     with contextlib.ExitStack() as cleanup:
         notes: list[Note] = []
         files = None
         if output is not None:
-            files = Output(os.fspath(output), rejects and os.fspath(rejects), resume=resume, overwrite=overwrite)
+            files = Output(
+                os.fspath(output), rejects and os.fspath(rejects), resume=resume, overwrite=overwrite
+            )
         location = locate(path)
         sources = [Source(table=table)] if table is not None else find_sources(_paths(data), cleanup, notes)
         if files:
             files.require_apart_from(sources)
             cleanup.enter_context(files.claimed())
         diagnosis = open_model(location, overrides)
-        announce([finding for finding in diagnosis.findings if not (samples and finding.rule == "random-output")])
-        job = Job(diagnosis.model, pick_signature(diagnosis.model, None).key, sources, choices, means, notes)
+        key = pick_signature(diagnosis.model, None).key
+        _announce(diagnosis.findings, key, bool(samples))
+        job = Job(diagnosis.model, key, sources, choices, means, notes)
         if files is None:
             return _in_memory(job, table)
         job.to_files(files)
     scored, rejected = files.counts
-    return Scored(scored=scored, rejected=rejected, output=files.name, rejects_file=files.rejects_name if rejected else None)
+    return Scored(
+        scored=scored,
+        rejected=rejected,
+        output=files.name,
+        rejects_file=files.rejects_name if rejected else None,
+    )
+
+
+def _announce(findings: Sequence[Finding], key: str, has_samples: bool) -> None:
+    """Only what concerns the signature that is used."""
+    for finding in findings:
+        if finding.rule != "random-output":
+            announce([finding] if finding.repair != "none" or key in (finding.signatures or [key]) else [])
+        elif key in finding.signatures and not has_samples:
+            remedy = "For its mean, standard deviation and quantiles, pass --samples 1000."
+            announce([replace(finding, remedy=remedy)])
 
 
 def _listed(given: Any) -> tuple[str, ...]:
@@ -126,7 +151,11 @@ def _validate(choices: Choices, means: Means) -> None:
     ):
         if value is not None and value not in allowed:
             raise InputError(f"There is no {name} {quoted([value])}. Choose from {quoted(allowed)}.")
-    for name, number, least in (("samples", choices.samples, 2), ("batch_size", means.batch_rows, 1), ("header", reading.header, 0)):
+    for name, number, least in (
+        ("samples", choices.samples, 2),
+        ("batch_size", means.batch_rows, 1),
+        ("header", reading.header, 0),
+    ):
         if number is not None and (not isinstance(number, int) or number < least):
             raise InputError(f"`{name}` takes a whole number from {least}, and not {number!r}.")
     mark = reading.delimiter

@@ -19,42 +19,68 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 @click.command("score")
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", required=True, metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file, or its URL.")
 @click.option(
-    "--column", "mapping", multiple=True, metavar="INPUT=COLUMNS",
+    "-o", "--output", required=True, metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file, or its URL."
+)
+@click.option(
+    "--column",
+    "mapping",
+    multiple=True,
+    metavar="INPUT=COLUMNS",
     help="The columns for an input or feature: a,b,c or first..last or 'f_*'. May be repeated.",
 )
 @click.option("--keep", multiple=True, metavar="COLUMNS", help="Columns to pass through; '*' for all.")
-@click.option("--fill", type=float, metavar="NUMBER", help="Stands in for an empty cell of numbers; may be nan.")
 @click.option(
-    "--samples", type=click.IntRange(2), metavar="N",
+    "--fill", type=float, metavar="NUMBER", help="Stands in for an empty cell of numbers; may be nan."
+)
+@click.option(
+    "--samples",
+    type=click.IntRange(2),
+    metavar="N",
     help="Draw N times; write mean, standard deviation and quantiles.",
 )
 @click.option(
-    "--pixel-range", type=click.Choice(["0..1", "0..255", "-1..1"]), help="The range that a float image input takes."
+    "--pixel-range",
+    type=click.Choice(["0..1", "0..255", "-1..1"]),
+    help="The range that a float image input takes.",
 )
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
-@click.option("--header", type=click.IntRange(0), metavar="LINE", help="The line with the column names; 0 for none.")
+@click.option(
+    "--header", type=click.IntRange(0), metavar="LINE", help="The line with the column names; 0 for none."
+)
 @click.option("--delimiter", metavar="CHARACTER", help="What separates the cells of a CSV file; or `tab`.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of numbers in text.")
 @click.option("--encoding", metavar="NAME", help="The encoding of a text file, such as cp1251.")
-@click.option("--rejects", metavar="FILE", help="Where bad rows go. By default, NAME.rejects.csv beside the output.")
+@click.option(
+    "--rejects", metavar="FILE", help="Where bad rows go. By default, NAME.rejects.csv beside the output."
+)
 @click.option("--resume", is_flag=True, help="Finish a job that was stopped.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 @click.option(
-    "--engine", type=click.Choice(names.CHOICES), default=names.AUTO, envvar=names.VARIABLE,
+    "--engine",
+    type=click.Choice(names.CHOICES),
+    default=names.AUTO,
+    envvar=names.VARIABLE,
     help="By default, the fastest that is worth setting up.",
 )
 @click.option("--batch-size", type=click.IntRange(1), metavar="ROWS", help="Rows in one call of the model.")
 @click.option(
-    "--ray", is_flag=False, flag_value="local", metavar="[ADDRESS]",
+    "--ray",
+    is_flag=False,
+    flag_value="local",
+    metavar="[ADDRESS]",
     help="Run on Ray Data: on this machine, or on the cluster at HOST:PORT or `auto`.",
 )
 @options.as_json
 @options.model_options
 def command(
-    model: str, inputs: tuple[str, ...], output: str, mapping: tuple[str, ...], as_json: bool,
-    overrides: Overrides, **choices: Any,
+    model: str,
+    inputs: tuple[str, ...],
+    output: str,
+    mapping: tuple[str, ...],
+    as_json: bool,
+    overrides: Overrides,
+    **choices: Any,
 ) -> None:
     """Score every row of a table, or every image of a folder.
 
@@ -76,7 +102,9 @@ def command(
         console.note("Stopped. To finish, run the same command with --resume.")
         raise
     if as_json:
-        console.print_json({key: getattr(done, key) for key in ("scored", "rejected", "output", "rejects_file")})
+        console.print_json(
+            {key: getattr(done, key) for key in ("scored", "rejected", "output", "rejects_file")}
+        )
     else:
         console.say(f"Scored {count(done.scored, 'row')} into {done.output}.")
         if done.rejected:
@@ -130,7 +158,9 @@ def _progress() -> Iterator[Callable[[int, float], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-    bar = Progress(BarColumn(), TaskProgressColumn(), "{task.description}", console=Console(stderr=True), transient=True)
+    bar = Progress(
+        BarColumn(), TaskProgressColumn(), "{task.description}", console=Console(stderr=True), transient=True
+    )
     with bar:
         task = bar.add_task("Loading", total=1)
         yield lambda rows, share: bar.update(task, completed=share, description=pace.describe(rows, share))

@@ -64,7 +64,9 @@ def common(first: Any, second: Any) -> Any:
 
 
 def common_schema(first: Any, second: Any) -> Any:
-    return pa.schema([(one.name, common(one.type, other.type)) for one, other in zip(first, second, strict=True)])
+    return pa.schema(
+        [(one.name, common(one.type, other.type)) for one, other in zip(first, second, strict=True)]
+    )
 
 
 def convert(column: Any, kind: Any) -> Any:

@@ -90,7 +90,9 @@ def select(patterns: Iterable[str], chunk: Chunk, flag: str) -> tuple[str, ...]:
         if "*" in pattern:
             found = [name for name in names if fnmatchcase(name.casefold(), pattern.casefold())]
             if not found:
-                raise InputError(f"{flag}: no column fits {quoted([pattern])}. There are {quoted(names, 20)}.")
+                raise InputError(
+                    f"{flag}: no column fits {quoted([pattern])}. There are {quoted(names, 20)}."
+                )
             return found
         return [one(pattern)]
 
@@ -136,7 +138,9 @@ def bind(
             notes += _order_notes(needed[0], columns, chunk, kept, reading)
     _require_fitting(slots, chunk)
     if absent := [slot.name for slot in slots if not slot.columns]:
-        notes.append(Note("absent", f"No column feeds {quoted(absent, 20)}, which the model takes as optional."))
+        notes.append(
+            Note("absent", f"No column feeds {quoted(absent, 20)}, which the model takes as optional.")
+        )
     # A later row may still have the key of an optional feature.
     return [
         slot if slot.columns else dataclasses.replace(slot, columns=(slot.name,))
@@ -149,7 +153,9 @@ def _slots_of(
     key: str, signature: Signature, content: Content, chunk: Chunk, mapping: Mapping[str, Sequence[str]]
 ) -> list[Slot]:
     spec = signature.inputs[key]
-    whole = Slot(key, key, spec.dtype, spec.shape, is_required=key not in signature.defaults, layout=spec.layout)
+    whole = Slot(
+        key, key, spec.dtype, spec.shape, is_required=key not in signature.defaults, layout=spec.layout
+    )
     features = [
         Slot(feature.name, key, feature.dtype, feature.shape, is_feature=True, is_required=feature.required)
         for feature in content.features
@@ -160,7 +166,9 @@ def _slots_of(
         return features
     if RECORD in chunk.columns:
         return [dataclasses.replace(whole, columns=(RECORD,))]
-    if find_column(key, chunk.columns, chunk.file) and not any(_by_name(slot, chunk, {}) for slot in features):
+    if find_column(key, chunk.columns, chunk.file) and not any(
+        _by_name(slot, chunk, {}) for slot in features
+    ):
         return [whole]
     return features
 
@@ -224,7 +232,9 @@ def _by_order(slot: Slot, chunk: Chunk, kept: Collection[str], taken: Collection
     if slot.dtype is not dtypes.STRING and several:
         return tuple(several) if len(several) == 1 else ()
     cells = {name: sample(chunk, name) for name in free}
-    with_numbers = [name for name in free if not cells[name] or any(is_number(str(cell)) for cell in cells[name])]
+    with_numbers = [
+        name for name in free if not cells[name] or any(is_number(str(cell)) for cell in cells[name])
+    ]
     with_text = [name for name in free if not all(is_number(str(cell)) for cell in cells[name])]
     for columns in (free, with_text) if slot.dtype is dtypes.STRING else (with_numbers,):
         if columns and _fits(dataclasses.replace(slot, columns=tuple(columns)), chunk):

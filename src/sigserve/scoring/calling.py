@@ -57,7 +57,9 @@ class Caller:
         declared = (self._signature.inputs[key].shape for key in group.inputs if key not in group.whole)
         return max((max(shape[0], 0) for shape in declared if shape), default=0)
 
-    def _narrowing(self, group: Group, start: int, end: int, fixed: int, faults: dict[int, str]) -> Iterator[Answer]:
+    def _narrowing(
+        self, group: Group, start: int, end: int, fixed: int, faults: dict[int, str]
+    ) -> Iterator[Answer]:
         """Halve a batch that fails, until the rows that make it fail are found."""
         try:
             feeds = self._feeds(group, start, end, fixed)
@@ -94,7 +96,9 @@ class Caller:
         fed, outputs = max(rows, fixed), {}
         for key, spec in self._signature.outputs.items():
             if spec.layout == "ragged":
-                lists = composite.gather({key: spec}, results, lambda array, _: arrays.plain(array).tolist())[key]
+                lists = composite.gather({key: spec}, results, lambda array, _: arrays.plain(array).tolist())[
+                    key
+                ]
                 outputs[key] = _objects(lists[:rows] if len(lists) == fed else [lists])
                 is_apart = len(lists) == fed
             elif spec.parts:
@@ -104,7 +108,9 @@ class Caller:
                 is_apart = results[key].shape[:1] == (fed,)
                 outputs[key] = results[key][:rows, np.newaxis] if is_apart else results[key][np.newaxis]
             if fed > 1 and not is_apart:
-                raise InputError(f"It takes {fed} rows at once, and output {quoted([key])} has no share for each.")
+                raise InputError(
+                    f"It takes {fed} rows at once, and output {quoted([key])} has no share for each."
+                )
         return outputs
 
     def _summary(self, call: Callable[[], dict[str, Array]], samples: int) -> dict[str, Array]:
@@ -112,13 +118,17 @@ class Caller:
         keys = [key for key in summarised_keys(self._signature) if key in first]
         rows = len(first[keys[0]])
         if samples * sum(first[key].size for key in keys) > _MOST_DRAWN_VALUES * (1 if rows > 1 else 16):
-            raise InputError(f"{samples:,} samples of its outputs are too many numbers to hold. Ask for fewer.")
+            raise InputError(
+                f"{samples:,} samples of its outputs are too many numbers to hold. Ask for fewer."
+            )
         draws = {key: np.empty((samples, *first[key].shape)) for key in keys}
         for index in range(samples):
             drawn = call() if index else first
             for key in keys:
                 if drawn[key].shape != first[key].shape:
-                    raise InputError(f"Output {quoted([key])} changes its shape from call to call, and has no mean.")
+                    raise InputError(
+                        f"Output {quoted([key])} changes its shape from call to call, and has no mean."
+                    )
                 draws[key][index] = arrays.plain(drawn[key])
         summary = {}
         with np.errstate(all="ignore"):
@@ -131,7 +141,9 @@ class Caller:
 def summarised_keys(signature: Signature) -> list[str]:
     """The outputs whose draws have a mean."""
     return [
-        key for key, spec in signature.outputs.items() if not spec.parts and spec.dtype.kind in ("float", "int", "bool")
+        key
+        for key, spec in signature.outputs.items()
+        if not spec.parts and spec.dtype.kind in ("float", "int", "bool")
     ]
 
 

@@ -25,7 +25,9 @@ def is_text(kind: Any) -> bool:
 
 
 def is_binary(kind: Any) -> bool:
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+    return bool(
+        pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
+    )
 
 
 def is_numeric(kind: Any) -> bool:
@@ -87,7 +89,9 @@ def as_text(column: Any) -> Any:
     if is_numeric(column.type):
         return _numbers(column)
     texts = as_json(column).to_pylist()
-    return pa.array([None if text == "null" else json.loads(text) if text[0] == '"' else text for text in texts], TEXT)
+    return pa.array(
+        [None if text == "null" else json.loads(text) if text[0] == '"' else text for text in texts], TEXT
+    )
 
 
 def as_csv(column: Any) -> tuple[Any, bool]:
@@ -95,7 +99,9 @@ def as_csv(column: Any) -> tuple[Any, bool]:
     texts = as_text(column).fill_null("")
     if is_numeric(column.type):
         return texts, False
-    risky = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _PLAIN_NUMBER))
+    risky = pc.and_not(
+        pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _PLAIN_NUMBER)
+    )
     if is_marked := bool(pc.any(risky).as_py()):
         texts = pc.if_else(risky, join("'", texts), texts)
     special = pc.match_substring_regex(texts, r'[",;\t\r\n]')

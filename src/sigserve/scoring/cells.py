@@ -113,7 +113,9 @@ class Converter:
             return self._strings(column)
         if isinstance(column, list):
             kinds = set(map(type, column))
-            if kinds == {float} or (kinds <= {int, float, bool} and all(abs(x) < _EXACT_FLOATS for x in column)):
+            if kinds == {float} or (
+                kinds <= {int, float, bool} and all(abs(x) < _EXACT_FLOATS for x in column)
+            ):
                 return self._narrowed(np.array(column, np.float64))
             if kinds == {str}:
                 return self._from_text(pa.array(column))
@@ -175,8 +177,12 @@ class Converter:
                 raise ValueError(_holds(cell, str(error))) from error
         elif isinstance(value, decimal.Decimal):
             value = int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
-        if not isinstance(value, int | float) and not (isinstance(value, complex) and self.dtype.kind == "complex"):
-            raise ValueError(_holds(str(cell) if isinstance(cell, datetime.date) else cell, "is not a number"))
+        if not isinstance(value, int | float) and not (
+            isinstance(value, complex) and self.dtype.kind == "complex"
+        ):
+            raise ValueError(
+                _holds(str(cell) if isinstance(cell, datetime.date) else cell, "is not a number")
+            )
         if self.dtype.kind in ("float", "complex"):
             fits = not isinstance(value, int) or value.bit_length() < 1000
         else:

@@ -38,9 +38,16 @@ def score_on_ray(
         here = ray.get_runtime_context().get_node_id()
         cpus = max(int(ray.cluster_resources().get("CPU", 1)), 1)
         actors = min(cpus, math.ceil(plan.expected_rows / plan.piece_rows) or 1)
-        files = None if address == ray_session.LOCAL else {_absolute(path): ray.put(path.read_bytes()) for path in _files(model)}
+        files = (
+            None
+            if address == ray_session.LOCAL
+            else {_absolute(path): ray.put(path.read_bytes()) for path in _files(model)}
+        )
         is_local = not all(source.files and urls.is_url(source.files[0].address) for source in sources)
-        reads = [_boxed((sources[index], max(start, Position(index)))) for index in range(start.source, len(sources))]
+        reads = [
+            _boxed((sources[index], max(start, Position(index))))
+            for index in range(start.source, len(sources))
+        ]
         with _configured(ray):
             dataset = ray.data.from_arrow(reads)
         dataset = dataset.map_batches(
@@ -79,7 +86,9 @@ def _configured(ray: Any) -> Iterator[None]:
     own = ray.data.DataContext.get_current()
     context = own.copy()
     context.execution_options.preserve_order = True
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=_WAITING_BYTES)
+    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        object_store_memory=_WAITING_BYTES
+    )
     context.target_max_block_size = 1  # so that each piece moves on as soon as it is made
     context.enable_progress_bars = context.print_on_execution_start = False
     ray.data.DataContext._set_current(context)
@@ -114,7 +123,13 @@ def _sendable(error: SigserveError) -> SigserveError:
 
 class _Actor:
     def __init__(
-        self, model: Portable, files: Mapping[Path, Any] | None, home: str, plan: Plan, engine: str, share: float
+        self,
+        model: Portable,
+        files: Mapping[Path, Any] | None,
+        home: str,
+        plan: Plan,
+        engine: str,
+        share: float,
     ) -> None:
         import ray
 
@@ -133,7 +148,9 @@ class _Actor:
             try:
                 if isinstance(item, SigserveError):
                     raise item
-                self._scorer = self._scorer or open_scorer(self._model, self._plan, self._engine, item, self._share)
+                self._scorer = self._scorer or open_scorer(
+                    self._model, self._plan, self._engine, item, self._share
+                )
                 yield _boxed(self._scorer.score(item))
             except SigserveError as error:
                 yield _boxed(_sendable(error))
@@ -142,7 +159,11 @@ class _Actor:
 def _files(model: Model) -> list[Path]:
     folders = [asset.path for asset in model.assets if asset.path.is_dir()]
     own = [model.location.file] if model.format is Format.TFLITE else []
-    return [*files_of(model), *own, *(path for folder in folders for path in folder.rglob("*") if path.is_file())]
+    return [
+        *files_of(model),
+        *own,
+        *(path for folder in folders for path in folder.rglob("*") if path.is_file()),
+    ]
 
 
 def _portable(model: Model) -> Portable:

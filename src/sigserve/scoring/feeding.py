@@ -50,7 +50,9 @@ class Group(NamedTuple):
 class Feeder:
     """Reads one chunk. `faults` and `notes` say what it met."""
 
-    def __init__(self, plan: Plan, signature: Signature, contents: Mapping[str, Content], chunk: Chunk) -> None:
+    def __init__(
+        self, plan: Plan, signature: Signature, contents: Mapping[str, Content], chunk: Chunk
+    ) -> None:
         self._plan, self._signature, self._contents, self._chunk = plan, signature, contents, chunk
         self.faults = dict(chunk.faults)
         self.notes: list[Note] = []
@@ -114,7 +116,9 @@ class Feeder:
             return self._pixels(slot, name)
         values, _ = self._values(slot)
         if self._contents.get(slot.key, Content()).decodes_base64 and isinstance(values, np.ndarray):
-            encoded = [base64.urlsafe_b64encode(data) if images.is_image(data) else data for data in values.flat]
+            encoded = [
+                base64.urlsafe_b64encode(data) if images.is_image(data) else data for data in values.flat
+            ]
             return arrays.strings(encoded, values.shape)
         return values
 
@@ -128,7 +132,9 @@ class Feeder:
         found = [read(columns[name]) for name in slot.columns]
         absent: set[int] = set()
         if slot.is_feature and not slot.is_required:
-            absent = set.intersection(*({row for row, why in each.items() if why == EMPTY} for _, each in found))
+            absent = set.intersection(
+                *({row for row, why in each.items() if why == EMPTY} for _, each in found)
+            )
         for name, (_, problems) in zip(slot.columns, found, strict=True):
             self._reject(name, {row: why for row, why in problems.items() if row not in absent})
         return found[0][0] if len(found) == 1 else _side_by_side([values for values, _ in found]), absent
@@ -136,10 +142,14 @@ class Feeder:
     def _note_odd_text(self, name: str, column: Column) -> None:
         """Text that looks like another to a person, and not to a vocabulary."""
         if isinstance(column, list):
-            column = pa.array([cell.encode(errors="replace") for cell in column if type(cell) is str], pa.string())
+            column = pa.array(
+                [cell.encode(errors="replace") for cell in column if type(cell) is str], pa.string()
+            )
         if not is_text(column.type):
             return
-        odd = column.filter(pc.match_substring_regex(column, r"^ | $|[\x{a0}\x{200b}\x{feff}\x{300}-\x{36f}]"))
+        odd = column.filter(
+            pc.match_substring_regex(column, r"^ | $|[\x{a0}\x{200b}\x{feff}\x{300}-\x{36f}]")
+        )
         for text in odd[:20].to_pylist():
             where = f"{self._chunk.file}, column {quoted([name])}"
             if text != text.strip(" ") and self._chunk.is_typed_in:
@@ -164,7 +174,9 @@ class Feeder:
 
     def _decoded(self, slot: Slot, name: str, cell: Any) -> Array:
         place = "The file" if self._chunk.files else f"Column {quoted([name])}"
-        data = (cell if isinstance(cell, bytes) else json_bytes.to_bytes(cell)) if is_file_content(cell) else b""
+        data = (
+            (cell if isinstance(cell, bytes) else json_bytes.to_bytes(cell)) if is_file_content(cell) else b""
+        )
         if not images.is_image(data):
             raise InputError(f"{place} holds no image.")
         pixels = images.to_pixels(data, slot.shape, place)
@@ -172,7 +184,9 @@ class Feeder:
             pixels = pixels[0]
         if slot.dtype.kind == "float":
             if self._plan.choices.pixel_range is None:
-                raise InputError(f"{place} holds an image. Say what range its pixels take with --pixel-range.")
+                raise InputError(
+                    f"{place} holds an image. Say what range its pixels take with --pixel-range."
+                )
             pixels = images.scale(pixels, self._plan.choices.pixel_range)
         elif np.iinfo(arrays.plain(np.empty(0, arrays.numpy_type(slot.dtype))).dtype).max < 255:
             raise InputError(f"{place} holds an image, whose pixels {slot.dtype.name} cannot hold.")
@@ -194,7 +208,11 @@ class Feeder:
                 except ValueError as error:
                     self._reject(slot.columns[0], {row: str(error)})
                     continue
-                cell = {"indices": np.argwhere(dense), "values": dense[dense.nonzero()], "dense_shape": dense.shape}
+                cell = {
+                    "indices": np.argwhere(dense),
+                    "values": dense[dense.nonzero()],
+                    "dense_shape": dense.shape,
+                }
             rows[row] = cell
         return rows
 
@@ -223,7 +241,8 @@ class Feeder:
                 rows[row] = None
             elif shape in misfits:
                 self.faults.setdefault(
-                    row, f"The row has values of shape {shapes.describe(shape)}, which do not fit {slot.describe()}."
+                    row,
+                    f"The row has values of shape {shapes.describe(shape)}, which do not fit {slot.describe()}.",
                 )
         if -1 in (slot.shape or ()):  # the parser pads these to the longest of a batch
             self._lengths.append([len(row or ()) for row in rows])

@@ -47,7 +47,13 @@ class Means:
 
 class Job:
     def __init__(
-        self, model: Model, key: str, sources: Sequence[Source], choices: Choices, means: Means, notes: list[Note]
+        self,
+        model: Model,
+        key: str,
+        sources: Sequence[Source],
+        choices: Choices,
+        means: Means,
+        notes: list[Note],
     ) -> None:
         ensure_graph(model)
         self._model, self._sources, self._means = model, sources, means
@@ -61,8 +67,15 @@ class Job:
         self._is_random = bool(choices.samples) and bool(purity.impurity(model, signature))
         if self._is_in_order and not self._is_random:
             if means.ray:
-                raise InputError("Each call changes the model's state, so its rows cannot be spread over Ray.")
-            notes.append(Note("state", "Each call changes the model's state, so a row's score can depend on those before it."))
+                raise InputError(
+                    "Each call changes the model's state, so its rows cannot be spread over Ray."
+                )
+            notes.append(
+                Note(
+                    "state",
+                    "Each call changes the model's state, so a row's score can depend on those before it.",
+                )
+            )
         try:
             self._plan = make_plan(model, signature, sources, choices, means.batch_rows, notes)
         finally:
@@ -104,7 +117,9 @@ class Job:
         if self._means.ray:
             from sigserve.scoring.cluster import score_on_ray
 
-            parts = score_on_ray(self._model, self._plan, self._sources, start, self._means.engine, self._means.ray)
+            parts = score_on_ray(
+                self._model, self._plan, self._sources, start, self._means.engine, self._means.ray
+            )
         else:
             parts = self._score_here(start)
         with contextlib.closing(parts):
@@ -112,7 +127,9 @@ class Job:
                 self._say(part.notes)
                 if len(part.rejects):
                     file, line, reason = (column[0].as_py() for column in part.rejects.columns[:3])
-                    self._say([Note("reject", f"First reject: {file}{f', line {line}' if line else ''}: {reason}")])
+                    self._say(
+                        [Note("reject", f"First reject: {file}{f', line {line}' if line else ''}: {reason}")]
+                    )
                 yield part
                 done += len(part.rows) + len(part.rejects)
                 if self._means.progress:
@@ -127,8 +144,12 @@ class Job:
         with contextlib.closing(pieces):
             if (first := next(pieces, None)) is None:
                 return
-            with contextlib.closing(open_scorer(self._model, self._plan, self._means.engine, first)) as scorer:
-                workers = 1 if self._is_in_order or scorer.call_rows == 1 else min(machine.cpus(), _MOST_WORKERS)
+            with contextlib.closing(
+                open_scorer(self._model, self._plan, self._means.engine, first)
+            ) as scorer:
+                workers = (
+                    1 if self._is_in_order or scorer.call_rows == 1 else min(machine.cpus(), _MOST_WORKERS)
+                )
                 yield from threads.overlapped(itertools.chain([first], pieces), scorer.score, workers)
 
     def _share(self, part: Part) -> float:
@@ -142,8 +163,12 @@ class Job:
                 log.warning("%s", text)
 
     def _identity(self) -> dict[str, str]:
-        choices = dataclasses.replace(self._plan.choices, reading=dataclasses.replace(self._plan.choices.reading, strict=False))
-        asked = json.dumps([self._plan.signature, dataclasses.asdict(choices)], sort_keys=True, default=sorted)
+        choices = dataclasses.replace(
+            self._plan.choices, reading=dataclasses.replace(self._plan.choices.reading, strict=False)
+        )
+        asked = json.dumps(
+            [self._plan.signature, dataclasses.asdict(choices)], sort_keys=True, default=sorted
+        )
         return {
             "model": _model_digest(self._model),
             "input": fingerprint(self._sources),

@@ -56,7 +56,9 @@ def parse(text: str, marks: Marks) -> int | float:
         raise ValueError("is not a number")
     if point is not None and comma is not None and point != comma and point == point:
         if marks == "unknown" or (marks == "no commas" and "," in text):
-            raise ValueError(f"could mean {point} or {comma}: say which mark is the decimal one with --decimal")
+            raise ValueError(
+                f"could mean {point} or {comma}: say which mark is the decimal one with --decimal"
+            )
     value = comma if marks == "comma" or (marks == "unknown" and point is None) else point
     if value is None:
         used = "comma" if marks == "comma" else "point"

@@ -141,13 +141,17 @@ class Output:
         was_allowed = self._header and (self._header["overwrite"] or (self._folder / _PUBLISHING).exists())
         for target in () if self._overwrite or was_allowed else (self._rows, self._rejects):
             if target.exists():
-                raise InputError(f"{target.name} exists. Pass --overwrite to replace it.", Code.ALREADY_EXISTS)
+                raise InputError(
+                    f"{target.name} exists. Pass --overwrite to replace it.", Code.ALREADY_EXISTS
+                )
 
     def require_apart_from(self, sources: Sequence[Source]) -> None:
         own = {_address(self.name), _address(self.rejects_name)}
         names = {os.path.basename(name) for name in own}
         for file in (file for source in sources for file in source.files):
-            if (len(sources) == 1 or os.path.basename(file.address) in names) and _address(file.address) in own:
+            if (len(sources) == 1 or os.path.basename(file.address) in names) and _address(
+                file.address
+            ) in own:
                 raise InputError(f"{file.name} is both an input and an output. Write elsewhere.")
 
     def begin(self, identity: Mapping[str, str], kept: int) -> bool:

@@ -94,7 +94,9 @@ def _shown_marks(chunk: Chunk, plan: Plan) -> Marks | None:
     """By the columns that feed numbers: in any other, 1,2 may be a list and 1.2 a version."""
     names = [name for slot in plan.slots if slot.dtype is not dtypes.STRING for name in slot.columns]
     most = max(_CELLS_FOR_MARKS // max(len(names), 1), 20)
-    return numerals.shown_marks(itertools.chain.from_iterable(_marked(chunk.columns[name], most) for name in names))
+    return numerals.shown_marks(
+        itertools.chain.from_iterable(_marked(chunk.columns[name], most) for name in names)
+    )
 
 
 def _marked(column: Any, most: int) -> list[str]:

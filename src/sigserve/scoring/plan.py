@@ -55,7 +55,10 @@ class Plan:
     def piece_rows(self) -> int:
         """Rows are scored, recorded and counted in pieces of this many."""
         rows = self.batch_rows * _BATCHES_PER_PIECE // (self.choices.samples or 1)
-        return min(max(rows, self.batch_rows), MOST_CHUNK_ROWS) // self.batch_rows * self.batch_rows or self.batch_rows
+        return (
+            min(max(rows, self.batch_rows), MOST_CHUNK_ROWS) // self.batch_rows * self.batch_rows
+            or self.batch_rows
+        )
 
 
 def make_plan(
@@ -68,12 +71,16 @@ def make_plan(
 ) -> Plan:
     contents = string_contents(model, signature)
     patterns = [*choices.keep, *(pattern for listed in choices.columns.values() for pattern in listed)]
-    reading = dataclasses.replace(choices.reading, expected=binding.expected_names(signature, contents, patterns))
+    reading = dataclasses.replace(
+        choices.reading, expected=binding.expected_names(signature, contents, patterns)
+    )
     with contextlib.closing(detect.read(sources[0], reading)) as chunks:
         first = next(chunks)
     notes += first.notes
     if first.faults and len(first.faults) == len(first) and not first.columns:
-        raise InputError(f"{first.file}, line {first.lines[0]}: {first.faults[0]} No row after it can be read either.")
+        raise InputError(
+            f"{first.file}, line {first.lines[0]}: {first.faults[0]} No row after it can be read either."
+        )
     kept = tuple(dict.fromkeys(binding.select(choices.keep, first, "--keep")))
     if first.files and not kept:
         kept = (image_files.PATH,)

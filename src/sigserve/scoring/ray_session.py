@@ -40,7 +40,9 @@ def connected(address: str) -> Iterator[Any]:
             import ray
             import ray.data
         except ImportError as error:
-            raise InputError("--ray needs Ray. Install sigserve with its extra `ray`.", Code.UNIMPLEMENTED) from error
+            raise InputError(
+                "--ray needs Ray. Install sigserve with its extra `ray`.", Code.UNIMPLEMENTED
+            ) from error
         if ray.is_initialized():
             yield ray
             return

@@ -65,7 +65,9 @@ def _column(values: Array, spec: TensorSpec) -> Any:
     if values.dtype == np.float16:
         values = values.astype(np.float32)
     flat = pa.array(values.ravel(), pa.binary() if values.dtype == object else None)
-    return arrow_types.nest(_as_text(flat, pa.string()) if values.dtype == object else flat, values.shape, varying)
+    return arrow_types.nest(
+        _as_text(flat, pa.string()) if values.dtype == object else flat, values.shape, varying
+    )
 
 
 def _as_text(column: Any, kind: Any) -> Any:

@@ -44,7 +44,9 @@ class Scorer:
         feeder = Feeder(self._plan, self._signature, self._contents, chunk)
         groups = feeder.groups() if len(chunk) else []
         if self.call_rows == 1 and len(groups) > 1:  # a model with state must see the rows in order
-            groups = sorted((row for group in groups for row in group.one_by_one()), key=lambda row: row.rows[0])
+            groups = sorted(
+                (row for group in groups for row in group.one_by_one()), key=lambda row: row.rows[0]
+            )
         faults = feeder.faults
         answers = [answer for group in groups for answer in self._caller.answers(group, faults)]
         kept = {name: arrow_types.to_arrow(chunk.columns[name]) for name in self._plan.kept}
@@ -69,7 +71,9 @@ def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: floa
     few = trial._replace(chunk=trial.chunk.cut(0, scorer.call_rows))
     seconds = min(timeit.repeat(lambda: scorer.score(few), repeat=2, number=1))
     seconds *= share * plan.expected_rows / max(len(few.chunk), 1)
-    if seconds > _WORTH_CONVERTING or (seconds > _WORTH_LOADING and Planner(model, machine.cpus(), {}).known()):
+    if seconds > _WORTH_CONVERTING or (
+        seconds > _WORTH_LOADING and Planner(model, machine.cpus(), {}).known()
+    ):
         scorer.close()
         return _on_fastest(model, plan, engine, scorer.call_rows)
     return scorer

@@ -39,7 +39,9 @@ class File:
     """Changes when the content does: a time of change, an ETag or a checksum."""
 
     def open(self) -> BinaryIO:
-        return urls.open_url(self.address, self.size) if urls.is_url(self.address) else open(self.address, "rb")
+        return (
+            urls.open_url(self.address, self.size) if urls.is_url(self.address) else open(self.address, "rb")
+        )
 
 
 class Source(NamedTuple):
@@ -54,9 +56,7 @@ class Source(NamedTuple):
         return max(sum(file.size for file in self.files), 1)
 
 
-def find_sources(
-    given: Sequence[str], cleanup: contextlib.ExitStack, notes: list[Note]
-) -> list[Source]:
+def find_sources(given: Sequence[str], cleanup: contextlib.ExitStack, notes: list[Note]) -> list[Source]:
     """`cleanup` comes to hold the copies of pipes."""
     files = []
     for item in given:
@@ -122,7 +122,9 @@ def _walk(folder: str) -> Iterator[str]:
 def _is_data(name: str) -> bool:
     path = PurePosixPath(name.replace(os.sep, "/"))
     is_photo = _IMAGE.fullmatch(path.name) and not path.name.startswith(".")  # cameras write _DSC0001.JPG
-    return not path.parent.name.endswith(PARTIAL_SUFFIX) and bool(is_photo or not _NOT_DATA.fullmatch(path.name))
+    return not path.parent.name.endswith(PARTIAL_SUFFIX) and bool(
+        is_photo or not _NOT_DATA.fullmatch(path.name)
+    )
 
 
 def _local(path: str) -> File:

@@ -101,7 +101,9 @@ class _Csv(_Lines):
             flat, shape = _spread(column) if place >= self._kept else (column, ())
             parts.append(self._joined(flat, len(batch), math.prod(shape)))
             if not self._has_header:
-                names += ["_".join([name, *map(str, index)]) for index in itertools.product(*map(range, shape))]
+                names += [
+                    "_".join([name, *map(str, index)]) for index in itertools.product(*map(range, shape))
+                ]
         if not self._has_header:
             self._write_lines(self._joined(pa.array(names), 1, len(names)))
             self._has_header = True

@@ -48,8 +48,16 @@ def split(text: str, delimiter: str, line: int = 1, width: int = 0, is_last: boo
             found = _quoted(text, start, delimiter, line, is_last)
             if found is None:
                 return
-            is_misread = found.next_line > line + 1 and width and any(found.cells[width:] or [len(found.cells) < width])
-            record = Record(line, [first[1]], first.end(), line + 1, _UNCLOSED) if found.fault or is_misread else found
+            is_misread = (
+                found.next_line > line + 1
+                and width
+                and any(found.cells[width:] or [len(found.cells) < width])
+            )
+            record = (
+                Record(line, [first[1]], first.end(), line + 1, _UNCLOSED)
+                if found.fault or is_misread
+                else found
+            )
         yield record
         start, line = record.end, record.next_line
 

@@ -137,14 +137,19 @@ class _Parser:
         )
 
     def _at_once(self, block: bytes) -> Chunk | None:
-        if self.is_padded or not self._wanted or block.startswith(b"\xef\xbb\xbf") or not self._is_regular(block):
+        if (
+            self.is_padded
+            or not self._wanted
+            or block.startswith(b"\xef\xbb\xbf")
+            or not self._is_regular(block)
+        ):
             return None
         keys = list(map(str, range(len(self.names))))
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
-                pyarrow.csv.ParseOptions(self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(keys, pa.string()),
                     include_columns=[keys[place] for place in self._wanted],
@@ -184,7 +189,9 @@ class _Parser:
                 self.notes.append(header.blank_note(self.stream.name, blank))
             fault = record.fault
             if not fault and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
-                fault = f"The line has {count(len(cells), 'cell')}, and the table has {count(width, 'column')}."
+                fault = (
+                    f"The line has {count(len(cells), 'cell')}, and the table has {count(width, 'column')}."
+                )
             if has_bad_bytes and text_blocks.UNDECODED.search("".join(cells)):
                 fault = text_blocks.BAD_BYTES
             if fault:

@@ -58,7 +58,9 @@ def _read_file(file: File, reading: Reading) -> Iterator[Chunk]:
                 yield from image_files.read([file])
                 return
             unpack = next((unpack for mark, unpack in _UNPACKERS.items() if re.match(mark, head)), None)
-            stream = Stream(file.name, unpack(stored) if unpack else stored, lambda: stored.tell() / file.size)
+            stream = Stream(
+                file.name, unpack(stored) if unpack else stored, lambda: stored.tell() / file.size
+            )
             reader = _reader(stream)
             if unpack and reader in (arrow.read_parquet, numpy_arrays.read_npz):  # these seek
                 stream = stream._replace(data=io.BytesIO(stream.data.read()))
@@ -93,7 +95,9 @@ def _reader(stream: Stream) -> Reader:
     if head[8:12] == checksum.masked(head[:8]):
         return records.read
     text = decode(head, "replace")
-    is_json = _JSON_NAME.search(stream.name) or (_JSON_START.match(text) and not _CSV_NAME.search(stream.name))
+    is_json = _JSON_NAME.search(stream.name) or (
+        _JSON_START.match(text) and not _CSV_NAME.search(stream.name)
+    )
     if len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) > 4 + len(text) // 25 and head[0] and not is_json:
         raise InputError(
             f"{stream.name} is in no format that can be scored. Give CSV, TSV, Parquet, JSON Lines, .npy, .npz, "

@@ -92,5 +92,7 @@ def _choose_sheet(file: str, book: Any, reading: Reading, notes: list[Note]) -> 
     if len(best) > 1:
         raise InputError(f"{file} has tables on the sheets {quoted(best, 20)}. Choose one with --sheet.")
     if len(sheets) > 1:
-        notes.append(Note("sheet", f"{file}: the sheet {quoted(best)} is scored. Choose another with --sheet."))
+        notes.append(
+            Note("sheet", f"{file}: the sheet {quoted(best)} is scored. Choose another with --sheet.")
+        )
     return sheets[best[0]]

@@ -138,7 +138,9 @@ def likely_marks(rows: Sequence[Row]) -> Marks:
 def totals_note(file: str, line: int, last: Sequence[object]) -> list[Note]:
     filled = [text for cell in last if cell is not None and (text := str(cell).strip())]
     if len(filled) > 1 and _TOTAL.fullmatch(filled[0]) and any(map(is_number, filled)):
-        return [Note("totals", f"{file}, line {line} looks like a row of totals, and is treated like any other.")]
+        return [
+            Note("totals", f"{file}, line {line} looks like a row of totals, and is treated like any other.")
+        ]
     return []
 
 

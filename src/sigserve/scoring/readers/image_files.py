@@ -25,4 +25,6 @@ def read(files: Sequence[File]) -> Iterator[Chunk]:
                 contents.append(None)
         names = [file.name for file in some]
         share = (start + len(some)) / len(files)
-        yield Chunk(names[0], {PATH: names, IMAGE: contents}, numbered(0, len(some)), share, faults, files=names)
+        yield Chunk(
+            names[0], {PATH: names, IMAGE: contents}, numbered(0, len(some)), share, faults, files=names
+        )

@@ -31,7 +31,9 @@ class _Rows:
         except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise InputError(f"{place} has a damaged header ({error}). Save it again.") from error
         if self.dtype.hasobject:
-            raise InputError(f"{place} holds Python objects, which can run code when read. Save plain arrays.")
+            raise InputError(
+                f"{place} holds Python objects, which can run code when read. Save plain arrays."
+            )
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         if not self.shape or self.shape[0] < 0 or not 0 < self.row_bytes < _MOST_ROW_BYTES:
             raise InputError(f"{place} has the shape {self.shape}, which is no list of rows.")

@@ -84,7 +84,9 @@ def _whole_lines(name: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
             yield rest[:end]
             rest = rest[end:]
         elif len(rest) > LONGEST_ROW:
-            raise InputError(f"{name} has a line of more than {LONGEST_ROW >> 20} MiB. Put each row on its own.")
+            raise InputError(
+                f"{name} has a line of more than {LONGEST_ROW >> 20} MiB. Put each row on its own."
+            )
     if rest := rest.rstrip(b"\x1a"):  # DOS's end of file
         yield rest + b"\n"
 
