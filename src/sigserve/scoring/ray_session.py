@@ -17,7 +17,8 @@ from sigserve.text import shorten
 
 LOCAL = "local"
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
+_NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0"}
+_QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
 # Otherwise Ray listens on the address that has a route to a public name server.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -35,7 +36,8 @@ def without_api_server() -> Iterator[None]:
 def connected(address: str) -> Iterator[Any]:
     """The module `ray`. A connection that the caller has made is used as it is, and left open."""
     is_on_loopback = address == LOCAL or address.rpartition(":")[0] in _LOOPBACK
-    with mock.patch.dict(os.environ, _QUIET | (_ON_LOOPBACK if is_on_loopback else {})):
+    settings = _NO_STATISTICS | ({} if is_verbose() else _QUIET) | (_ON_LOOPBACK if is_on_loopback else {})
+    with mock.patch.dict(os.environ, settings):
         try:
             import ray
             import ray.data
