@@ -100,7 +100,7 @@ def test_code_pages(score, caplog):
     assert score(text.format(cities).encode("cp1251"), "shop").table["place"].to_pylist() == [f"{cities}!"]
     assert "read as cp1251" in caplog.text
     with pytest.raises(InputError, match=r"could be .*--encoding"):
-        score(text.format("Теба").encode("cp1251"), "shop")
+        score(text.format("Пигире").encode("cp1251"), "shop")
     assert (
         score(text.format("東京").encode("cp932"), "shop", encoding="cp932").table["place"][0].as_py()
         == "東京!"

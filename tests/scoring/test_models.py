@@ -140,7 +140,9 @@ def test_the_rows_that_the_model_refuses_are_found_in_their_batch(score):
 def test_a_ragged_input_takes_lists(tf, tmp_path):
     with builders.v1_session() as (v1, session):
         x, info = v1.ragged.placeholder("float32", 1, []), v1.saved_model.build_tensor_info
-        signature = v1.saved_model.build_signature_def({"x": info(x)}, {"y": info(tf.reduce_sum(x, 1))}, "predict")
+        signature = v1.saved_model.build_signature_def(
+            {"x": info(x)}, {"y": info(tf.reduce_sum(x, 1))}, "predict"
+        )
         builders.save_v1(v1, session, tmp_path / "model", signatures={"serving_default": signature})
     done = sigserve.score(tmp_path / "model", pa.table({"x": [[1, 2], [], None, [5]]}))
     assert (done.table["y"].to_pylist(), done.rejects[0].line) == ([3, 0, 5], 3)

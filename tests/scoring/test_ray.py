@@ -23,13 +23,20 @@ def environment():
             "HOME": folder,
             "TMPDIR": folder,
             "RAY_TMPDIR": folder,
+            "RAY_worker_niceness": "0",  # or other tests starve its workers
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
 
 
 def test_two_nodes_with_one_killed_midway(model, many_rows, tmp_path, environment):
-    command = [sys.executable, Path(__file__).with_name("two_nodes.py"), model, many_rows[0], tmp_path / "out.csv"]
+    command = [
+        sys.executable,
+        Path(__file__).with_name("two_nodes.py"),
+        model,
+        many_rows[0],
+        tmp_path / "out.csv",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=400)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout.splitlines()[-1])
@@ -54,7 +61,9 @@ def test_ray_on_this_machine_finishes_a_job_that_began_without_it(model, many_ro
     assert all(line.startswith("sigserve: ") for line in done.stderr.splitlines())
     session = Path(environment["RAY_TMPDIR"], "ray/session_latest")
     assert (session / "logs/raylet.out").exists()
-    assert not (session / "logs/dashboard.log").exists()  # the process that would report, and ask metadata addresses
+    assert not (
+        session / "logs/dashboard.log"
+    ).exists()  # the process that would report, and ask metadata addresses
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{port}", "ray://127.0.0.1:{port}", "cluster"])

@@ -43,7 +43,7 @@ class Scored:
     rejects_file: str | None = None
     """Set if rows were rejected on their way to an `output`."""
     table: Any = field(default=None, repr=False)
-    """Without an `output`, the results: a DataFrame with the rows' own index for a DataFrame, else an Arrow table."""
+    """Without an `output`, the results: for a DataFrame, one with the same index; else an Arrow table."""
     rejects: tuple[Reject, ...] = field(default=(), repr=False)
     """Without an `output`, the rows that are not in `table`."""
 
@@ -75,7 +75,7 @@ def score(
     """Score each row of `data`: a pandas or Arrow table, or one or more paths, patterns or URLs.
 
     The keyword arguments are the flags of `sigserve score`. `progress` is called with the rows that are done
-    and their share of all. Repairs, guesses and the first reject are logged as warnings to the logger `sigserve`.
+    and their share of all. Repairs, guesses and the first reject are warnings of the logger `sigserve`.
     """
     overrides = overrides or Overrides()
     reading = Reading(
@@ -104,9 +104,7 @@ def score(
         notes: list[Note] = []
         files = None
         if output is not None:
-            files = Output(
-                os.fspath(output), rejects and os.fspath(rejects), resume=resume, overwrite=overwrite
-            )
+            files = Output(os.fspath(output), os.fspath(rejects or ""), resume=resume, overwrite=overwrite)
         location = locate(path)
         sources = [Source(table=table)] if table is not None else find_sources(_paths(data), cleanup, notes)
         if files:
@@ -187,7 +185,7 @@ def _paths(data: Any) -> list[str]:
     listed = data if isinstance(data, list | tuple) else [data]
     if not listed or not all(isinstance(item, str | os.PathLike) for item in listed):
         raise InputError(
-            f"`data` must be a pandas DataFrame, an Arrow table, or one or more paths, and is a {type(data).__name__}."
+            f"`data` must be a pandas DataFrame, an Arrow table or paths, and is a {type(data).__name__}."
         )
     return list(map(os.fspath, listed))
 

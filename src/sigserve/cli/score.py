@@ -84,8 +84,8 @@ def command(
 ) -> None:
     """Score every row of a table, or every image of a folder.
 
-    INPUT is CSV, TSV, Parquet, JSON Lines, .npy, .npz, TFRecord, Excel or images: as files, folders, patterns,
-    URLs, or - for standard input. A bad row goes to a rejects file, and makes the exit status 1.
+    INPUT is CSV, TSV, Parquet, JSON Lines, .npy, .npz, TFRecord, Excel or images: as files, folders,
+    patterns, URLs, or - for standard input. A bad row goes to a rejects file, and makes the exit status 1.
 
     \b
     sigserve score model customers.csv --keep id --output scores.csv
@@ -123,7 +123,7 @@ def _columns(mapping: tuple[str, ...]) -> dict[str, list[str]]:
 
 
 class _Pace:
-    """The rate and the time left. The clock starts with the first rows, since loading the model is over by then."""
+    """The rate and the time left. The clock starts with the first rows, when the model has loaded."""
 
     def __init__(self) -> None:
         self._marks: list[tuple[float, int, float]] = []
@@ -137,7 +137,8 @@ class _Pace:
             return count(rows, "row")
         minutes, seconds = divmod(round((now - started) * (1 - share) / (share - first_share)), 60)
         rate = (rows - first_rows) / (now - started)
-        return f"{count(rows, 'row')}, {rate:,.{int(rate < 10)}f} rows/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+        left = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        return f"{count(rows, 'row')}, {rate:,.{int(rate < 10)}f} rows/s, {left} left"
 
 
 @contextlib.contextmanager

@@ -14,7 +14,16 @@ from sigserve.scoring import cell_text
 from sigserve.scoring.cell_text import MIXED, is_binary, is_list, is_text
 from sigserve.scoring.chunks import Column
 
-_PLAIN_KINDS = ({str}, {bytes}, {bool}, {int}, {float}, {int, float}, {datetime.date}, set())
+_PLAIN_KINDS: tuple[set[type], ...] = (
+    {str},
+    {bytes},
+    {bool},
+    {int},
+    {float},
+    {int, float},
+    {datetime.date},
+    set(),
+)
 
 
 def nest(flat: Any, shape: Sequence[int], varying: Collection[int] = ()) -> Any:

@@ -223,7 +223,7 @@ def _fits(slot: Slot, chunk: Chunk) -> bool:
 
 
 def _by_order(slot: Slot, chunk: Chunk, kept: Collection[str], taken: Collection[str]) -> tuple[str, ...]:
-    """The columns that no one else uses, or those of them that are of the slot's kind, if their count fits."""
+    """The columns that are left, or those of them that are of the slot's kind, if their count fits."""
     free = [name for name in named(chunk.columns) if name not in taken]
     free = [name for name in free if name not in kept] or free
     if RECORD in free:

@@ -130,10 +130,10 @@ class Caller:
                         f"Output {quoted([key])} changes its shape from call to call, and has no mean."
                     )
                 draws[key][index] = arrays.plain(drawn[key])
-        summary = {}
+        summary: dict[str, Array] = {}
         with np.errstate(all="ignore"):
-            for key, drawn in draws.items():
-                found = (drawn.mean(0), drawn.std(0, ddof=1), *np.quantile(drawn, QUANTILES, axis=0))
+            for key, every in draws.items():
+                found = (every.mean(0), every.std(0, ddof=1), *np.quantile(every, QUANTILES, axis=0))
                 summary |= {f"{key}_{name}": value for name, value in zip(STATISTICS, found, strict=True)}
         return summary
 

@@ -142,7 +142,8 @@ class Converter:
     def _around(self, column: Any, is_plain: Any, plain: Any) -> tuple[Array, Problems]:
         """The `plain` numbers all at once, and the other cells one by one."""
         mask = is_plain.to_numpy(zero_copy_only=False)
-        array, problems = np.zeros(len(column), arrays.numpy_type(self.dtype)), {}
+        array = np.zeros(len(column), arrays.numpy_type(self.dtype))
+        problems: Problems = {}
         for rows, (values, found) in (
             (np.flatnonzero(mask), self._narrowed(plain.to_numpy(zero_copy_only=False))),
             (np.flatnonzero(~mask), self._one_by_one(column.filter(pc.invert(is_plain)).to_pylist())),
@@ -187,8 +188,8 @@ class Converter:
             fits = not isinstance(value, int) or value.bit_length() < 1000
         else:
             least, most = (0, 2**64) if self.dtype.name == "uint64" else (-(2**63), 2**63)
-            is_whole = isinstance(value, int) or (value.is_integer() and abs(value) < _EXACT_FLOATS)
-            fits = is_whole and least <= value < most
+            is_whole = isinstance(value, int) or (value.real.is_integer() and abs(value) < _EXACT_FLOATS)
+            fits = is_whole and least <= value.real < most
         if not fits:
             raise ValueError(_holds(cell, f"{self.dtype.name} cannot hold"))
         return value

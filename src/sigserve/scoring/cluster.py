@@ -55,7 +55,9 @@ def score_on_ray(
             fn_args=(plan,),
             batch_size=1,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=min(_MOST_LOCAL_READERS if is_local else cpus, len(reads))),
+            compute=ray.data.TaskPoolStrategy(
+                size=min(_MOST_LOCAL_READERS if is_local else cpus, len(reads))
+            ),
             num_cpus=0,  # the actors may hold every processor
             label_selector={"ray.io/node-id": here} if is_local else None,
         ).map_batches(

@@ -83,10 +83,7 @@ class Feeder:
                 array = every if len(rows) == len(every) else every[rows]
             arranged = fitting.arrange(array.shape[1:], None if spec.parts else spec.shape)
             if arranged is None:
-                reason = (
-                    f"The row has values of shape {shapes.describe(array.shape[1:])}, which do not fit "
-                    f"input {quoted([key])}, {spec.describe()}."
-                )
+                reason = _misfit(array.shape[1:], f"input {quoted([key])} ({spec.describe()})")
                 self.faults |= dict.fromkeys(rows.tolist(), reason)
                 return None
             inputs[key] = array.reshape(len(rows), *arranged.shape)
@@ -153,7 +150,7 @@ class Feeder:
         for text in odd[:20].to_pylist():
             where = f"{self._chunk.file}, column {quoted([name])}"
             if text != text.strip(" ") and self._chunk.is_typed_in:
-                said = f"{where}: the model gets text such as {quoted([shorten(text, 40)])} without its outer spaces."
+                said = f"{where}: the model gets {quoted([shorten(text, 40)])} without its outer spaces."
                 self.notes.append(Note("spaces", said))
             if text != unicodedata.normalize("NFC", text) or not set(text).isdisjoint("\xa0\u200b\ufeff"):
                 said = (
@@ -230,6 +227,7 @@ class Feeder:
 
     def _feature(self, slot: Slot) -> list[list[Any] | None]:
         values, absent = self._values(slot)
+        rows: list[Any]
         if isinstance(values, np.ndarray):
             rows, found = values.reshape(len(values), -1).tolist(), [values.shape[1:]] * len(values)
         else:
@@ -242,11 +240,15 @@ class Feeder:
             elif shape in misfits:
                 self.faults.setdefault(
                     row,
-                    f"The row has values of shape {shapes.describe(shape)}, which do not fit {slot.describe()}.",
+                    _misfit(shape, slot.describe()),
                 )
         if -1 in (slot.shape or ()):  # the parser pads these to the longest of a batch
             self._lengths.append([len(row or ()) for row in rows])
-        return list(rows)
+        return rows
+
+
+def _misfit(shape: Sequence[int], target: str) -> str:
+    return f"The row has values of shape {shapes.describe(shape)}, which do not fit {target}."
 
 
 def _side_by_side(columns: Sequence[Any]) -> Array:

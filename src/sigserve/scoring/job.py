@@ -12,6 +12,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from sigserve import machine
 from sigserve.engines import portable, purity
 from sigserve.engines.open import ensure_graph
@@ -98,8 +100,6 @@ class Job:
 
     def to_memory(self) -> tuple[Any, list[Part]]:
         """An Arrow table of the results, and the parts that it was made of."""
-        import pyarrow as pa
-
         parts = list(self._parts(None, 0))
         batches = [part.rows for part in parts if len(part.rows)] or [parts[0].rows]
         columns = map(arrow_types.concatenate, zip(*(batch.columns for batch in batches), strict=True))

@@ -1,11 +1,12 @@
 """The record of a job in progress, from which its output can be written again at any time.
 
-It is a TFRecord file that is only appended to, so whatever a kill or a power cut leaves of it is a run of whole
-records, and then perhaps a damaged one that is dropped. docs/scoring.md describes the records.
+It is a TFRecord file that is only appended to, so whatever a kill or a power cut leaves of it is a run of
+whole records, and then perhaps a damaged one that is dropped. docs/scoring.md describes the records.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -89,10 +90,8 @@ class Journal:
             return
 
     def close(self) -> None:
-        try:
+        with contextlib.suppress(OSError):  # a full disk, which `add` has reported
             self._file.close()
-        except OSError:  # a full disk, which `add` has reported
-            pass
 
     def delete(self) -> None:
         self.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -54,8 +55,9 @@ def parse(text: str, marks: Marks) -> int | float:
     point, comma = _readings(text)
     if point is None and comma is None:
         raise ValueError("is not a number")
-    if point is not None and comma is not None and point != comma and point == point:
-        if marks == "unknown" or (marks == "no commas" and "," in text):
+    if point is not None and comma is not None and point != comma and not math.isnan(point):
+        is_open = marks == "unknown" or (marks == "no commas" and "," in text)
+        if is_open:
             raise ValueError(
                 f"could mean {point} or {comma}: say which mark is the decimal one with --decimal"
             )

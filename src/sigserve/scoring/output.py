@@ -1,4 +1,4 @@
-"""The output and the rejects file. They grow in a folder beside their places, and move there when complete."""
+"""The output and the rejects file. They grow in a folder of their own, and move out when complete."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from sigserve import cache
 from sigserve.errors import Code, InputError
@@ -52,8 +54,6 @@ class _Target:
             self.writer.write(arrow_types.conform(batch, self.schema) if len(batch) else self._nothing())
 
     def _nothing(self) -> Any:
-        import pyarrow as pa
-
         return pa.record_batch([pa.nulls(0, kind) for kind in self.schema.types], self.schema)
 
     def close(self) -> None:
@@ -83,7 +83,7 @@ class _Target:
 
 
 class Output:
-    def __init__(self, name: str, rejects: str | None, *, resume: bool, overwrite: bool) -> None:
+    def __init__(self, name: str, rejects: str, *, resume: bool, overwrite: bool) -> None:
         self._resume, self._overwrite = resume, overwrite
         name = os.path.expanduser(name.removeprefix("file://"))
         rejects = os.path.expanduser(rejects or f"{writers.stem(name, '--output')}.rejects.csv")
@@ -164,8 +164,7 @@ class Output:
             for topic, value in identity.items():
                 if earlier["identity"].get(topic) != value:
                     raise InputError(
-                        f"--resume: the {topic} changed since {self.name} was begun, so its rows would not belong "
-                        f"together. {_AGAIN}",
+                        f"--resume: the {topic} changed since {self.name} was begun. {_AGAIN}",
                         Code.FAILED_PRECONDITION,
                     )
         if receipt:
@@ -177,9 +176,10 @@ class Output:
                 self._journal.start({"identity": identity, "overwrite": self._overwrite})
                 return True
             self._journal.drop_damage()
-            for self.last in self._journal.parts():
-                self._rows.widen(self.last.rows)
-                self._rejects.widen(self.last.rejects)
+            for part in self._journal.parts():
+                self._rows.widen(part.rows)
+                self._rejects.widen(part.rejects)
+                self.last = part
             self._rewrite()
         return True
 
@@ -217,8 +217,8 @@ class Output:
             cache.write(f"{self._key}.json", json.dumps(receipt).encode())
             self._journal.delete()
         text = (
-            f"{self.name}: text that starts with =, +, - or @ has a ' before it, so that no spreadsheet takes it "
-            "for a formula. Parquet and JSON Lines keep it as it is."
+            f"{self.name}: text that starts with =, +, - or @ has a ' before it, so that no spreadsheet "
+            "takes it for a formula. Parquet and JSON Lines keep it as it is."
         )
         return [Note("formula", text)] if is_marked else []
 

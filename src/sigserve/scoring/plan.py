@@ -78,9 +78,7 @@ def make_plan(
         first = next(chunks)
     notes += first.notes
     if first.faults and len(first.faults) == len(first) and not first.columns:
-        raise InputError(
-            f"{first.file}, line {first.lines[0]}: {first.faults[0]} No row after it can be read either."
-        )
+        raise InputError(f"{first.file}, line {first.lines[0]}: {first.faults[0]} No other row can be read.")
     kept = tuple(dict.fromkeys(binding.select(choices.keep, first, "--keep")))
     if first.files and not kept:
         kept = (image_files.PATH,)
@@ -125,14 +123,14 @@ def _output_names(signature: Signature, kept: Sequence[str], notes: list[Note]) 
         while any(re.fullmatch(rf"{re.escape(name)}(_(mean|stddev|q?\d+)|/\w+)*", other) for other in kept):
             name += "_predicted"
         if name != key:
-            text = f"The output {quoted([key])} is written as {quoted([name])}, since a kept column has its name."
+            text = f"The output {quoted([key])} is named {quoted([name])}, since a kept column has its name."
             notes.append(Note(f"renamed {key}", text))
         names[key] = name
     return names
 
 
 def _batch_rows(model: Model, slots: Sequence[Slot], first: Chunk) -> int:
-    """By the sizes of the model and of a row, and not by a clock, so that every run computes the same bits."""
+    """By the sizes of the model and of a row. A clock would make runs differ in their last bits."""
     files = [model.location.file, *(model.checkpoint.files if model.checkpoint else ())]
     weights = sum(os.path.getsize(file) for file in set(files) if os.path.isfile(file))
     values = sum(_row_values(slot, first) for slot in slots)

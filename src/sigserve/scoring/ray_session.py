@@ -70,8 +70,8 @@ def _connect(ray: Any, address: str) -> None:
         ray.init(address, **options)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
-            f"--ray {address}: {shorten(str(error).strip().rstrip('.'), 300)}. Run this on a node of the cluster, "
-            "with the HOST:PORT that `ray start --head` printed.",
+            f"--ray {address}: {shorten(str(error).strip().rstrip('.'), 300)}. Run this on a node of the "
+            "cluster, with the HOST:PORT that `ray start --head` printed.",
             Code.UNAVAILABLE,
         ) from error
 

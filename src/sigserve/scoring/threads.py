@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def overlapped(items: Iterator[Item], work: Callable[[Item], Result], workers: int) -> Generator[Result]:
-    """The results in order. One thread draws the items, `workers` work on them, and the caller is free to write."""
+    """The results in order. One thread draws the items, and `workers` others work on them."""
 
     def draw() -> Future[Result] | None:
         for item in items:

@@ -40,7 +40,7 @@ def stem(name: str, flag: str) -> str:
 
 
 def open_writer(path: Path, name: str, kept: int) -> Writer:
-    """A writer to `path`, in the format of `name`. The first `kept` columns are the input's, the rest outputs."""
+    """A writer to `path`, in the format of `name`. Outputs follow the first `kept` columns."""
     kind, packed = _KINDS.findall(name)[0]
     if not kind:
         return _Parquet(path, kept)
@@ -83,7 +83,7 @@ class _Lines:
 class _JsonLines(_Lines):
     def write(self, batch: Any) -> None:
         batch = presented(batch, self._kept)
-        parts = []
+        parts: list[Any] = []
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             parts += [f"{',' if parts else '{'}{cell_text.dumps(name)}:", cell_text.as_json(column)]
         self._write_lines(cell_text.join(*parts, "}"))

@@ -9,7 +9,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -36,7 +36,7 @@ _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 _CSV_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 
 
-def read(source: Source, reading: Reading) -> Iterator[Chunk]:
+def read(source: Source, reading: Reading) -> Generator[Chunk]:
     """At least one chunk, which has no rows if the source has none."""
     if source.table is not None:
         yield from arrow.read_table(source.table, reading)
@@ -100,7 +100,7 @@ def _reader(stream: Stream) -> Reader:
     )
     if len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) > 4 + len(text) // 25 and head[0] and not is_json:
         raise InputError(
-            f"{stream.name} is in no format that can be scored. Give CSV, TSV, Parquet, JSON Lines, .npy, .npz, "
-            "TFRecord, Excel or images."
+            f"{stream.name} is in no format that can be scored. Give CSV, TSV, Parquet, JSON Lines, .npy, "
+            ".npz, TFRecord, Excel or images."
         )
     return json_lines.read if is_json else delimited.read

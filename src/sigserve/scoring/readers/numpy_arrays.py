@@ -77,7 +77,8 @@ def _chunks(name: str, arrays: Mapping[str, _Rows]) -> Iterator[Chunk]:
     total = max(lengths.values())
     step = rows_per_chunk(sum(array.row_bytes for array in arrays.values()))
     for start in range(0, max(total, 1), step):
-        rows, columns = min(step, total - start), {}
+        rows = min(step, total - start)
+        columns: dict[str, Column] = {}
         for key, array in arrays.items():
             values = array.take(rows)
             fields = {field: values[field] for field in values.dtype.names or ()} or {key: values}

@@ -49,7 +49,7 @@ def _payloads(stream: Stream) -> Iterator[bytes | None]:
 def _chunk(stream: Stream, reading: Reading, payloads: list[bytes | None], done: int) -> Chunk:
     faults = {row: "The record is cut short or damaged." for row, data in enumerate(payloads) if data is None}
     columns: dict[str, list[Any]] = {}
-    for row, payload in enumerate(payloads if reading.needed != {fold(RECORD)} else ()):
+    for row, payload in enumerate(payloads if reading.needed != frozenset([fold(RECORD)]) else ()):
         for name, value in _features(payload or b""):
             if name not in columns:
                 columns[name] = [None] * len(payloads)

@@ -105,8 +105,8 @@ def _guess(name: str, block: bytes, reading: Reading, notes: list[Note]) -> str:
         listed = ", ".join(f'{page} ("{preview}")' for page, preview in previews.items())
         raise InputError(f"{name} is not UTF-8, and could be {listed}. Choose with --encoding.")
     sentence = (
-        f'{name} is not UTF-8. It is read as {candidates[0]} ("{previews[candidates[0]]}"), which is a guess. '
-        "Choose with --encoding."
+        f'{name} is not UTF-8. It is read as {candidates[0]} ("{previews[candidates[0]]}"), which is a '
+        "guess. Choose with --encoding."
     )
     notes.append(Note("encoding", reading.guess(sentence)))
     return candidates[0]
