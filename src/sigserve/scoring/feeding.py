@@ -227,11 +227,12 @@ class Feeder:
 
     def _feature(self, slot: Slot) -> list[list[Any] | None]:
         values, absent = self._values(slot)
-        rows: list[Any]
         if isinstance(values, np.ndarray):
-            rows, found = values.reshape(len(values), -1).tolist(), [values.shape[1:]] * len(values)
+            rows: list[Any] = values.reshape(len(values), -1).tolist()
+            found = [values.shape[1:]] * len(values)
         else:
-            rows, found = [value.ravel().tolist() for value in values], [value.shape for value in values]
+            rows = [value.ravel().tolist() for value in values]
+            found = [value.shape for value in values]
         misfits = {shape for shape in set(found) if fitting.reshaped(shape, slot.shape) is None}
         is_optional_text = slot.dtype is dtypes.STRING and not slot.is_required and self._chunk.is_typed_in
         for row, shape in enumerate(found):
