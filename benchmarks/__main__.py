@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import looking, rest
+from benchmarks import looking, rest, scoring
 
 SUITES = {
     "show": looking.show,
@@ -15,6 +15,9 @@ SUITES = {
     "tree": looking.tree,
     "scaling": looking.scaling,
     "memory": looking.memory,
+    "score-parquet": scoring.parquet,
+    "score-csv": scoring.csv,
+    "score-memory": scoring.memory,
 }
 
 

@@ -21,7 +21,9 @@ def table(folder, rows, suffix):
     if not path.exists():
         values = {f"f{index}": random.standard_normal(min(rows, ROWS), np.float32) for index in range(WIDTH)}
         part = pa.table({"id": np.arange(min(rows, ROWS)), **values})
-        with (pq.ParquetWriter if suffix == "parquet" else pyarrow.csv.CSVWriter)(path, part.schema) as writer:
+        with (pq.ParquetWriter if suffix == "parquet" else pyarrow.csv.CSVWriter)(
+            path, part.schema
+        ) as writer:
             for _ in range(rows // len(part)):
                 writer.write_table(part)
     return path
@@ -40,7 +42,9 @@ def converted(folder):
     path = model(folder, "mlp")
     runner = fastest_runner(open_model(locate(path), Overrides()).model)
     return path, {
-        f"{each.engine}, threads: {each.threads}": backends.load(each.engine, cache.read(each.content), each.threads)
+        f"{each.engine}, threads: {each.threads}": backends.load(
+            each.engine, cache.read(each.content), each.threads
+        )
         for each in runner.planner.known().plan.signatures[0].candidates
         if each.content and each.seconds
     }
@@ -60,7 +64,11 @@ def parquet(folder):
     import sigserve
 
     path, engines = converted(folder)
-    trials = {(name, batch): functools.partial(bare_rate, engines[name], batch) for name in engines for batch in BATCHES}
+    trials = {
+        (name, batch): functools.partial(bare_rate, engines[name], batch)
+        for name in engines
+        for batch in BATCHES
+    }
     rates = {key: max(trial(), trial()) for key, trial in trials.items()}
     name, batch = max(rates, key=rates.get)
 
@@ -87,7 +95,13 @@ def command(folder, source, suffix):
 
 def csv(folder):
     source = table(folder, ROWS, "csv")
-    script = ("python", ROOT / "benchmarks/scoring_peer.py", converted(folder)[0] / "1", source, folder / "peer.csv")
+    script = (
+        "python",
+        ROOT / "benchmarks/scoring_peer.py",
+        converted(folder)[0] / "1",
+        source,
+        folder / "peer.csv",
+    )
     found = interleaved(3, ours=timer(*command(folder, source, "csv")), peer=timer(*script))
     ours, peer = (pyarrow.csv.read_csv(folder / name)["y"] for name in ("scores.csv", "peer.csv"))
     np.testing.assert_allclose(ours, peer, atol=1e-5)

@@ -67,7 +67,7 @@ def score(
     rejects: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    engine: str = names.AUTO,
+    engine: str | None = None,
     batch_size: int | None = None,
     ray: bool | str = False,
     progress: Callable[[int, float], None] | None = None,
@@ -90,7 +90,10 @@ def score(
         reading=reading,
     )
     means = Means(
-        engine=engine, batch_rows=batch_size, ray=LOCAL if ray is True else ray or None, progress=progress
+        engine=names.chosen(engine),
+        batch_rows=batch_size,
+        ray=LOCAL if ray is True else ray or None,
+        progress=progress,
     )
     _validate(choices, means)
     table = _as_table(data)
@@ -143,7 +146,6 @@ def _listed(given: Any) -> tuple[str, ...]:
 def _validate(choices: Choices, means: Means) -> None:
     reading = choices.reading
     for name, value, allowed in (
-        ("engine", means.engine, names.CHOICES),
         ("pixel range", choices.pixel_range, ("0..1", "0..255", "-1..1")),
         ("decimal mark", reading.decimal, (".", ",")),
     ):

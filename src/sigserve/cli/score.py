@@ -59,8 +59,6 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 @click.option(
     "--engine",
     type=click.Choice(names.CHOICES),
-    default=names.AUTO,
-    envvar=names.VARIABLE,
     help="By default, the fastest that is worth setting up.",
 )
 @click.option("--batch-size", type=click.IntRange(1), metavar="ROWS", help="Rows in one call of the model.")

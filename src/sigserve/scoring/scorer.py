@@ -71,9 +71,7 @@ def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: floa
     few = trial._replace(chunk=trial.chunk.cut(0, scorer.call_rows))
     seconds = min(timeit.repeat(lambda: scorer.score(few), repeat=2, number=1))
     seconds *= share * plan.expected_rows / max(len(few.chunk), 1)
-    if seconds > _WORTH_CONVERTING or (
-        seconds > _WORTH_LOADING and Planner(model, machine.cpus(), {}).known()
-    ):
+    if seconds > _WORTH_CONVERTING or (seconds > _WORTH_LOADING and Planner(model, machine.cpus()).known()):
         scorer.close()
         return _on_fastest(model, plan, engine, scorer.call_rows)
     return scorer
