@@ -31,7 +31,7 @@ def table(folder, rows, suffix):
 
 @functools.cache
 def converted(folder):
-    """The model, and its engines with nothing of ours around them. This fills the cache, as `optimize` does."""
+    """The model, and its engines with nothing of ours around them. Like `optimize`, it fills the cache."""
     from sigserve import Overrides, cache
     from sigserve.doctor.diagnosis import open_model
     from sigserve.engines.choice import fastest_runner

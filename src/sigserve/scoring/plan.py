@@ -78,7 +78,7 @@ def make_plan(
         first = next(chunks)
     notes += first.notes
     if first.faults and len(first.faults) == len(first) and not first.columns:
-        raise InputError(f"{first.file}, line {first.lines[0]}: {first.faults[0]} No row can be read.")
+        raise InputError(f"{first.file}, line {first.lines[0]}: {first.faults[0]}")
     kept = tuple(dict.fromkeys(binding.select(choices.keep, first, "--keep")))
     if first.files and not kept:
         kept = (image_files.PATH,)
