@@ -94,6 +94,11 @@ def test_the_decimal_mark_comes_from_the_columns_that_feed_numbers(score):
     assert done.table["y"].to_pylist() == [1005, 2, 3]
 
 
+def test_one_slip_does_not_turn_decimals_into_thousands(score):
+    done = score("a\tb\tc\n" + "1.234\t2.345\t3.456\n" * 3 + "1,5\t0\t0\n")
+    assert [reject.line for reject in done.rejects if "could mean" in reject.reason] == [2, 3, 4]
+
+
 def test_code_pages(score, caplog):
     cities = "Москва Казань Новосибирск Самара Пермь Иванов Петров Сидорова Екатеринбург"
     text = "price,item_count,city\n1,1,{}\n"

@@ -135,6 +135,7 @@ class _Actor:
     ) -> None:
         import ray
 
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # each processor has an actor of its own
         self._model, self._plan, self._engine, self._share = model.unpack(), plan, engine, share
         self._scorer: Scorer | None = None
         if files is not None and ray.get_runtime_context().get_node_id() != home:

@@ -152,6 +152,9 @@ class Feeder:
             if text != text.strip(" ") and self._chunk.is_typed_in:
                 said = f"{where}: the model gets {quoted([shorten(text, 40)])} without its outer spaces."
                 self.notes.append(Note("spaces", said))
+            elif text != text.strip(" "):
+                said = f"{where}: the model gets {quoted([shorten(text, 40)])} with its outer spaces."
+                self.notes.append(Note("spaces", said))
             if text != unicodedata.normalize("NFC", text) or not set(text).isdisjoint("\xa0\u200b\ufeff"):
                 said = (
                     f"{where}: text such as {shorten(text, 40)!a} has invisible spaces or separate accents. "

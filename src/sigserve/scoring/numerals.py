@@ -13,6 +13,7 @@ _LOOKALIKES = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {
     0x2019: ord("'"),
     **dict.fromkeys((0xA0, 0x2009, 0x202F), ord(" ")),
 }
+_DOUBTS_FOR_EACH_PROOF = 3
 _WORDS = {"true": 1, "false": 0}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)")
@@ -69,9 +70,16 @@ def parse(text: str, marks: Marks) -> int | float:
 
 
 def shown_marks(texts: Iterable[str]) -> Marks | None:
-    """The decimal mark that most of the numbers which allow only one reading have."""
-    lead = 0
+    """The decimal mark that most of the numbers which allow only one reading have.
+
+    One slip must not turn every 1.234 of a file into thousands, so it takes a fair share of such numbers.
+    """
+    lead, doubtful = 0, {",": 0, ".": 0}
     for text in texts:
         point, comma = _readings(text)
         lead += (comma is None) - (point is None)
-    return "point" if lead > 0 else "comma" if lead < 0 else None
+        if point is not None and comma is not None:
+            doubtful["," if "," in text else "."] += 1
+    if not lead or _DOUBTS_FOR_EACH_PROOF * abs(lead) < doubtful["," if lead > 0 else "."]:
+        return None
+    return "point" if lead > 0 else "comma"

@@ -86,8 +86,8 @@ def make_plan(
     for slot in slots:
         if slot.dtype.kind == "float" and takes_pixels(slot, first) and not choices.pixel_range:
             raise InputError(
-                f"The model does not say what range of pixel values {slot} takes, and a wrong one gives wrong "
-                "scores. Choose with --pixel-range: 0..1, 0..255 or -1..1."
+                f"The model does not say what range of pixel values {slot} takes, and a wrong one gives "
+                "wrong scores. Choose with --pixel-range: 0..1, 0..255 or -1..1."
             )
     needed = frozenset(map(fold, [*kept, *(name for slot in slots for name in slot.columns)]))
     read_bytes = max(first.share * sources[0].size, 1)
