@@ -7,9 +7,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import looking, rest, scoring
+from benchmarks import looking, page, rest, scoring
 
 SUITES = {
+    "page": page.page,
     "show": looking.show,
     "rest": rest.rest,
     "tree": looking.tree,
