@@ -1,15 +1,20 @@
 """The page in Chromium, against a real server."""
 
+import contextlib
 import json
 import re
+import shlex
 import subprocess
 
 import numpy as np
 import pytest
 from builders import run_stock
+from click.testing import CliRunner
 from page.visiting import MARKUP, picture, watched
 from playwright.sync_api import expect
-from support import BIN, CASES
+from support import CASES
+
+from sigserve.cli.group import sigserve
 
 
 def button(tab, name):
@@ -118,7 +123,9 @@ def test_chosen_tensors_give_a_fix_command_that_rescues_a_broken_model(site, tab
         expect(tab.locator(".inspector h2")).to_have_text(node)
         button(tab, f"Use as {side}").click()
     expect(tab.locator(".fix pre")).to_contain_text("--input-tensor x=x:0 --output-tensor probs=probs:0")
-    subprocess.run(["bash", "-c", f"{BIN}/{copied(tab)}"], cwd=tmp_path, check=True, capture_output=True)
+    program, *arguments = shlex.split(copied(tab))
+    with contextlib.chdir(tmp_path):  # in this process, which has TensorFlow already
+        assert CliRunner().invoke(sigserve, arguments).exit_code == 0 and program == "sigserve"
     outputs = run_stock(tmp_path / "repaired/1", {"x": CASES["py_func"]["inputs"]["x"]["value"]})
     (golden,) = CASES["py_func"]["outputs"].values()
     np.testing.assert_allclose(np.sort(outputs["probs"]), np.sort(golden["value"]), 1e-5)

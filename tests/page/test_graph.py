@@ -49,6 +49,7 @@ def test_every_node_is_in_one_place_and_every_level_is_small(names, more, data):
     names = [*names, *(f"{data.draw(st.sampled_from(['', 'c_', 'c/']))}n_{index}" for index in range(more))]
     tree = Tree(names, names[:2])
     assert sorted(tree.leaves) == sorted(tree.root.nodes) == sorted(names)
+    assert all(tree.leaves[name].parent is tree.root for name in names[:2])
     for key, group in tree.groups.items():
         assert len(group.children) <= MOST_IN_A_LEVEL and (len(group.children) > 1 or not key)
         assert all(tree.groups[child.key] is child for child in group.children if child.children)

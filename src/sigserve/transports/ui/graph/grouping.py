@@ -41,8 +41,13 @@ class Tree:
         # A scope around nearly everything tells nothing.
         if len(groups := [item for item in items if item.children]) == 1 and len(items) <= _FEW:
             items = [item for item in items if item is not groups[0]] + groups[0].children
-        items += [Item(name, [name]) for name in names if name in at_the_top]
-        self.root = _group("", sorted(items, key=lambda item: order[item.nodes[0]]))
+        ends = [Item(name, [name]) for name in names if name in at_the_top]
+
+        def in_order(listed: list[Item]) -> list[Item]:
+            return sorted(listed, key=lambda item: order[item.nodes[0]])
+
+        room = max(MOST_IN_A_LEVEL - len(ends), _USUAL_RUN)
+        self.root = _group("", in_order(_bundled(in_order(items), room) + ends))
         self.leaves: dict[str, Item] = {}
         self.groups: dict[str, Item] = {"": self.root}
         pending = list(self.root.children)
@@ -78,9 +83,9 @@ def _scopes(names: Sequence[str], prefix: str, depth: int) -> list[Item]:
     return items
 
 
-def _bundled(items: list[Item]) -> list[Item]:
+def _bundled(items: list[Item], room: int = MOST_IN_A_LEVEL) -> list[Item]:
     """Join neighbours whose names begin alike, as `conv2_block1` and `conv2_block2`; else cut into runs."""
-    if len(items) <= MOST_IN_A_LEVEL:
+    if len(items) <= room:
         return items
     first, last = min(item.label for item in items), max(item.label for item in items)
     alike = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
@@ -91,8 +96,8 @@ def _bundled(items: list[Item]) -> list[Item]:
             items, lambda item: item.label[:shared] + item.label[shared:].partition("_")[0]
         )
     ]
-    if 1 < len(runs) <= MOST_IN_A_LEVEL and shared < _DEEPEST_SCOPE:
+    if 1 < len(runs) <= room and shared < _DEEPEST_SCOPE:
         return [run[0] if len(run) == 1 else _group(f"{stem}_*", run) for stem, run in runs]
-    size = max(_USUAL_RUN, -(-len(items) // MOST_IN_A_LEVEL))
+    size = max(_USUAL_RUN, -(-len(items) // room))
     cuts = [items[start : start + size] for start in range(0, len(items), size)]
     return [run[0] if len(run) == 1 else _group(f"{run[0].label} … {run[-1].label}", run) for run in cuts]

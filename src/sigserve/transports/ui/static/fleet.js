@@ -24,7 +24,7 @@ export function stateBadge({ state, reason, in_memory }) {
 
 export function engineText(engine) {
   const name = engine && (ENGINES[engine.name] ?? engine.name);
-  return engine?.speed_up > 1.005 ? `${name} · ${Number(engine.speed_up.toPrecision(3))}× faster` : name;
+  return engine?.speed_up > 1.005 ? `${name} · ${Number(engine.speed_up.toPrecision(3))}× as fast` : name;
 }
 
 function sparkline(history) {

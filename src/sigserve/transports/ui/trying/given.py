@@ -142,11 +142,12 @@ def pixels(key: str, spec: TensorSpec, shape: tuple[int, ...], upload: Upload, t
     code += ".transpose(2, 0, 1)" * (is_planar and mode != "L") + f".reshape{read.shape}{_SCALING[to]}"
     values = images.scale(read, to)
     values = values.astype(arrays.numpy_type(spec.dtype)) if spec.dtype.name == "float32" else values
+    colours = "grey" if mode == "L" else mode
     is_deep = Image.open(io.BytesIO(upload.data)).mode.startswith("I;16")
     return Given(
         json_output.dumps(json_output.jsonable(values)).decode(),
         f"({code}).tolist()",
         {key: _proto(code, spec)},
         ("numpy", "pillow", "deep pixels" if is_deep else "pixels"),
-        f"{upload.name} is sent as {shapes.describe(read.shape)}, {mode}, in the range {to}.",
+        f"{upload.name} is sent as {shapes.describe(read.shape)}, {colours}, in the range {to}.",
     )
