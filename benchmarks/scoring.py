@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.measuring import ROOT, Result, execute, interleaved, model, timer
+from benchmarks.measuring import ROOT, Result, interleaved, model, timer
 
 ROWS, WIDTH = 1_000_000, 100
 BATCHES = (64, 256, 1024, 4096)
@@ -113,10 +115,16 @@ def csv(folder):
     )
 
 
+def peak(command):
+    """From a small process, since a child's peak starts at that of its parent."""
+    script = "import sys; from benchmarks.measuring import execute; print(execute(*sys.argv[1:])[1])"
+    return float(subprocess.check_output([sys.executable, "-c", script, *command], cwd=ROOT))
+
+
 def memory(folder):
     for suffix, few in (("parquet", 300_000), ("csv", 100_000)):
         small, large = (command(folder, table(folder, rows, suffix), suffix) for rows in (few, 10 * few))
-        found = interleaved(1, small=lambda c=small: execute(*c)[1], large=lambda c=large: execute(*c)[1])
+        found = interleaved(1, small=lambda c=small: peak(c), large=lambda c=large: peak(c))
         yield Result(
             f"`score`, peak memory for {10 * few:,} and {few:,} rows of {suffix}",
             f"{found['large']:.0f} MB and {found['small']:.0f} MB",

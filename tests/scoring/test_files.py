@@ -79,6 +79,14 @@ def test_a_bad_row_is_rejected_with_its_line_and_reason(score):
     ]
 
 
+def test_later_blocks_of_a_file_are_read_as_the_first_is(score, monkeypatch):
+    odd = ["1e1,+2, 3 ", '"4",5,.5', "1,,3", ",,", "1,n/a,3", '"1,5",0,0', "1e60,0,0", "0x1,0,0", "true,0,0"]
+    text = "a,b,c\n" + "".join("1.5,2.5,3.5\n" * 20 + f"{line}\n" for line in odd)
+    whole = score(text)
+    monkeypatch.setattr("sigserve.scoring.readers.text_blocks.CHUNK_BYTES", 100)
+    assert score(text) == whole and (whole.scored, whole.rejected) == (183, 5)
+
+
 def test_empty_cells_can_be_filled(score):
     assert score("a,b,c\n1,,3\n", fill=9).table["y"].to_pylist() == [391]
 

@@ -93,6 +93,8 @@ def command(
     from sigserve.api.score import score
 
     columns = _columns(mapping)
+    # While TensorFlow is imported beside them, the workers would wait 5 ms after each call of native code.
+    sys.setswitchinterval(0.0005)
     try:
         with _progress() as progress:
             done = score(model, inputs, output, overrides, columns=columns, progress=progress, **choices)

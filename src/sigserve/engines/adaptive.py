@@ -61,6 +61,8 @@ class AdaptiveRunner:
         self.model, self.planner = model, planner
         self.status = EngineStatus()
         self.is_closed = False
+        self.callers = 1
+        """How many threads call all the time. Each then gets a copy of the engine, on one processor."""
         self._open_reference = open_reference
         self._reference: Runner | None = None
         self._opening = threading.Lock()
@@ -174,7 +176,7 @@ class AdaptiveRunner:
             self._stay_on_tensorflow(note)
             return True
         for each in plan.signatures:
-            tiers = each.tiers(engine, rows)
+            tiers = each.shared_by(self.callers).tiers(engine, rows)
             statuses.append(_status(each, tiers[0][1] if tiers else None, engine))
             loaded: list[tuple[int, str, Guarded | None]] = []
             for fewest, candidate in reversed(tiers):
@@ -184,7 +186,7 @@ class AdaptiveRunner:
                         content := planned.contents.get(candidate.content) or cache.read(candidate.content)
                     ):
                         return False
-                    backend = backends.load(candidate.engine, content, candidate.threads)
+                    backend = backends.load(candidate.engine, content, candidate.threads, self.callers)
                     guarded = Guarded(backend, each.shapes, candidate.bound)
                 loaded.append((fewest, candidate.engine, guarded))
             if any(guarded for _, _, guarded in loaded):

@@ -27,10 +27,13 @@ from sigserve.text import one_line, shorten
 log = logging.getLogger("sigserve")
 
 
-def fastest_runner(model: Model, engine: str | None = None, rows: int | None = None) -> AdaptiveRunner:
+def fastest_runner(
+    model: Model, engine: str | None = None, rows: int | None = None, callers: int = 1
+) -> AdaptiveRunner:
     """Convert, verify and time now, unless the cache has the result. `rows` is the size of most calls."""
     engine = names.chosen(engine)
     runner = _unloaded(model, engine, machine.cpus(), None)
+    runner.callers = callers
     with contextlib.closing(converting_helper(yields=False)) as helper:
         _improve(runner, engine, rows, helper)
     if runner.status.name == names.TENSORFLOW:

@@ -65,6 +65,19 @@ class Converter:
                 return array.reshape(shape), problems
         return self._from_cells(as_list(column))
 
+    def matrix(self, columns: list[Column]) -> Array | None:
+        """Columns of one type of number side by side, in one step. None if they need a closer look."""
+        if self.dtype is dtypes.STRING or any(
+            isinstance(column, list) or column.null_count for column in columns
+        ):
+            return None
+        kind, *others = {column.type for column in columns}
+        if others or not (pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())):
+            return None
+        found = pa.record_batch(columns, [""] * len(columns)).to_tensor().to_numpy()
+        array, problems = self._narrowed(found.ravel())
+        return None if problems else array.reshape(found.shape)
+
     def _has_list_text(self, column: Any) -> bool:
         if not self.reads_lists or not is_text(column.type):
             return False

@@ -41,6 +41,9 @@ class Reading:
     needed: frozenset[str] | None = None
     """Folded names of the only columns that are used, once that is known."""
 
+    floats: frozenset[str] = frozenset()
+    """Those of them that feed nothing but floats, so that their text is of no use."""
+
     def needs(self, name: str) -> bool:
         return self.needed is None or fold(name) in self.needed
 

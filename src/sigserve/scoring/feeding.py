@@ -30,7 +30,6 @@ from sigserve.scoring.plan import Plan, is_file_content, takes_pixels
 from sigserve.text import quoted, shorten
 
 _FEATURE_LISTS = {"float": "float_list", "int": "int64_list", "string": "bytes_list"}
-_STACKED_ROWS = 512
 
 
 class Group(NamedTuple):
@@ -125,6 +124,11 @@ class Feeder:
         if slot.dtype is dtypes.STRING:
             for name in slot.columns:
                 self._note_odd_text(name, columns[name])
+        if (
+            len(slot.columns) > 1
+            and (matrix := converter.matrix([columns[name] for name in slot.columns])) is not None
+        ):
+            return matrix, set()
         read = converter.values if len(slot.columns) == 1 else converter.scalars
         found = [read(columns[name]) for name in slot.columns]
         absent: set[int] = set()
@@ -134,7 +138,7 @@ class Feeder:
             )
         for name, (_, problems) in zip(slot.columns, found, strict=True):
             self._reject(name, {row: why for row, why in problems.items() if row not in absent})
-        return found[0][0] if len(found) == 1 else _side_by_side([values for values, _ in found]), absent
+        return found[0][0] if len(found) == 1 else np.stack([values for values, _ in found], 1), absent
 
     def _note_odd_text(self, name: str, column: Column) -> None:
         """Text that looks like another to a person, and not to a vocabulary."""
@@ -253,12 +257,3 @@ class Feeder:
 
 def _misfit(shape: Sequence[int], target: str) -> str:
     return f"The row has values of shape {shapes.describe(shape)}, which do not fit {target}."
-
-
-def _side_by_side(columns: Sequence[Any]) -> Array:
-    """Columns as the rows of one matrix. Turning a strip at a time keeps it in the processor's cache."""
-    stacked = np.stack(columns)
-    result = np.empty(stacked.shape[::-1], stacked.dtype)
-    for start in range(0, len(result), _STACKED_ROWS):
-        result[start : start + _STACKED_ROWS] = stacked[:, start : start + _STACKED_ROWS].T
-    return result

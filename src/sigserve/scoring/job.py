@@ -27,14 +27,13 @@ from sigserve.scoring.chunks import Note
 from sigserve.scoring.output import Output
 from sigserve.scoring.pieces import Part, Position, read_pieces
 from sigserve.scoring.plan import Choices, make_plan
-from sigserve.scoring.scorer import open_scorer
+from sigserve.scoring.scorer import MOST_WORKERS, open_scorer
 from sigserve.scoring.sources import Source, fingerprint
 from sigserve.text import quoted
 
 log = logging.getLogger("sigserve")
 Progress = Callable[[int, float], None]
 """Is told the rows that are done, and their share of all."""
-_MOST_WORKERS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +147,7 @@ class Job:
                 open_scorer(self._model, self._plan, self._means.engine, first)
             ) as scorer:
                 workers = (
-                    1 if self._is_in_order or scorer.call_rows == 1 else min(machine.cpus(), _MOST_WORKERS)
+                    1 if self._is_in_order or scorer.call_rows == 1 else min(machine.cpus(), MOST_WORKERS)
                 )
                 yield from threads.overlapped(itertools.chain([first], pieces), scorer.score, workers)
 

@@ -90,10 +90,11 @@ def make_plan(
                 "wrong scores. Choose with --pixel-range: 0..1, 0..255 or -1..1."
             )
     needed = frozenset(map(fold, [*kept, *(name for slot in slots for name in slot.columns)]))
+    as_written = [*kept, *(name for slot in slots if slot.dtype.kind != "float" for name in slot.columns)]
     read_bytes = max(first.share * sources[0].size, 1)
     return Plan(
         choices=choices,
-        reading=dataclasses.replace(reading, needed=needed),
+        reading=dataclasses.replace(reading, needed=needed, floats=needed - set(map(fold, as_written))),
         signature=signature.key,
         slots=slots,
         kept=kept,

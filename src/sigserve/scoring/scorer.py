@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from sigserve import machine
 from sigserve.engines import names, purity
+from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.choice import fastest_runner
 from sigserve.engines.fast.planner import Planner
 from sigserve.engines.open import open_runner
 from sigserve.engines.rows import joinable_shapes
 from sigserve.engines.runner import Runner
+from sigserve.errors import ModelError
 from sigserve.model.features import string_contents
 from sigserve.model.model import Model
 from sigserve.scoring import arrow_types, results
@@ -26,13 +28,15 @@ from sigserve.scoring.pieces import Part, Piece
 from sigserve.scoring.plan import Plan
 
 log = logging.getLogger("sigserve")
-# The seconds on TensorFlow above which a job gains by another engine: converted now, or found in the cache.
-_WORTH_CONVERTING, _WORTH_LOADING = 60.0, 0.5
+MOST_WORKERS = 16
+_SECONDS_WORTH_CONVERTING = 60.0
+_LIGHT_BATCH = 256  # a model that takes batches this large is small enough to have a copy for each worker
 
 
 class Scorer:
     def __init__(self, model: Model, plan: Plan, engine: Runner) -> None:
         self._plan, self._engine = plan, engine
+        self._engine_name = engine.status.name if isinstance(engine, AdaptiveRunner) else None
         self._signature = model.signatures[plan.signature]
         self._contents = string_contents(model, self._signature)
         joinable = joinable_shapes(model, self._signature, engine)
@@ -49,6 +53,7 @@ class Scorer:
             )
         faults = feeder.faults
         answers = [answer for group in groups for answer in self._caller.answers(group, faults)]
+        self._require_trusted()
         kept = {name: arrow_types.to_arrow(chunk.columns[name]) for name in self._plan.kept}
         good = np.delete(np.arange(len(chunk)), list(faults))
         columns = {name: column.take(good) if faults else column for name, column in kept.items()}
@@ -56,32 +61,44 @@ class Scorer:
         notes = chunk.notes + feeder.notes
         return Part(pa.record_batch(columns), _rejects(chunk, faults, kept), piece.end, chunk.share, notes)
 
+    def _require_trusted(self) -> None:
+        """A server goes on with TensorFlow when an engine is caught out, but a job has its earlier rows."""
+        if isinstance(self._engine, AdaptiveRunner) and self._engine.status.name != self._engine_name:
+            raise ModelError(
+                f"{self._engine.status.note} Start again with --overwrite, to score on TensorFlow."
+            )
+
     def close(self) -> None:
         self._engine.close()
 
 
 def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: float = 1) -> Scorer:
     """On `auto`, leave TensorFlow only if that pays for the `share` of the rows that this scorer will get."""
-    is_open = engine == names.AUTO and not purity.impurity(model, model.signatures[plan.signature])
+    callers = (
+        machine.cpus()
+        if share == 1 and plan.batch_rows >= _LIGHT_BATCH and machine.cpus() <= MOST_WORKERS
+        else 1
+    )
     if engine not in (names.AUTO, names.TENSORFLOW):
-        return _on_fastest(model, plan, engine, plan.batch_rows)
+        return _on_fastest(model, plan, engine, callers)
+    is_open = engine == names.AUTO and not purity.impurity(model, model.signatures[plan.signature])
+    if is_open and Planner(model, machine.cpus()).known():
+        return _on_fastest(model, plan, engine, callers)
     scorer = Scorer(model, plan, open_runner(model))
     if not is_open or plan.expected_rows <= scorer.call_rows:
         return scorer
     few = trial._replace(chunk=trial.chunk.cut(0, scorer.call_rows))
     seconds = min(timeit.repeat(lambda: scorer.score(few), repeat=2, number=1))
-    seconds *= share * plan.expected_rows / max(len(few.chunk), 1)
-    if seconds > _WORTH_CONVERTING or (seconds > _WORTH_LOADING and Planner(model, machine.cpus()).known()):
-        scorer.close()
-        return _on_fastest(model, plan, engine, scorer.call_rows)
-    return scorer
+    if seconds * share * plan.expected_rows / max(len(few.chunk), 1) < _SECONDS_WORTH_CONVERTING:
+        return scorer
+    scorer.close()
+    return _on_fastest(model, plan, engine, callers)
 
 
-def _on_fastest(model: Model, plan: Plan, engine: str, rows: int) -> Scorer:
-    runner = fastest_runner(model, engine, rows)
+def _on_fastest(model: Model, plan: Plan, engine: str, callers: int) -> Scorer:
+    runner = fastest_runner(model, engine, plan.batch_rows, callers)
     if engine not in (names.AUTO, runner.status.name):
         log.warning("The model runs on %s, and not on %s. %s", runner.status.name, engine, runner.status.note)
-    runner.reference()  # now, since its import would hold up the rows later
     return Scorer(model, plan, runner)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import queue
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -19,13 +20,31 @@ class Backend(Protocol):
         """None if it is busy and must not wait."""
 
 
-def load(engine: str, content: bytes, threads: int) -> Backend:
+def load(engine: str, content: bytes, threads: int, copies: int = 1) -> Backend:
     kinds: dict[str, Callable[[bytes, int], Backend]] = {
         names.LITERT: _LiteRT,
         names.ONNX_RUNTIME: _OnnxRuntime,
         names.FROZEN: _FrozenSession,
     }
-    return kinds[engine](content, threads)
+    loaded = [kinds[engine](content, threads) for _ in range(copies)]
+    return loaded[0] if copies == 1 else _Copies(loaded)
+
+
+class _Copies:
+    def __init__(self, backends: Sequence[Backend]) -> None:
+        self._idle: queue.SimpleQueue[Backend] = queue.SimpleQueue()
+        for backend in backends:
+            self._idle.put(backend)
+
+    def __call__(self, values: Sequence[Array], may_wait: bool = True) -> list[Array] | None:
+        try:
+            backend = self._idle.get(may_wait)
+        except queue.Empty:
+            return None
+        try:
+            return backend(values)
+        finally:
+            self._idle.put(backend)
 
 
 class _LiteRT:

@@ -48,6 +48,17 @@ class SignaturePlan:
     note: str = ""
     """Why no other engine was tried."""
 
+    def shared_by(self, callers: int) -> SignaturePlan:
+        """For callers that each keep a processor busy, where an engine's own threads only get in the way."""
+        if callers == 1:
+            return self
+        single = [
+            dataclasses.replace(each, seconds={rows: time / callers for rows, time in each.seconds.items()})
+            for each in self.candidates[1:]
+            if each.threads == 1 and each.engine != names.FROZEN
+        ]
+        return dataclasses.replace(self, candidates=self.candidates[:1] + single)
+
     def tiers(self, engine: str, rows: int | None = None) -> list[tuple[int, Candidate]]:
         """The fewest rows for which each candidate is used. With `rows`, only the best for that many."""
         if not self.candidates:

@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell stays text, so that kept columns pass through as they were written.
+"""CSV and TSV. Cells stay text, so that kept columns pass through as they were written.
 
 Arrow parses each block whose lines are all regular, and any other is split record by record.
 """
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sigserve.scoring.chunks import Chunk, Marks, Note, Reading
+from sigserve.scoring.chunks import Chunk, Marks, Note, Reading, fold
 from sigserve.scoring.numerals import is_number
 from sigserve.scoring.readers import csv_records, header, text_blocks
 from sigserve.scoring.readers.header import Row
@@ -26,6 +26,7 @@ from sigserve.text import count
 _DELIMITERS = (",", "\t", ";", "|")
 _ONE_COLUMN = "\x1f"
 _HINT = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])', re.IGNORECASE)
+_THREADS = 4
 _SAMPLE_CHARACTERS = 1 << 17
 
 
@@ -111,19 +112,35 @@ class _Parser:
 
     def __post_init__(self) -> None:
         self._wanted = [place for place, name in enumerate(self.names) if self.reading.needs(name)]
+        self._floats: list[int] | None = None
+        """The columns that Arrow may read as floats, once the first rows have shown no decimal commas."""
 
     def parse(self, block: bytes, is_last: bool) -> Chunk:
         block, self.unfinished = self.unfinished + block, b""
         first_line = self.line
-        chunk = self._at_once(block)
+        chunk = self._at_once(block, self._floats) if self._floats else None
+        if chunk is None:
+            chunk = self._at_once(block, [])
         if chunk is None:
             chunk = self._by_record(block, is_last or len(block) > text_blocks.LONGEST_ROW)
+        if self._floats is None and len(chunk):
+            self._floats = self._plain_floats(chunk)
         if is_last and self.line > first_line and len(chunk):
             last = _decoded(block[-4096:]).rstrip(f"\r\n {self.delimiter}").splitlines()[-1:] or [""]
             cells = [cell.strip('" ') for cell in last[0].split(self.delimiter)]
             self.notes += header.totals_note(self.stream.name, chunk.lines[-1], cells)
         chunk.notes, self.notes[:] = self.notes[:], []
         return chunk
+
+    def _plain_floats(self, chunk: Chunk) -> list[int]:
+        has_commas = any(
+            pc.any(pc.match_substring(column, ",")).as_py()
+            for name, column in chunk.columns.items()
+            if fold(name) in self.reading.floats
+        )
+        if self.reading.decimal != "." and (self.reading.decimal or has_commas or self.marks == "unknown"):
+            return []
+        return [place for place in self._wanted if fold(self.names[place]) in self.reading.floats]
 
     def _chunk(self, columns: list[pa.Array], lines: list[int] | range, faults: dict[int, str]) -> Chunk:
         return Chunk(
@@ -136,7 +153,7 @@ class _Parser:
             is_typed_in=True,
         )
 
-    def _at_once(self, block: bytes) -> Chunk | None:
+    def _at_once(self, block: bytes, floats: list[int]) -> Chunk | None:
         if (
             self.is_padded
             or not self._wanted
@@ -148,16 +165,20 @@ class _Parser:
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
-                pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
+                pyarrow.csv.ReadOptions(column_names=keys, block_size=len(block) // _THREADS + (1 << 16)),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(keys, pa.string()),
+                    column_types=dict.fromkeys(keys, pa.string())
+                    | {keys[place]: pa.float64() for place in floats},
+                    null_values=[""],
                     include_columns=[keys[place] for place in self._wanted],
                 ),
             )
         except pa.ArrowInvalid:
             return None
-        columns = [column.combine_chunks() for column in table.columns]
+        columns = [
+            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
+        ]
         if _may_have_blank_row(columns):
             return None
         self.line += len(table)
@@ -208,7 +229,9 @@ class _Parser:
 def _may_have_blank_row(columns: list[pa.Array]) -> bool:
     blank = None
     for column in columns:
-        empty = pc.equal(pc.binary_length(pc.utf8_trim_whitespace(column)), 0)
+        empty = (
+            column.is_null() if column.type == pa.float64() else pc.equal(pc.utf8_trim_whitespace(column), "")
+        )
         blank = empty if blank is None else pc.and_(blank, empty)
         if not pc.any(blank).as_py():
             return False
