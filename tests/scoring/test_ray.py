@@ -58,8 +58,7 @@ def test_ray_on_this_machine_finishes_a_job_that_began_without_it(model, many_ro
     arguments = ["--keep", "id", "--output", tmp_path / "out.csv", "--resume", "--ray"]
     done = cli("score", model, *files, *arguments, env=environment, status=1)
     assert (tmp_path / "out.csv").read_text() == "id,y\n" + 3 * many_rows[1].removeprefix("id,y\n")
-    said_by_ray = [line for line in done.stderr.splitlines() if not line.startswith("sigserve: ")]
-    assert [line for line in said_by_ray if "authentication token" not in line] == []
+    assert [line for line in done.stderr.splitlines() if not line.startswith("sigserve: ")] == []
     session = Path(environment["RAY_TMPDIR"], "ray/session_latest")
     assert (session / "logs/raylet.out").exists()
     assert not (

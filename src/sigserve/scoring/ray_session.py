@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from sigserve import machine
-from sigserve.engines.runtime import is_verbose
+from sigserve.engines.runtime import is_verbose, native_logs_off
 from sigserve.errors import Code, InputError
 from sigserve.text import shorten
 
@@ -39,8 +39,9 @@ def connected(address: str) -> Iterator[Any]:
     settings = _NO_STATISTICS | ({} if is_verbose() else _QUIET) | (_ON_LOOPBACK if is_on_loopback else {})
     with mock.patch.dict(os.environ, settings):
         try:
-            import ray
-            import ray.data
+            with native_logs_off():
+                import ray
+                import ray.data
         except ImportError as error:
             raise InputError(
                 "--ray needs Ray. Install sigserve with its extra `ray`.", Code.UNIMPLEMENTED
@@ -49,7 +50,8 @@ def connected(address: str) -> Iterator[Any]:
             yield ray
             return
         try:
-            _connect(ray, address)
+            with native_logs_off():
+                _connect(ray, address)
             yield ray
         finally:
             ray.shutdown()
