@@ -1,4 +1,8 @@
-"""Run the named suites, or all, and print a Markdown table. The exit status is 1 if a target is missed."""
+"""Run the named suites, or all, and print a Markdown table. The exit status is 1 if a target is missed.
+
+BENCHMARK_FOLDER keeps the models, the peers and the cache between runs. TENSORFLOW_MODEL_SERVER is the path
+of the C++ server, to measure it as one more peer.
+"""
 
 import os
 import platform
@@ -7,12 +11,19 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import looking, page, rest, scoring
+
+from benchmarks import looking, page, scoring, serving, swaps
 
 SUITES = {
     "page": page.page,
     "show": looking.show,
-    "rest": rest.rest,
+    "rest": serving.rest,
+    "peers": serving.peers,
+    "crowd": serving.crowd,
+    "engines": serving.engines,
+    "grpc": serving.grpc,
+    "restart": serving.restart,
+    "swaps": swaps.swaps,
     "tree": looking.tree,
     "scaling": looking.scaling,
     "memory": looking.memory,
@@ -31,7 +42,10 @@ def main(names):
     )
     print("| Measure | Medians | Ratio | Target |\n|---|---|---|---|")
     missed = False
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = os.path.abspath(os.environ.get("BENCHMARK_FOLDER") or temporary)
+        os.makedirs(scratch, exist_ok=True)
+        os.environ.update(SIGSERVE_CACHE_DIR=f"{scratch}/cache", SIGSERVE_ENGINE="auto", TF_CPP_MIN_LOG_LEVEL="3")
         for name in names or SUITES:
             for result in SUITES[name](Path(scratch)):
                 print(result.row(), flush=True)
@@ -39,4 +53,5 @@ def main(names):
     return int(missed)
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

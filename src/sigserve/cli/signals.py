@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from sigserve.cli import server_log
+from sigserve.engines import runtime
 from sigserve.errors import InputError, SigserveError
 from sigserve.serving.peers import Change
 from sigserve.serving.service import Service
@@ -35,6 +37,7 @@ def serve_until_signalled(
     if settings.workers > 1 and not can_fork:
         raise InputError("This system cannot fork, so a server has one worker. Start several servers.")
     _allow_many_connections()
+    _tune_interpreter()
 
     def work(connection: Connection, number: int, is_restart: bool, history: Sequence[Change]) -> NoReturn:
         async def main() -> None:
@@ -73,6 +76,13 @@ def _stopped_by_signals() -> asyncio.Event:
             loop.add_signal_handler(number, stop.set)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     return stop
+
+
+def _tune_interpreter() -> None:
+    gc.set_threshold(20_000)
+    # A full collection would go through all of TensorFlow's modules, and stall each request meanwhile.
+    runtime.after_import.append(gc.freeze)
+    sys.setswitchinterval(0.001)  # so long may a thread that loads a model keep the event loop waiting
 
 
 def _allow_many_connections() -> None:

@@ -24,8 +24,9 @@ try:
 except ImportError:  # it has no wheel for the newest Python
     simdjson = None  # type: ignore[assignment,unused-ignore]
 
+__all__ = ["BUFFERS", "BulkReader", "Decoded", "Unusual", "narrowed", "simdjson"]
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"\\'))
-_BUFFERS = {"float": ("d", np.float64), "int": ("i", np.int64)}
+BUFFERS = {"float": ("d", np.float64), "int": ("i", np.int64)}
 _LARGEST_KEPT_PARSER = 2**24
 _LARGEST_CACHED_SKELETON = 4096
 _FORMS = {"instances": True, "inputs": False}
@@ -37,7 +38,7 @@ class Decoded(NamedTuple):
     by_row: bool
 
 
-class _Unusual(Exception):
+class Unusual(Exception):
     pass
 
 
@@ -54,7 +55,7 @@ class BulkReader:
         parser = self._parser if len(body) <= _LARGEST_KEPT_PARSER else simdjson.Parser()
         try:
             decoded, skeleton = self._document(parser.parse(body), signatures, len(body))
-        except (_Unusual, InputError, ValueError, TypeError, LookupError, RuntimeError, OverflowError):
+        except (Unusual, InputError, ValueError, TypeError, LookupError, RuntimeError, OverflowError):
             return None
         return decoded if body.translate(None, _NOT_PUNCTUATION) == skeleton else None
 
@@ -64,18 +65,18 @@ class BulkReader:
         keys, name = list(document), DEFAULT_KEY
         if len(keys) == 2 and "signature_name" in keys:
             if type(name := document["signature_name"]) is not str:
-                raise _Unusual
+                raise Unusual
             form = keys[keys[0] == "signature_name"]
         else:
             (form,) = keys
         signature, by_row, value = signatures[name or DEFAULT_KEY], _FORMS[form], document[form]
         specs, kind = signature.inputs, type(value)
         if not signature.is_dense or not specs:
-            raise _Unusual
+            raise Unusual
         if kind is simdjson.Object and not by_row:
             inputs, skeleton = self._columns(value, signature, size)
         elif kind is not simdjson.Array:
-            raise _Unusual
+            raise Unusual
         elif by_row and type(value[0]) is simdjson.Object:
             inputs, skeleton = self._rows(value, signature, size)
         else:
@@ -88,7 +89,7 @@ class BulkReader:
     def _columns(self, named: Any, signature: Signature, size: int) -> tuple[dict[str, Array], bytes]:
         keys, specs = list(named), signature.inputs
         if len(keys) != len(specs) or specs.keys() != set(keys) or "b64" in specs:
-            raise _Unusual
+            raise Unusual
         read = {key: self._tensor(named[key], specs[key].dtype, size) for key in keys}
         skeleton = b"{%b}" % b",".join(b'"":' + punctuation for _, punctuation in read.values())
         return {key: read[key][0] for key in specs}, skeleton
@@ -96,11 +97,11 @@ class BulkReader:
     def _rows(self, listed: Any, signature: Signature, size: int) -> tuple[dict[str, Array], bytes]:
         # With many short rows, a Python step for each costs more than the plain reader does.
         if len(listed) > 1 and size < 1000 * len(listed) * len(signature.inputs):
-            raise _Unusual
+            raise Unusual
         rows = []
         for row in listed:
             if type(row) is not simdjson.Object:
-                raise _Unusual
+                raise Unusual
             rows.append(self._columns(row, signature, size))
         inputs = {key: np.stack([row[key] for row, _ in rows]) for key in signature.inputs}
         return inputs, b"[%b]" % b",".join(skeleton for _, skeleton in rows)
@@ -111,30 +112,30 @@ class BulkReader:
             shape.append(len(first))
             first = first[0]
         if type(first) is simdjson.Object or len(shape) > self._deepest or math.prod(shape) > size:
-            raise _Unusual
+            raise Unusual
         if not shape or dtype.name not in json_tensor.TYPE_CODES:
             plain = value.as_list() if shape else value
             return json_tensor.to_array(plain, dtype), _skeleton(
                 tuple(shape), b'""' * (dtype.kind == "string")
             )
-        code, wide = _BUFFERS[dtype.kind]
+        code, wide = BUFFERS[dtype.kind]
         found = np.frombuffer(value.as_buffer(of_type=code), wide).reshape(shape)
-        narrowed = _narrowed(found, arrays.numpy_type(dtype))
+        fitted = narrowed(found, arrays.numpy_type(dtype))
         is_small = found.size <= _LARGEST_CACHED_SKELETON
-        return narrowed, (_cached_skeleton if is_small else _skeleton)(tuple(shape), b"")
+        return fitted, (_cached_skeleton if is_small else _skeleton)(tuple(shape), b"")
 
 
-def _narrowed(found: Array, target: np.dtype[Any]) -> Array:
+def narrowed(found: Array, target: np.dtype[Any]) -> Array:
     if target.kind == "f":
         # Asking first is quicker than silencing the warning that an overflow gives.
         if found.size <= _LARGEST_CACHED_SKELETON and np.vdot(found, found) < 1e76:
             return found.astype(target)
         with np.errstate(over="ignore"):
             return found.astype(target)
-    narrowed = found.astype(target)
-    if not (narrowed == found).all():
-        raise _Unusual
-    return narrowed
+    fitted = found.astype(target)
+    if not (fitted == found).all():
+        raise Unusual
+    return fitted
 
 
 def _skeleton(shape: tuple[int, ...], leaf: bytes) -> bytes:

@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
 
 _lock = threading.Lock()
+after_import: list[Callable[[], object]] = []
 _loaded_libraries: set[str] = set()
 
 
@@ -30,7 +31,10 @@ def tensorflow() -> Any:
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             with native_logs_off():
                 importlib.import_module("tensorflow").get_logger().setLevel(logging.ERROR)
-        return importlib.import_module("tensorflow")
+        module = importlib.import_module("tensorflow")
+        while after_import:
+            after_import.pop()()
+        return module
 
 
 @contextlib.contextmanager

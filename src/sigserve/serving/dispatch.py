@@ -41,9 +41,9 @@ class Job:
     __slots__ = ("deadline", "feeds", "on_done", "size", "timer")
 
     def __init__(
-        self, feeds: Feeds, size: int, deadline: float, on_done: Callable[[Outcome], object]
+        self, feeds: Feeds, deadline: float, on_done: Callable[[Outcome], object]
     ) -> None:
-        self.feeds, self.size, self.deadline = feeds, size, deadline
+        self.feeds, self.size, self.deadline = feeds, size_of(feeds), deadline
         self.on_done: Callable[[Outcome], object] | None = on_done
         self.timer: asyncio.TimerHandle | None = None
 
@@ -71,17 +71,17 @@ class Dispatcher:
         self.settings, self.metrics, self.loop = settings, metrics, asyncio.get_running_loop()
         self.waiting_bytes = 0
 
-    def submit(self, servable: Servable, fetches: Fetches, job: Job) -> None:
-        key = (tuple(job.feeds), fetches)
-        lane: _Lane | None = servable.lanes.get(key)
+    def lane(self, servable: Servable, feeds: Feeds, fetches: Fetches) -> Lane:
+        key = (tuple(feeds), fetches)
+        lane: Lane | None = servable.lanes.get(key)
         if lane is None:
             if len(servable.lanes) >= _MOST_LANES:
                 servable.lanes.clear()
-            lane = servable.lanes[key] = _Lane(self, servable, job.feeds, fetches)
-        lane.add(job)
+            lane = servable.lanes[key] = Lane(self, servable, feeds, fetches)
+        return lane
 
 
-class _Lane:
+class Lane:
     """The calls that feed and fetch the same tensors of one version."""
 
     def __init__(self, dispatcher: Dispatcher, servable: Servable, feeds: Feeds, fetches: Fetches) -> None:
@@ -109,6 +109,27 @@ class _Lane:
         if not self._is_scheduled:
             self._is_scheduled = True
             self._loop.call_soon(self._advance)
+
+    def room_now(self, feeds: Feeds, waiting: int) -> int:
+        """How many calls like this one `run_now` takes as one, of the `waiting` that there are."""
+        size = size_of(feeds)
+        if self._running or self._queue or size > self._cheap_up_to:
+            return 0
+        if waiting > 1 and not self._is_examined:
+            self._examine()
+        return int(self._cheap_up_to // size) if waiting > 1 and self._form(feeds) else 1
+
+    def run_now(self, feeds: Feeds, calls: int) -> list[Array] | None:
+        """On the event loop, for a caller that has asked `room_now`. None if it is to be queued after all."""
+        if (size := size_of(feeds)) > self._cheap_up_to:
+            return None
+        try:
+            results, seconds = self._timed_here(feeds)
+        except Exception:
+            return None
+        if results is not None:
+            self._account(calls, size, seconds)
+        return results
 
     def _admit(self, job: Job) -> None:
         dispatcher, limits = self._dispatcher, self._dispatcher.settings.limits
@@ -152,8 +173,8 @@ class _Lane:
             job = queue[0]
             if job.on_done:
                 if jobs:
-                    form = form or self._form(jobs[0])
-                    if not form or size + job.size > self._joins_up_to or not _has_form(job, form):
+                    form = form or self._form(jobs[0].feeds)
+                    if not form or size + job.size > self._joins_up_to or not _has_form(job.feeds, form):
                         break
                 jobs.append(job)
                 size += job.size
@@ -161,18 +182,18 @@ class _Lane:
         self._dispatcher.waiting_bytes -= taken
         return jobs, size
 
-    def _form(self, job: Job) -> list[tuple[int, ...]] | None:
-        """The shape of one row of each input, if the job is one that may be joined."""
+    def _form(self, feeds: Feeds) -> list[tuple[int, ...]] | None:
+        """The shape of one row of each input, if the call is one that may be joined."""
         if self._joinable is None:
             return None
-        for name, value in job.feeds.items():
+        for name, value in feeds.items():
             allowed = self._joinable[name]
             if len(allowed) != value.ndim or any(
                 a not in (-1, b) for a, b in zip(allowed, value.shape, strict=True)
             ):
                 return None
-        form = [value.shape[1:] for value in job.feeds.values()]
-        return form if _has_form(job, form) else None
+        form = [value.shape[1:] for value in feeds.values()]
+        return form if _has_form(feeds, form) else None
 
     def _examine(self) -> None:
         """Find out whether rows are independent. Only a model that has a queue pays for that."""
@@ -188,19 +209,23 @@ class _Lane:
         if not done.cancelled() and not done.exception():
             self._joinable = done.result()
 
-    def _run_here(self, jobs: list[Job], size: int) -> bool:
+    def _timed_here(self, feeds: Feeds) -> tuple[list[Array] | None, float]:
         started = perf_counter()
         try:
-            results = self._servable.runner.run_now(_joined(jobs), self._fetches, self._is_bounded)
+            return self._servable.runner.run_now(feeds, self._fetches, self._is_bounded), perf_counter() - started
+        finally:
+            if (seconds := perf_counter() - started) > _STALL_SECONDS:
+                self._cheap_up_to, self._stalled_until = -1, started + seconds * _PAUSE_FOR_EACH_SECOND_STALLED
+
+    def _run_here(self, jobs: list[Job], size: int) -> bool:
+        try:
+            results, seconds = self._timed_here(_joined(jobs))
             outcomes = None if results is None else _shares(jobs, results)
         except Exception as error:
-            outcomes = [error] if len(jobs) == 1 else None
-        if (seconds := perf_counter() - started) > _STALL_SECONDS:
-            self._cheap_up_to, self._stalled_until = -1, started + seconds * _PAUSE_FOR_EACH_SECOND_STALLED
-        if outcomes is None:
-            return False
-        self._deliver(jobs, outcomes, size, seconds)
-        return True
+            outcomes, seconds = [error] if len(jobs) == 1 else None, math.inf
+        if outcomes is not None:
+            self._deliver(jobs, outcomes, size, seconds)
+        return outcomes is not None
 
     def _start(self, jobs: list[Job], size: int) -> None:
         for job in jobs:
@@ -237,14 +262,17 @@ class _Lane:
             self._advance()
 
     def _deliver(self, jobs: list[Job], outcomes: list[Outcome], size: int, seconds: float) -> None:
-        if size * _GREATEST_EXTRAPOLATION > self._cheap_up_to and isinstance(outcomes[0], list):
-            self._learn(size, max(seconds, 1e-9))
-        if len(jobs) > 1:
-            self._dispatcher.metrics.joined_requests.observe(self._labels, len(jobs))
+        if isinstance(outcomes[0], list) and seconds < math.inf:
+            self._account(len(jobs), size, seconds)
         for job, outcome in zip(jobs, outcomes, strict=True):
             job.finish(outcome)
 
-    def _learn(self, size: int, seconds: float) -> None:
+    def _account(self, calls: int, size: int, seconds: float) -> None:
+        if calls > 1:
+            self._dispatcher.metrics.joined_requests.observe(self._labels, calls)
+        if size * _GREATEST_EXTRAPOLATION <= self._cheap_up_to:
+            return
+        seconds = max(seconds, 1e-9)
         if seconds < _CHEAP_SECONDS and perf_counter() > self._stalled_until:
             headroom = min(_CHEAP_SECONDS / seconds, _GREATEST_EXTRAPOLATION)
             self._cheap_up_to = max(self._cheap_up_to, size * headroom)
@@ -252,9 +280,16 @@ class _Lane:
             self._joins_up_to = max(self._joins_up_to, size * _JOINED_SECONDS / seconds)
 
 
-def _has_form(job: Job, form: list[tuple[int, ...]]) -> bool:
+def size_of(feeds: Feeds) -> int:
+    size = 1
+    for value in feeds.values():
+        size += value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0)
+    return size
+
+
+def _has_form(feeds: Feeds, form: list[tuple[int, ...]]) -> bool:
     count = None
-    for value, row in zip(job.feeds.values(), form, strict=False):
+    for value, row in zip(feeds.values(), form, strict=False):
         shape = value.shape
         if not shape or shape[1:] != row or not shape[0] or shape[0] != (count := count or shape[0]):
             return False

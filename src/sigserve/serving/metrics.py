@@ -37,11 +37,11 @@ class Histogram:
         self.name, self.bounds, self.label_names = name, bounds, label_names
         self.series: dict[Labels, list[float]] = {}
 
-    def observe(self, labels: Labels, value: float) -> None:
+    def observe(self, labels: Labels, value: float, times: int = 1) -> None:
         """A series is its buckets' counts and then the sum."""
         series = self.series.get(labels) or self.series.setdefault(labels, [0] * (len(self.bounds) + 2))
-        series[bisect_left(self.bounds, value)] += 1
-        series[-1] += value
+        series[bisect_left(self.bounds, value)] += times
+        series[-1] += value * times
 
     def lines(self) -> Iterator[str]:
         for labels, series in list(self.series.items()):

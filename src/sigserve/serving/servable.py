@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
@@ -23,6 +24,7 @@ from sigserve.text import quoted
 
 Fetches = tuple[str, ...]
 _MOST_PROFILES = 256
+_serials = itertools.count()
 
 
 class ServingRunner(Runner, Protocol):
@@ -53,6 +55,7 @@ class Servable:
 
     def __init__(self, name: str, version: int, model: Model, runner: ServingRunner, threads: int) -> None:
         self.name, self.version, self.model, self.runner = name, version, model, runner
+        self.serial = next(_serials)
         self.signatures = model.signatures
         self.fetches = {
             key: tuple(spec.tensor for spec in s.dense_outputs.values()) for key, s in self.signatures.items()

@@ -47,7 +47,7 @@ class Service:
         self.request_log = RequestLog()
         self.is_draining = False
         self._loop = asyncio.get_running_loop()
-        self._dispatcher = Dispatcher(settings, self.metrics)
+        self.dispatcher = Dispatcher(settings, self.metrics)
         self._batcher = Batcher(settings.batching, self.metrics) if settings.batching else None
         self.peers.operations |= {"states": self._own_states, METRICS: self._own_metrics}
 
@@ -83,11 +83,8 @@ class Service:
             batched = self._batcher.run(servable, feeds, fetches, servable.batching, timeout)
             batched.add_done_callback(functools.partial(_pass_on, on_done))
             return batched
-        size = 1
-        for value in feeds.values():
-            size += value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0)
-        job = Job(feeds, size, math.inf if timeout is None else perf_counter() + timeout, on_done)
-        self._dispatcher.submit(servable, fetches, job)
+        job = Job(feeds, math.inf if timeout is None else perf_counter() + timeout, on_done)
+        self.dispatcher.lane(servable, feeds, fetches).add(job)
         return job
 
     async def run(
@@ -129,11 +126,23 @@ class Service:
     def observe_run(self, servable: Servable, api: str, started: float) -> None:
         self.metrics.runtime_latency.observe((servable.name, api, "TF1"), (perf_counter() - started) * 1e6)
 
+    def logs(self, name: str) -> RequestLogging | None:
+        source = self.manager.entries[name].source
+        return source.config.logging if source else None
+
     def sampled(self, name: str) -> RequestLogging | None:
         """How to log this request, if it is to be."""
-        source = self.manager.entries[name].source
-        config = source and source.config.logging
+        config = self.logs(name)
         return config if config and random.random() < config.sampling_rate else None
+
+    def count_answered(self, servable: Servable, ran_at: float, starts: Sequence[float]) -> None:
+        """REST predictions that were run together."""
+        now, name, metrics = perf_counter(), servable.name, self.metrics
+        metrics.requests.add((name, "OK"), len(starts))
+        metrics.runtime_latency.observe((name, "Predict", "TF1"), (now - ran_at) * 1e6, len(starts))
+        labels, observe = (name, "predict", "REST"), metrics.request_latency.observe
+        for started in starts:
+            observe(labels, (now - started) * 1e6)
 
     def count(self, name: str, api: str, entrypoint: str, code: Code, started: float) -> None:
         # Callers choose names, and must not be able to add series without end.

@@ -33,6 +33,7 @@ class Fronts:
         self._http = HttpServer(router, service.settings.limits, router.tag, listening.logs_requests)
         self._grpc: Any = None
         self._health: Any = None
+        self._intakes: list[Any] = []
         self._relay: asyncio.Server | None = None
 
     async def open(self) -> None:
@@ -64,18 +65,17 @@ class Fronts:
         from sigserve.protos import open_inference
         from sigserve.transports import grpc_methods, open_inference_grpc
         from sigserve.transports.grpc_api import SERVICES, GrpcApi
+        from sigserve.transports.grpc_intake import Intake
 
         listening, tls = self._listening, self._listening.tls
         offers = GrpcApi(self._service).offers() | {
             open_inference.SERVICE: open_inference_grpc.offers(self._service)
         }
         server = grpc.aio.server(options=self._grpc_options())
-        server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(name, grpc_methods.handlers(methods, listening))
-                for name, methods in offers.items()
-            ]
-        )
+        handlers = {name: grpc_methods.handlers(methods, listening) for name, methods in offers.items()}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*pair) for pair in handlers.items()])
+        busiest = {SERVICES[0].full_name: "Predict", open_inference.SERVICE: "ModelInfer"}
+        self._intakes = [Intake(server, name, method, handlers[name][method]) for name, method in busiest.items()]
         names = [service.full_name for service in SERVICES]
         if listening.has_health_service:
             self._health = health.aio.HealthServicer()
@@ -111,6 +111,8 @@ class Fronts:
             listen(f"unix-abstract:{name}" if sys.platform == "linux" else f"unix:{path}")
         await server.start()
         self._grpc = server
+        for intake in self._intakes:
+            intake.start()
         self._relay = await start_relay(standby, path) if standby else None
 
     async def _report_health(self, names: list[str]) -> None:
@@ -130,6 +132,8 @@ class Fronts:
 
     async def drain(self) -> None:
         self._service.is_draining = True
+        for intake in self._intakes:
+            intake.stop()
         if self._relay:
             self._relay.close()
         if self._health:

@@ -72,6 +72,7 @@ Tagger = Callable[[Request, int, float], bytes]
 _CLOSE, _KEEP = b"Connection: close\r\n", b"Connection: keep-alive\r\n"
 _GONE = Response(499, JSON, b'{"error": "The request was cancelled."}')
 _RESET_CHECK_SECONDS = 0.02
+_MOST_KNOWN_HEADS, _LONGEST_KNOWN_HEAD = 1024, 2048
 
 
 class HttpServer:
@@ -84,6 +85,8 @@ class HttpServer:
         self.now = 0.0
         """A coarse clock, which costs a request nothing to read."""
         self.arriving_bytes = 0
+        self.known_heads: dict[bytes, tuple[int, bytes, bytes, dict[bytes, bytes]]] = {}
+        """For each, the size of the whole request, and its method, target and headers."""
         self.is_draining = False
         self._server: asyncio.Server | None = None
         self._ticker: asyncio.TimerHandle | None = None
@@ -172,6 +175,14 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._ended:
             return
+        is_between_requests = not (self._in_request or self._waiting or self._answering or self._writing_paused)
+        # Clients send the same head again and again, and what llhttp made of it then holds now.
+        head = data[: data.find(b"\r\n\r\n", 0, _LONGEST_KNOWN_HEAD) + 4] if is_between_requests else b""
+        if (known := self._server.known_heads.get(head)) and known[0] == len(data):
+            self._begin(Request(known[1], known[2], known[3], data[len(head) :], b""))
+            if self._server.is_draining:
+                self.advance()
+            return
         if self._in_headers:
             self._header_reads += len(data)
         else:
@@ -179,7 +190,18 @@ class Connection(asyncio.Protocol):
         self._feed(data)
         if self._in_headers and self._header_reads > self._server.limits.header_bytes:
             self._refuse_headers()
+        if head.endswith(b"\r\n\r\n") and len(self._waiting) == 1 and not self._in_request:
+            self._remember(head, len(data), self._waiting[0])
         self.advance()
+
+    def _remember(self, head: bytes, size: int, request: Request | Response) -> None:
+        if isinstance(request, Response) or request.connection or not head.startswith(b"POST "):
+            return
+        is_plain = request.headers.get(b"content-length") == b"%d" % (size - len(head)) and b"upgrade" not in head.lower()
+        if is_plain and len(request.body) == size - len(head):
+            if len(known := self._server.known_heads) >= _MOST_KNOWN_HEADS:
+                known.clear()
+            known[head] = size, request.method, request.target, request.headers
 
     def _feed(self, data: bytes) -> None:
         while True:
@@ -326,12 +348,7 @@ class Connection(asyncio.Protocol):
                 if self.transport.can_write_eof():
                     self.transport.write_eof()
                 continue
-            self._request, self._started = request, perf_counter()
-            if isinstance(response := self._server.handler(request), Response):
-                self._send(response)
-            else:
-                self._answering = response if isinstance(response, Later) else _Awaited(response)
-                self._answering.deliver = self._answered
+            self._begin(request)
         if self.transport.is_closing():
             return
         if bool(waiting) != self._reading_paused and not self._saw_eof:
@@ -344,6 +361,14 @@ class Connection(asyncio.Protocol):
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         elif (self._ended and not self._lingering) or (self._server.is_draining and not self._in_request):
             self.transport.close()
+
+    def _begin(self, request: Request) -> None:
+        self._request, self._started = request, perf_counter()
+        if isinstance(response := self._server.handler(request), Response):
+            self._send(response)
+        else:
+            self._answering = response if isinstance(response, Later) else _Awaited(response)
+            self._answering.deliver = self._answered
 
     def _answered(self, response: Response) -> None:
         self._answering = None

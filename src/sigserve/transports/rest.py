@@ -14,7 +14,8 @@ from google.protobuf import json_format
 
 from sigserve.codecs import examples, json_document, json_output, predict_json, raw_bodies, tensor_proto
 from sigserve.codecs.arrays import Array
-from sigserve.codecs.predict_bulk import BulkReader
+from sigserve.codecs.predict_bulk import BulkReader, Decoded
+from sigserve.codecs.predict_pattern import pattern_of
 from sigserve.errors import Code, InputError, SigserveError
 from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.protos import serving
@@ -24,6 +25,7 @@ from sigserve.serving.example_calls import BUILDERS
 from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.service import Cancellable, Service, signature_map
 from sigserve.transports import answers, openapi, rest_advice, rest_files, rest_routes
+from sigserve.transports.express import ExpressLane
 from sigserve.transports.http import JSON, Later, Request, Response
 from sigserve.transports.listening import Listening
 from sigserve.transports.rest_routes import Route
@@ -34,7 +36,8 @@ _CORS = (
 )
 _APIS = {"predict": "Predict", "classify": "Classify", "regress": "Regress"}
 _NO_ROUTE = Route("status", "", None, None)
-_SMALLEST_IN_BULK = 256
+_MOST_EXPRESS_LANES = 1024
+_EXPRESS_PAUSE = 0.02
 
 
 class RestApi:
@@ -43,12 +46,33 @@ class RestApi:
         self.needs_token = bool(listening.access.tokens)
         self.headers = JSON + _CORS % (b", Authorization" * self.needs_token) * listening.allows_cors
         self.bulk = BulkReader(self.limits.json_depth)
+        self._express: dict[bytes, ExpressLane] = {}
+        self._considered: dict[bytes, float] = {}
 
     def __call__(self, request: Request, path: bytes) -> Response | Later:
+        lane = self._express.get(path)
+        is_plain = lane and lane.is_open and request.method == b"POST" and b"content-encoding" not in request.headers
+        if is_plain and lane and (ticket := lane.take(request)):
+            return ticket
         if request.method == b"OPTIONS":
             origin = request.headers.get(b"origin", b"")
             return Response(200 if b"http://" in origin or b"https://" in origin else 400, self.headers, b"")
         return _Exchange(self).begin(request, path)
+
+    def consider_express(self, path: bytes, route: Route, servable: Servable, decoded: Decoded, body: bytes) -> None:
+        """At most every so often, so that requests of many forms do not each pay for it."""
+        if (now := perf_counter()) < self._considered.get(path, 0):
+            return
+        if len(self._considered) >= _MOST_EXPRESS_LANES:
+            self._considered, self._express = {}, {}
+        self._considered[path] = now + _EXPRESS_PAUSE
+        feeds = {spec.tensor: None for spec in decoded.signature.inputs.values()}
+        # A request that the lane gives up on is run again, which only a model with no state can bear.
+        if servable.batching or servable.profile(feeds, servable.fetches[decoded.signature.key]).changes_state:
+            return
+        if pattern := pattern_of(body, decoded):
+            ordinary = lambda request: _Exchange(self).begin(request, path)  # noqa: E731
+            self._express[path] = ExpressLane(self.service, route, servable, decoded, pattern, self.headers, ordinary)
 
 
 class _Exchange(Later):
@@ -94,7 +118,7 @@ class _Exchange(Later):
                     rest_files.on_file, self._service, self._lease(), request.target, body
                 )
                 self._await(functools.partial(on_file, self._api.timeout))
-            elif len(body) < _SMALLEST_IN_BULK or not self._predict_in_bulk(body):
+            elif not self._predict_in_bulk(body, path):
                 self._predict(body)
         except Exception as error:
             return self._fail(error)
@@ -171,7 +195,7 @@ class _Exchange(Later):
         metadata = {"model_spec": spec, "metadata": {"signature_def": _as_json(signature_map(servable))}}
         return json.dumps(metadata, indent=1).encode() + b"\n"
 
-    def _predict_in_bulk(self, body: bytes) -> bool:
+    def _predict_in_bulk(self, body: bytes, path: bytes) -> bool:
         """False if the plain way must take the request, which also gives the errors in the stock order."""
         try:
             servable = self._lease()
@@ -182,6 +206,7 @@ class _Exchange(Later):
         servable.signature(decoded.signature.key)
         self._advise = functools.partial(_advice_on_body, servable, body)
         self._run_prediction(servable, *decoded)
+        self._api.consider_express(path, self._route, servable, decoded, body)
         return True
 
     def _predict(self, body: bytes) -> None:

@@ -1,0 +1,58 @@
+"""The private corner of grpcio that lets many calls of one method be taken in a turn of the event loop.
+
+By itself, grpc.aio asks for one call, and for the next only a few turns later. So calls are never queued
+together, and beside a busy REST port, whose turns are long, they starve. Without this they are only slower.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+from typing import Any
+
+from grpc._cython import cygrpc
+
+_AT_ONCE = 64
+_EXPECTED = {
+    "_handle_unary_unary_rpc": ["method_handler", "rpc_state", "loop"],
+    "_schedule_rpc_coro": ["rpc_coro", "rpc_state", "loop", "method_name"],
+}
+
+
+def is_available() -> bool:
+    try:
+        found = {name: list(inspect.signature(getattr(cygrpc, name)).parameters) for name in _EXPECTED}
+        return found == _EXPECTED and len(inspect.signature(cygrpc.AioServer._request_registered_call).parameters) == 2
+    except (AttributeError, TypeError, ValueError):
+        return False
+
+
+class Intake:
+    """Make it before the server starts, start it afterwards, and stop it before the server stops."""
+
+    def __init__(self, server: Any, service: str, method: str, handler: Any) -> None:
+        self._server, self._path, self._handler = server, f"/{service}/{method}", handler
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_open = is_available()
+        if self._is_open:
+            server.add_registered_method_handlers(service, {method: handler})
+
+    def start(self) -> None:
+        for _ in range(_AT_ONCE * self._is_open):
+            self._keep(asyncio.ensure_future(self._take_calls()))
+
+    def stop(self) -> None:
+        self._is_open = False
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _take_calls(self) -> None:
+        loop, path = asyncio.get_running_loop(), self._path.encode()
+        with contextlib.suppress(cygrpc._RequestCallError):  # the server has stopped
+            while self._is_open:
+                call = await self._server._server._request_registered_call(path)
+                handling = cygrpc._handle_unary_unary_rpc(self._handler, call, loop)
+                self._keep(loop.create_task(cygrpc._schedule_rpc_coro(handling, call, loop, self._path)))
