@@ -38,6 +38,7 @@ class Case:
         random, shape = np.random.default_rng(0), SHAPES.get(name, (1, 224, 224, 3))
         draw = (lambda: random.integers(0, 8000, shape, "int32")) if name == "transformer" else lambda: random.random(shape, "float32")
         self.inputs = [draw() for _ in range(16 if len(shape) < 4 else 3)]
+        tf.get_logger().setLevel("ERROR")
         with tf.Graph().as_default():
             session = tf.compat.v1.Session()
             signature = tf.compat.v1.saved_model.load(session, ["serve"], f"{self.path}/1").signature_def["serving_default"]

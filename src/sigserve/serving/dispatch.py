@@ -28,6 +28,7 @@ Outcome = list[Array] | Exception
 # A hop to a thread and back costs more than a small model does; a long call on the loop stalls everyone.
 _CHEAP_SECONDS = 0.001
 _STALL_SECONDS = 5 * _CHEAP_SECONDS
+_FORGIVEN_SECONDS = 0.04
 _PAUSE_FOR_EACH_SECOND_STALLED = 20
 # Joining saves the cost of a call, which is small beside a batch that takes longer than this.
 _JOINED_SECONDS = 0.02
@@ -95,7 +96,7 @@ class Lane:
         self._running, self._is_scheduled = 0, False
         self._cheap_up_to = self._joins_up_to = -1.0
         """Calls of up to so many bytes are quick enough for the loop, and worth joining."""
-        self._stalled_until = 0.0
+        self._stalled = self._stalled_until = 0.0
         self._joinable: dict[str, tuple[int, ...]] | None = None
         self._is_examined = False
         self._names, self._labels = tuple(feeds), (servable.name,)
@@ -214,8 +215,12 @@ class Lane:
         try:
             return self._servable.runner.run_now(feeds, self._fetches, self._is_bounded), perf_counter() - started
         finally:
-            if (seconds := perf_counter() - started) > _STALL_SECONDS:
-                self._cheap_up_to, self._stalled_until = -1, started + seconds * _PAUSE_FOR_EACH_SECOND_STALLED
+            seconds = perf_counter() - started
+            # One short stall is as likely the system's doing as the model's.
+            self._stalled = self._stalled + seconds if seconds > _STALL_SECONDS else self._stalled * 0.99
+            if self._stalled > _FORGIVEN_SECONDS:
+                self._stalled_until = started + self._stalled * _PAUSE_FOR_EACH_SECOND_STALLED
+                self._cheap_up_to, self._stalled = -1, 0
 
     def _run_here(self, jobs: list[Job], size: int) -> bool:
         try:

@@ -22,7 +22,7 @@ from sigserve.serving.stamps import Stamps
 
 _TRIAL_SECONDS = 300.0
 _CALL_SECONDS = 10.0
-_IDLE_SECONDS = 60.0
+_IDLE_SECONDS = 30.0
 _MOST_TRIED_SIGNATURES = 16
 
 
