@@ -73,3 +73,8 @@ def stock_session(folder):
 
         call.signatures = signatures
         yield call
+
+
+def publish(base, number, amount=None):
+    """A new version of an adder, which appears all at once."""
+    return save_adder(base / ".staging", number if amount is None else amount).rename(base / str(number))

@@ -43,12 +43,12 @@ def config_text(**models):
 
 
 class Client:
-    def __init__(self, rest_port, grpc_port):
+    def __init__(self, rest_port, grpc_port, options=()):
         from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 
         self.rest_port, self.grpc_port = rest_port, grpc_port
         self.channel = grpc.insecure_channel(
-            f"127.0.0.1:{grpc_port}", [("grpc.max_receive_message_length", -1)]
+            f"127.0.0.1:{grpc_port}", [("grpc.max_receive_message_length", -1), *options]
         )
         self.prediction = prediction_service_pb2_grpc.PredictionServiceStub(self.channel)
         self.management = model_service_pb2_grpc.ModelServiceStub(self.channel)
@@ -72,6 +72,15 @@ class Client:
     def versions(self, name):
         listed = json.loads(self.http("GET", f"/v1/models/{name}").body).get("model_version_status", [])
         return {int(item["version"]): item for item in listed}
+
+    def status(self, name):
+        """The model's versions as /status has them."""
+        models = json.loads(self.http("GET", "/status").body)["models"]
+        return {each["version"]: each for model in models if model["name"] == name for each in model["versions"]}
+
+    def metric(self, start):
+        lines = self.http("GET", "/monitoring/prometheus/metrics").body.decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(start))
 
     def states(self, name):
         return {number: item["state"] for number, item in self.versions(name).items()}
@@ -129,3 +138,20 @@ def stock_server(*flags, ready="Exporting HTTP/REST API at:localhost:"):
         client.process, client.log = running, running.log
         with client.channel:
             yield client
+
+
+@contextlib.contextmanager
+def own_server(*arguments, **options):
+    """`sigserve serve`."""
+    rest_port, grpc_port = free_ports(2)
+    command = [BIN / "sigserve", "serve", *map(str, arguments), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}"]
+    with process(command, "Page: ", **options) as running:
+        client = Client(rest_port, grpc_port)
+        client.process, client.log = running, running.log
+        with client.channel:
+            yield client
+
+
+def children(process_id):
+    listed = subprocess.run(["ps", "-o", "pid=", "--ppid", str(process_id)], capture_output=True, text=True)
+    return sorted(map(int, listed.stdout.split()))

@@ -10,6 +10,7 @@ from builders import save_adder
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from certificates import certificate
 from servers import config_text, free_ports, predict_request, refused, stock_server
 from support import BIN, CORPUS, SHARED
 
@@ -141,24 +142,6 @@ def test_flags_that_change_calls(tf):
         assert server.http("GET", "/v1/models/default").getheader("Access-Control-Allow-Origin") is None
         with refused("RESOURCE_EXHAUSTED", ""):
             server.predict("default", {"text": ["a" * 9000]})
-
-
-def certificate(name, issuer=None):
-    """A key and a certificate as PEM, and the two as objects for signing others."""
-    key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={name}")
-    signer, signer_name = issuer[2] if issuer else (key, subject)
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
-    builder = x509.CertificateBuilder(
-        signer_name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
-    )
-    builder = builder.add_extension(x509.BasicConstraints(issuer is None, None), True)
-    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(
-        signer, hashes.SHA256()
-    )
-    private = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return private, signed.public_bytes(serialization.Encoding.PEM), (key, subject)
 
 
 @pytest.mark.parametrize("verifies", [True, False])

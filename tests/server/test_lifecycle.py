@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from builders import save_adder
+from builders import publish, save_adder
 from servers import config_text, eventually, predict_request, refused, stock_server
 from support import CORPUS, copy_of
 
@@ -16,10 +16,6 @@ import sigserve
 from sigserve.formats import tfrecord
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
-
-
-def publish(base, number, amount=None):
-    save_adder(base / "staging", number if amount is None else amount).rename(base / str(number))
 
 
 def reload(server, metric_names=(), **models):

@@ -1,0 +1,95 @@
+"""Models in S3: moto's server on loopback, behind a relay that can cut a download short or go down."""
+
+import contextlib
+import socket
+import socketserver
+import threading
+
+import boto3
+import pytest
+from builders import save_adder
+from moto.server import ThreadedMotoServer
+from servers import eventually, own_server
+from support import cli
+
+
+class Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        relay, asked = self.server, []
+
+        def upward():
+            with contextlib.suppress(OSError):
+                while data := self.request.recv(1 << 16):
+                    asked.append(data)
+                    relay.pages += b"continuation-token" in data
+                    store.sendall(data)
+
+        if relay.is_down:
+            return
+        with socket.create_connection(relay.target) as store, contextlib.suppress(OSError):
+            threading.Thread(target=upward, daemon=True).start()
+            answer = b"".join(iter(lambda: store.recv(1 << 16), b""))  # moto closes after each answer
+            is_cut = relay.cuts and b"saved_model.pb" in asked[0]
+            self.request.sendall(answer[:-50] if is_cut else answer)
+
+
+@pytest.fixture(scope="module")
+def store():
+    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    moto.start()
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay, pytest.MonkeyPatch.context() as patch:
+        relay.target, relay.is_down, relay.cuts, relay.pages = moto.get_host_and_port(), False, False, 0
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        settings = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
+        settings |= {"AWS_ENDPOINT_URL": "http://{}:{}".format(*relay.server_address), "NO_PROXY": "127.0.0.1"}
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        relay.client = boto3.client("s3", endpoint_url="http://{}:{}".format(*relay.target))
+        relay.client.create_bucket(Bucket="models")
+        yield relay
+        relay.shutdown()
+    moto.stop()
+
+
+def upload(store, folder, prefix):
+    store.client.put_object(Bucket="models", Key=f"{prefix}/", Body=b"")
+    for file in filter(lambda path: path.is_file(), folder.rglob("*")):
+        store.client.put_object(Bucket="models", Key=f"{prefix}/{file.relative_to(folder)}", Body=file.read_bytes())
+
+
+def test_a_store_through_a_broken_download_and_an_outage(store, tmp_path):
+    def answer(name="m"):
+        return server.post(f"{name}:predict", {"instances": [0]})["predictions"][0]
+
+    upload(store, save_adder(tmp_path / "1", 1), "fleet/m/1")
+    with own_server("s3://models/fleet") as server:
+        assert answer() == 1
+        store.cuts = True
+        upload(store, save_adder(tmp_path / "2", 2), "fleet/m/2")
+        eventually(lambda: "could not be downloaded" in server.status("m").get(2, {}).get("reason", ""))
+        store.is_down, store.cuts = True, False
+        eventually(lambda: "Could not find base path s3://models/fleet/m" in server.log())
+        assert answer() == 1 and server.http("GET", "/readyz").status == 200
+        store.is_down = False
+        eventually(lambda: answer() == 2)
+        upload(store, save_adder(tmp_path / "3", 3), "fleet/new")
+        eventually(lambda: server.states("new") == {1: "AVAILABLE"})
+        assert answer("new") == 3
+
+
+def test_a_listing_of_several_pages(store, tmp_path):
+    from moto.s3.models import s3_backends
+
+    from sigserve.serving.fleet import Fleet
+
+    backend = s3_backends["123456789012"]["aws"]
+    for number in range(1100):
+        backend.put_object("models", f"paged/a/{number}/saved_model.pb", b"x")
+    backend.put_object("models", "paged/z.h5", b"x")
+    assert [config.name for config in Fleet(["s3://models/paged"]).configs()] == ["a", "z"] and store.pages
+
+
+@pytest.mark.parametrize(("url", "text"), [("s3://models/absent", "holds no model"), ("s3://absent/m", "s3://absent/m")])
+def test_a_wrong_url(store, url, text):
+    assert text in cli("serve", url, status=1).stderr
