@@ -11,7 +11,6 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-
 from benchmarks import looking, page, scoring, serving, swaps
 
 SUITES = {

@@ -1,0 +1,29 @@
+"""The short form of the stress run, in which each kind of event happens once, and the container's start."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from builders import publish
+from servers import Client, free_ports, process
+from support import BIN, ROOT
+
+
+@pytest.mark.parametrize("flags", [[], ["--replicas"]], ids=["workers", "replicas"])
+def test_no_request_is_lost_or_answered_wrongly(flags):
+    if flags and not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip("nginx is not installed")
+    command = [sys.executable, "-m", "benchmarks.stress", "--seconds=0", *flags]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and "\n0 faults" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_entry_point_of_the_image_takes_the_stock_variables(tmp_path):
+    publish(tmp_path / "two words", 4)
+    rest, grpc = free_ports(2)
+    command = ["sh", ROOT / "deploy/entrypoint.sh", "--host=127.0.0.1", f"--port={grpc}", f"--rest_api_port={rest}"]
+    variables = {"MODEL_NAME": "two words", "MODEL_BASE_PATH": str(tmp_path), "PATH": f"{BIN}:{os.environ['PATH']}"}
+    with process(command, "Exporting HTTP", env=os.environ | variables):
+        assert Client(rest, grpc).post("two%20words:predict", {"instances": [1]}) == {"predictions": [5]}
