@@ -14,6 +14,7 @@ from sigserve.errors import InputError, ModelError, UnreadableModel
 from sigserve.formats.folder import MODEL_PARTS
 from sigserve.formats.locate import PathLike, as_path, discover, holds_several, locate, model_name
 from sigserve.formats.server_config import ModelConfig, is_store_url, model_at
+from sigserve.helper import Helper
 from sigserve.model.model import Location, version_number
 from sigserve.serving import stores
 from sigserve.serving.stamps import stamps_under
@@ -78,10 +79,11 @@ class _Root:
         self._stamps: object = None
         if is_store_url(os.fspath(path)):
             self.place = os.fspath(path).rstrip("/")
-            try:
-                self.found = _in_store(self.place)
-            except OSError as error:
-                raise ModelError(f"{self.place} cannot be listed: {error.strerror or error}") from error
+            # The store's client starts threads, and this process may yet have to fork.
+            with contextlib.closing(Helper()) as helper:
+                self.found, complaint = helper.call(_first_look, self.place)
+            if complaint:
+                raise ModelError(complaint)
             if not self.found:
                 raise ModelError(f"{self.place} holds no model. Check the bucket and the path.")
         else:
@@ -183,6 +185,15 @@ def _base_of(location: Location, root: Path) -> Path:
     if location.folder == root:
         return root if location.file.stem == "saved_model" else location.file
     return location.file if holds_several(location.folder) else location.folder
+
+
+def _first_look(url: str) -> tuple[list[tuple[str, str]], str]:
+    try:
+        return _in_store(url), ""
+    except OSError as error:
+        return [], f"{url} cannot be listed: {error.strerror or error}"
+    except ModelError as error:
+        return [], error.message
 
 
 def _in_store(url: str) -> list[tuple[str, str]]:

@@ -19,10 +19,12 @@ from sigserve.engines.fast.guard import is_within
 from sigserve.errors import SigserveError
 from sigserve.serving.servable import Servable
 from sigserve.serving.service import Service
+from sigserve.serving.settings import CPUS
 from sigserve.transports.http import Later, Request, Response
 from sigserve.transports.rest_routes import Route
 
 Ordinary = Callable[[Request], Response | Later]
+_AWAKE_SECONDS = 0.0003
 
 
 class _Ticket(Later):
@@ -52,6 +54,7 @@ class ExpressLane:
         self._waiting: list[_Ticket] = []
         self._loop = asyncio.get_running_loop()
         self.is_open = True
+        self._answered_at, self._is_polling = 0.0, False
 
     def take(self, request: Request) -> Later | None:
         if (numbers := self._pattern.numbers_of(request.body)) is None:
@@ -83,6 +86,22 @@ class ExpressLane:
             else:
                 self._reroute(some)
         servable.release()
+        if self.is_open:
+            self._stay_awake(tickets[0].started)
+
+    def _stay_awake(self, arrived_at: float) -> None:
+        """While requests follow each other closely, the loop polls for the next and does not go to sleep.
+
+        Waking a processor takes longer than such a model does.
+        """
+        is_dense, self._answered_at = arrived_at - self._answered_at < _AWAKE_SECONDS, perf_counter()
+        if is_dense and not self._is_polling and self._service.settings.workers < CPUS:
+            self._poll()
+
+    def _poll(self) -> None:
+        self._is_polling = not self._waiting and perf_counter() - self._answered_at < _AWAKE_SECONDS
+        if self._is_polling:
+            self._loop.call_soon(self._poll)
 
     def _bodies(self, results: list[Array], count: int) -> list[bytes] | None:
         first, rows = results[0], len(self._pattern.example)

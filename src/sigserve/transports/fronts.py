@@ -65,13 +65,14 @@ class Fronts:
         from sigserve.protos import open_inference
         from sigserve.transports import grpc_methods, open_inference_grpc
         from sigserve.transports.grpc_api import SERVICES, GrpcApi
-        from sigserve.transports.grpc_intake import Intake
+        from sigserve.transports.grpc_intake import Intake, wake_ups_in_bulk
 
         listening, tls = self._listening, self._listening.tls
         offers = GrpcApi(self._service).offers() | {
             open_inference.SERVICE: open_inference_grpc.offers(self._service)
         }
-        server = grpc.aio.server(options=self._grpc_options())
+        with wake_ups_in_bulk():
+            server = grpc.aio.server(options=self._grpc_options())
         handlers = {name: grpc_methods.handlers(methods, listening) for name, methods in offers.items()}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*pair) for pair in handlers.items()])
         busiest = {SERVICES[0].full_name: "Predict", open_inference.SERVICE: "ModelInfer"}

@@ -1,6 +1,6 @@
 """The private corner of grpcio that lets many calls of one method be taken in a turn of the event loop.
 
-By itself, grpc.aio asks for one call, and for the next only a few turns later. So calls are never queued
+By itself, grpc.aio asks for one call at a time, and reads one wake-up in a turn. So calls are never queued
 together, and beside a busy REST port, whose turns are long, they starve. Without this they are only slower.
 """
 
@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import socket
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from grpc._cython import cygrpc
@@ -26,6 +28,31 @@ def is_available() -> bool:
         return found == _EXPECTED and len(inspect.signature(cygrpc.AioServer._request_registered_call).parameters) == 2
     except (AttributeError, TypeError, ValueError):
         return False
+
+
+@contextlib.contextmanager
+def wake_ups_in_bulk() -> Iterator[None]:
+    """Around the making of a server. Its thread writes a byte for each event, and stops when they pile up."""
+    loop: Any = asyncio.get_running_loop()
+    add_reader = loop.add_reader
+
+    def add_draining_reader(source: Any, callback: Callable[..., object], *arguments: object) -> None:
+        def drain() -> None:
+            with contextlib.suppress(BlockingIOError):
+                if (waiting := len(source.recv(_AT_ONCE * 16, socket.MSG_PEEK))) > 1:
+                    source.recv(waiting - 1)  # the callback reads the last, and handles every event
+            callback(*arguments)
+
+        if is_available() and isinstance(source, socket.socket) and not source.getblocking():
+            add_reader(source, drain)
+        else:
+            add_reader(source, callback, *arguments)
+
+    loop.add_reader = add_draining_reader
+    try:
+        yield
+    finally:
+        del loop.add_reader
 
 
 class Intake:

@@ -12,7 +12,11 @@ from sigserve.transports.listening import BACKLOG
 async def start_relay(listener: socket.socket, path: str) -> asyncio.Server:
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
-            inner_reader, inner_writer = await asyncio.open_unix_connection(path)
+            # uvloop would pad an abstract name, which makes it another name.
+            inner = socket.socket(socket.AF_UNIX)
+            inner.setblocking(False)
+            inner.connect(path)
+            inner_reader, inner_writer = await asyncio.open_unix_connection(sock=inner)
             await asyncio.gather(_pump(reader, inner_writer), _pump(inner_reader, writer))
 
     return await asyncio.start_server(relay, sock=listener, backlog=BACKLOG)
