@@ -44,7 +44,9 @@ def main(names):
     with tempfile.TemporaryDirectory() as temporary:
         scratch = os.path.abspath(os.environ.get("BENCHMARK_FOLDER") or temporary)
         os.makedirs(scratch, exist_ok=True)
-        os.environ.update(SIGSERVE_CACHE_DIR=f"{scratch}/cache", SIGSERVE_ENGINE="auto", TF_CPP_MIN_LOG_LEVEL="3")
+        os.environ.update(
+            SIGSERVE_CACHE_DIR=f"{scratch}/cache", SIGSERVE_ENGINE="auto", TF_CPP_MIN_LOG_LEVEL="3"
+        )
         for name in names or SUITES:
             for result in SUITES[name](Path(scratch)):
                 print(result.row(), flush=True)

@@ -25,7 +25,9 @@ class Round(NamedTuple):
 
 def summary(latencies, seconds, answers):
     ordered = sorted(latencies)
-    return Round(len(ordered) / seconds, statistics.median(ordered), ordered[int(len(ordered) * 0.99)], answers)
+    return Round(
+        len(ordered) / seconds, statistics.median(ordered), ordered[int(len(ordered) * 0.99)], answers
+    )
 
 
 def _connected(port):
@@ -36,7 +38,9 @@ def _connected(port):
 
 
 def post(path, body):
-    head = b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    head = (
+        b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    )
     return head % (path.encode(), len(body)) + body
 
 
@@ -83,10 +87,16 @@ def _frame(kind, flags, stream, payload):
 
 def grpc_streams(port, requests, streams, seconds):
     """Small Predict calls on one HTTP/2 connection. A grpcio client would cost more than the server does."""
-    fields = [(":method", "POST"), (":scheme", "http"), (":path", "/tensorflow.serving.PredictionService/Predict")]
+    fields = [
+        (":method", "POST"),
+        (":scheme", "http"),
+        (":path", "/tensorflow.serving.PredictionService/Predict"),
+    ]
     fields += [(":authority", "localhost"), ("content-type", "application/grpc"), ("te", "trailers")]
     # The first call enters the headers in the connection's table, and later ones refer to them.
-    block = b"".join(b"\x40%c%b%c%b" % (len(key), key.encode(), len(value), value.encode()) for key, value in fields)
+    block = b"".join(
+        b"\x40%c%b%c%b" % (len(key), key.encode(), len(value), value.encode()) for key, value in fields
+    )
     later_block = bytes(0x80 | 61 + len(fields) - place for place in range(len(fields)))
     messages = [struct.pack(">BI", 0, len(request)) + request for request in requests]
     latencies, answers, flying, pending, stream, window, room = [], set(), {}, b"", 1, 65535, streams
@@ -95,8 +105,15 @@ def grpc_streams(port, requests, streams, seconds):
         sending.append(_frame(_WINDOW, 0, 0, struct.pack(">I", 2**31 - 2**17)))
         started = now = perf_counter()
         while flying or now - started < seconds:
-            while room and now - started < seconds and window > len(message := messages[stream // 2 % len(messages)]):
-                sending += _frame(_HEADERS, _END_HEADERS, stream, block), _frame(_DATA, _END_STREAM, stream, message)
+            while (
+                room
+                and now - started < seconds
+                and window > len(message := messages[stream // 2 % len(messages)])
+            ):
+                sending += (
+                    _frame(_HEADERS, _END_HEADERS, stream, block),
+                    _frame(_DATA, _END_STREAM, stream, message),
+                )
                 flying[stream] = [stream // 2 % len(messages), now, b""]
                 block, stream, room, window = later_block, stream + 2, room - 1, window - len(message)
             connection.sendall(b"".join(sending))

@@ -31,13 +31,17 @@ class Running(NamedTuple):
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        return [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]
 
 
 @contextlib.contextmanager
 def running(command, rest_port, grpc_port=0, log=subprocess.DEVNULL, **options):
     """Yields once the REST port, or else the gRPC port, is open."""
-    process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options)
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options
+    )
     try:
         for _ in range(60_000):
             with socket.socket() as probe:
@@ -57,13 +61,20 @@ def running(command, rest_port, grpc_port=0, log=subprocess.DEVNULL, **options):
 
 def sigserve(paths, *flags, **options):
     rest, grpc = free_ports(2)
-    return running([BIN / "sigserve", "serve", *paths, f"--rest-port={rest}", f"--grpc-port={grpc}", *flags], rest, grpc, **options)
+    return running(
+        [BIN / "sigserve", "serve", *paths, f"--rest-port={rest}", f"--grpc-port={grpc}", *flags],
+        rest,
+        grpc,
+        **options,
+    )
 
 
 def stock_binary(binary, paths, folder):
     """The C++ server, for those who have it. It cannot be held to loopback."""
     rest, grpc = free_ports(2)
-    models = "".join(f'config {{ name: "{path.name}" base_path: "{path}" model_platform: "tensorflow" }}' for path in paths)
+    models = "".join(
+        f'config {{ name: "{path.name}" base_path: "{path}" model_platform: "tensorflow" }}' for path in paths
+    )
     (folder / "models.config").write_text(f"model_config_list {{ {models} }}")
     flags = [f"--port={grpc}", f"--rest_api_port={rest}", f"--model_config_file={folder}/models.config"]
     return running([binary, *flags], rest, grpc)
@@ -73,7 +84,9 @@ def peer(name, setting, paths, folder):
     """FastAPI comes with the tests' packages. The others pin older libraries, so each has its own."""
     python = Path(sys.executable) if name == "fastapi" else folder / f"env-{name}/bin/python"
     if not python.exists():
-        subprocess.run([BIN / "uv", "venv", "--quiet", "--python", sys.executable, python.parent.parent], check=True)
+        subprocess.run(
+            [BIN / "uv", "venv", "--quiet", "--python", sys.executable, python.parent.parent], check=True
+        )
         packages = [name, "tensorflow", "uvloop", "httptools"]
         subprocess.run([BIN / "uv", "pip", "install", "--quiet", "--python", python, *packages], check=True)
     (port,) = free_ports(1)

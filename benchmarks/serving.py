@@ -36,12 +36,18 @@ class Case:
 
         self.name, self.path = name, model(folder, name)
         random, shape = np.random.default_rng(0), SHAPES.get(name, (1, 224, 224, 3))
-        draw = (lambda: random.integers(0, 8000, shape, "int32")) if name == "transformer" else lambda: random.random(shape, "float32")
+        draw = (
+            (lambda: random.integers(0, 8000, shape, "int32"))
+            if name == "transformer"
+            else lambda: random.random(shape, "float32")
+        )
         self.inputs = [draw() for _ in range(16 if len(shape) < 4 else 3)]
         tf.get_logger().setLevel("ERROR")
         with tf.Graph().as_default():
             session = tf.compat.v1.Session()
-            signature = tf.compat.v1.saved_model.load(session, ["serve"], f"{self.path}/1").signature_def["serving_default"]
+            signature = tf.compat.v1.saved_model.load(session, ["serve"], f"{self.path}/1").signature_def[
+                "serving_default"
+            ]
         options = CallableOptions(feed=[signature.inputs["x"].name], fetch=[signature.outputs["y"].name])
         self.bare = session._make_callable_from_options(options)
         self.expected = [self.bare(each)[0].ravel() for each in self.inputs]
@@ -58,7 +64,10 @@ class Case:
         if not is_v2:
             bodies = [json.dumps({"instances": each.tolist()}) for each in self.inputs]
             return [load.post(f"/v1/models/{self.name}:predict", body.encode()) for body in bodies]
-        tensors = [{"name": "x", "datatype": "FP32", "shape": x.shape, "data": x.ravel().tolist()} for x in self.inputs]
+        tensors = [
+            {"name": "x", "datatype": "FP32", "shape": x.shape, "data": x.ravel().tolist()}
+            for x in self.inputs
+        ]
         bodies = [json.dumps({"id": "1", "inputs": [tensor]}) for tensor in tensors]
         return [load.post(f"/v2/models/{self.name}/infer", body.encode()) for body in bodies]
 
@@ -100,7 +109,9 @@ def medians(cases):
     """All take turns, after a round that warms them up."""
     rounds = [{name: run() for name, run in cases.items()} for _ in range(ROUNDS + 1)][1:]
     return {
-        name: load.Round(*(statistics.median(each[name][field] for each in rounds) for field in range(3)), set())
+        name: load.Round(
+            *(statistics.median(each[name][field] for each in rounds) for field in range(3)), set()
+        )
         for name in cases
     }
 
@@ -123,23 +134,36 @@ def against_peers(folder, measures, settings):
     paths = [each.path for each in cases.values()]
     with contextlib.ExitStack() as stack:
         ours = {
-            f"sigserve ({workers})": servers.sigserve([each.optimized(workers) for each in cases.values()], f"--workers={workers}")
+            f"sigserve ({workers})": servers.sigserve(
+                [each.optimized(workers) for each in cases.values()], f"--workers={workers}"
+            )
             for workers in settings["fastapi"]
         }
-        others = {f"{name} ({each})": servers.peer(name, each, paths, folder) for name in settings for each in settings[name]}
+        others = {
+            f"{name} ({each})": servers.peer(name, each, paths, folder)
+            for name in settings
+            for each in settings[name]
+        }
         if binary := os.environ.get("TENSORFLOW_MODEL_SERVER"):
             others["tensorflow_model_server"] = servers.stock_binary(binary, paths, folder)
         running = {name: stack.enter_context(server) for name, server in (ours | others).items()}
         for name in ours:
             settled(running[name])
         for name, connections, target in measures:
-            runs = {key: cases[name].over_rest(server, connections, "mlserver" in key) for key, server in running.items()}
+            runs = {
+                key: cases[name].over_rest(server, connections, "mlserver" in key)
+                for key, server in running.items()
+            }
             found = medians(runs)
             best, rival = (max(side, key=lambda key, found=found: found[key].rate) for side in (ours, others))
             figures = "; ".join(told(key, found[key], running[key]) for key in (best, rival))
             rest = ", ".join(f"{key} {found[key].rate:,.0f}" for key in found if key not in (best, rival))
-            title = f"REST `{name}`, {connections} connection{'s' * (connections > 1)}: rate over the best peer's"
-            yield Result(title, figures + f"; also {rest}" * bool(rest), found[best].rate / found[rival].rate, target)
+            title = (
+                f"REST `{name}`, {connections} connection{'s' * (connections > 1)}: rate over the best peer's"
+            )
+            yield Result(
+                title, figures + f"; also {rest}" * bool(rest), found[best].rate / found[rival].rate, target
+            )
 
 
 def rest(folder):
@@ -165,7 +189,9 @@ def engines(folder):
             served = each.over_grpc(settled(server)) if is_image else each.over_rest(settled(server), 1)
             found = medians({"served": served, "bare": each.in_process})
             figures = f"{told('served', found['served'], server)}; {told('bare', found['bare'])}"
-        title = f"`{name}` by {'gRPC' if is_image else 'REST'}, batch 1: rate over the bare Session callable's"
+        title = (
+            f"`{name}` by {'gRPC' if is_image else 'REST'}, batch 1: rate over the bare Session callable's"
+        )
         yield Result(title, figures, found["served"].rate / found["bare"].rate, target)
 
 
@@ -195,9 +221,19 @@ def grpc(folder):
         found = medians({"sigserve": lambda: each.checked(calls(ours)), "beside REST": crowded, **idle})
         rival, alone = max(idle, key=lambda key: found[key].rate), found["sigserve"]
         figures = f"{told('sigserve', alone, ours)}; {told(rival, found[rival])}"
-    yield Result("gRPC `mlp`, 64 streams: rate over an idle grpcio server's", figures, alone.rate / found[rival].rate, 0.8)
+    yield Result(
+        "gRPC `mlp`, 64 streams: rate over an idle grpcio server's",
+        figures,
+        alone.rate / found[rival].rate,
+        0.8,
+    )
     figures = f"{told('gRPC', found['beside REST'])}; REST meanwhile {statistics.median(beside):,.0f}/s"
-    yield Result("The same beside 64 REST connections: rate over its own alone", figures, found["beside REST"].rate / alone.rate, 0.33)
+    yield Result(
+        "The same beside 64 REST connections: rate over its own alone",
+        figures,
+        found["beside REST"].rate / alone.rate,
+        0.33,
+    )
 
 
 def restart(folder):
@@ -219,4 +255,9 @@ def restart(folder):
 
     first, second = map(statistics.median, zip(*[(ours(), stock()) for _ in range(4)][1:], strict=True))
     figures = f"{first:.2f} s against {second:.2f} s"
-    yield Result("Start to first answer, `resnet50`, warm cache: TensorFlow's time over ours", figures, second / first, 4)
+    yield Result(
+        "Start to first answer, `resnet50`, warm cache: TensorFlow's time over ours",
+        figures,
+        second / first,
+        4,
+    )

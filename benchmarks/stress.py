@@ -43,7 +43,10 @@ class Store:
         tf.get_logger().setLevel("ERROR")
         v1 = tf.compat.v1
         with tf.Graph().as_default(), v1.Session() as session:
-            x, table = v1.placeholder("float32", [None]), v1.Variable(v1.fill([self._megabytes << 18], float(number)))
+            x, table = (
+                v1.placeholder("float32", [None]),
+                v1.Variable(v1.fill([self._megabytes << 18], float(number))),
+            )
             y = x + v1.gather(table, v1.cast(x, "int32"))
             session.run(v1.global_variables_initializer())
             v1.saved_model.simple_save(session, str(self._staging), {"x": x}, {"y": y})
@@ -59,7 +62,9 @@ class Store:
         folder = self.write(number := next(self._numbers))
         damaged = random.choice([folder / "saved_model.pb", *folder.glob("variables/*")])
         data = damaged.read_bytes()
-        damaged.write_bytes(data[: len(data) // 2] + (bytes(len(data) - len(data) // 2) if ".data-" in damaged.name else b""))
+        damaged.write_bytes(
+            data[: len(data) // 2] + (bytes(len(data) - len(data) // 2) if ".data-" in damaged.name else b"")
+        )
         folder.rename(self.base / str(number))
 
     def retire_earlier(self):
@@ -113,7 +118,10 @@ def run(seconds, site, store):
         done.set()
         for caller in callers:
             caller.join()
-    print(f"{time.monotonic() - started:.0f} s: " + ", ".join(f"{count} {name}" for name, count in counts.items()))
+    print(
+        f"{time.monotonic() - started:.0f} s: "
+        + ", ".join(f"{count} {name}" for name, count in counts.items())
+    )
     return judge(callers, site.kills, memory)
 
 
@@ -125,7 +133,9 @@ def judge(callers, kills, memory):
             answered += caller.answered
             faults += caller.wrong + [f"A {kind} caller was never answered."] * (not caller.answered)
             for began, ended, error in caller.failed:
-                is_excused = any(began - NOTICE_SECONDS <= kill <= ended for kill in kills) and caller.is_cut_off(error)
+                is_excused = any(
+                    began - NOTICE_SECONDS <= kill <= ended for kill in kills
+                ) and caller.is_cut_off(error)
                 excused += is_excused
                 faults += [f"{kind}: {error}"] * (not is_excused)
         print(f"{kind}: {answered:,} answered, {excused} cut off with a killed worker")

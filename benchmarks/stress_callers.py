@@ -33,7 +33,10 @@ class Caller(threading.Thread):
                 self.failed.append((began, time.monotonic(), error))
 
     def call(self):
-        oldest, sent = self.store.oldest, [float(random.randrange(10_000)) for _ in range(random.randint(1, 3))]
+        oldest, sent = (
+            self.store.oldest,
+            [float(random.randrange(10_000)) for _ in range(random.randint(1, 3))],
+        )
         found = self.predict(sent)
         versions = {y - x for x, y in zip(sent, found, strict=True)}
         if len(versions) != 1 or not versions <= self.store.good or min(versions) < oldest:
@@ -66,7 +69,9 @@ class Grpc(Caller):
     kind = "gRPC"
 
     def connect(self):
-        self.channel = grpc.insecure_channel(f"127.0.0.1:{self.site.grpc_port}", [("grpc.use_local_subchannel_pool", 1)])
+        self.channel = grpc.insecure_channel(
+            f"127.0.0.1:{self.site.grpc_port}", [("grpc.use_local_subchannel_pool", 1)]
+        )
         self.method = self.channel.unary_unary(PREDICT)
 
     def predict(self, sent):
@@ -102,7 +107,9 @@ class Malformed(Grpc):
             if random.random() < 0.2:
                 connection.sendall(head % (name, len(body) + 1) + body)  # and leave
                 return
-            connection.sendall(random.choice([head % (name, len(body)) + body, b"\0" + random.randbytes(50) + b"\r\n\r\n"]))
+            connection.sendall(
+                random.choice([head % (name, len(body)) + body, b"\0" + random.randbytes(50) + b"\r\n\r\n"])
+            )
             if not (answer := connection.recv(200)):
                 raise ConnectionResetError
             if not answer.startswith(b"HTTP/1.1 4"):

@@ -33,4 +33,10 @@ def swaps(folder):
                 time.sleep(2)
                 levels.append(resident_bytes(worker) / 2**20)
     title = f"The worker's memory after {SWAPS} swaps of a {MEGABYTES} MB model, over that after 2"
-    yield Result(title, f"{levels[1]:,.0f} MB against {levels[0]:,.0f} MB", levels[1] / levels[0], 1.15, is_ceiling=True)
+    yield Result(
+        title,
+        f"{levels[1]:,.0f} MB against {levels[0]:,.0f} MB",
+        levels[1] / levels[0],
+        1.15,
+        is_ceiling=True,
+    )

@@ -27,6 +27,10 @@ PACKAGES = {
 }
 
 
+def succeeds(program, *arguments):
+    return subprocess.run([BIN / program, *arguments], cwd=ROOT, capture_output=True).returncode == 0
+
+
 def call(program, *arguments):
     if status := subprocess.run([BIN / program, *arguments], cwd=ROOT).returncode:
         sys.exit(status)
@@ -47,18 +51,18 @@ def install(extras):
             sys.exit(
                 "This Python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv."
             )
-    call(
-        "python",
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--disable-pip-version-check",
-        "--constraint",
-        LOCK,
-        "--editable",
-        f".{extras}",
-    )
+    pip = ("python", "-m", "pip", "--disable-pip-version-check")
+    options = ("install", "--quiet", "--constraint", LOCK)
+    settings = subprocess.run(
+        [BIN / pip[0], *pip[1:], "config", "list"], capture_output=True, text=True
+    ).stdout
+    # uv takes minutes less, but knows nothing of a package index that pip was told to use.
+    if not (
+        ".index-url" not in settings
+        and succeeds(*pip, *options, "uv")
+        and succeeds("uv", "pip", *options, "--python", BIN / "python", "--editable", f".{extras}")
+    ):
+        call(*pip, *options, "--no-compile", "--editable", f".{extras}")
     stamps[0].write_text(wanted)
 
 
@@ -88,6 +92,7 @@ def install_programs():
 def become(program, *arguments):
     """Hand the process over, so that signals reach the program itself."""
     os.chdir(ROOT)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, TensorFlow starts half as fast
     if os.name == "nt":
         sys.exit(call(program, *arguments))
     os.execv(BIN / program, [str(BIN / program), *arguments])
@@ -105,7 +110,7 @@ def main(task="", *arguments):
         become("sigserve", "serve", "examples/relations", *arguments)
     elif task == "test":
         install_programs()
-        become("python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
+        become("python", "-m", "pytest", f"--numprocesses={min((os.cpu_count() or 1) + 1, 4)}", *arguments)
     elif task == "bench":
         become("python", "-m", "benchmarks", *arguments)
     elif task == "lock":

@@ -28,3 +28,18 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+def pytest_collection_modifyitems(items):
+    """The files that take longest go first, so that none is left to run alone at the end."""
+    first = [
+        "test_stress",
+        "test_docs",
+        "test_ray",
+        "test_corpus",
+        "test_workers",
+        "test_lifecycle",
+        "test_fleet",
+    ]
+    order = {name: place for place, name in enumerate(first)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(first) + (item.path.parent.name == "unit")))

@@ -23,7 +23,10 @@ from sigserve.protos.open_inference import MESSAGES
 from sigserve.serving import calls
 from sigserve.transports import grpc_methods, open_inference_grpc, open_inference_rest
 
-SPECS = {key: TensorSpec(f"{key}:0", dtypes.BY_NAME[name], None) for key, name in {"a": "float32", "b": "int32", "c": "string"}.items()}
+SPECS = {
+    key: TensorSpec(f"{key}:0", dtypes.BY_NAME[name], None)
+    for key, name in {"a": "float32", "b": "int32", "c": "string"}.items()
+}
 SIGNATURES = {key: Signature(key, PREDICT, {key: spec}, {}) for key, spec in SPECS.items()}
 SIGNATURES["serving_default"] = Signature("serving_default", PREDICT, SPECS, {})
 BULK = BulkReader(100)
@@ -33,7 +36,9 @@ def as_predict_json(data):
     decoded, plain = BULK.read(data, SIGNATURES), None
     with contextlib.suppress(InputError):
         document = json_document.parse(data, 100)
-        plain = predict_json.decode(document, SIGNATURES.get(predict_json.signature_name(document), SIGNATURES["serving_default"]))
+        plain = predict_json.decode(
+            document, SIGNATURES.get(predict_json.signature_name(document), SIGNATURES["serving_default"])
+        )
     assert decoded is None or repr(decoded.inputs) == repr(plain)
 
 
@@ -63,7 +68,14 @@ def as_npy(data):
     raw_bodies.to_array(b"\x93NUMPY" + data, None, None, 10_000)
 
 
-DECODERS = [as_predict_json, as_examples, as_predict_message, as_open_inference_json, as_open_inference_message, as_npy]
+DECODERS = [
+    as_predict_json,
+    as_examples,
+    as_predict_message,
+    as_open_inference_json,
+    as_open_inference_message,
+    as_npy,
+]
 
 
 def request(data):
@@ -74,7 +86,11 @@ def request(data):
 
 def request_seeds():
     message, file = serving.PredictRequest(), io.BytesIO()
-    for key, value in {"a": np.ones((2, 2), "float32"), "b": np.ones(3, "int32"), "c": np.array([b"x"], object)}.items():
+    for key, value in {
+        "a": np.ones((2, 2), "float32"),
+        "b": np.ones(3, "int32"),
+        "c": np.array([b"x"], object),
+    }.items():
         tensor_proto.encode(value, message.inputs[key], as_content=key != "b")
     np.save(file, np.ones((2, 2), "float32"))
     tensor = {"name": "a", "datatype": "BYTES", "shape": [1]}
@@ -87,9 +103,14 @@ def request_seeds():
     ]
     return [bytes([kind]) + json.dumps(document).encode() for kind, document in documents] + [
         b"\2" + message.SerializeToString(),
-        b"\3" + json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": 5}}]}).encode() + b"\n\1\0\0\0x",
+        b"\3"
+        + json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": 5}}]}).encode()
+        + b"\n\1\0\0\0x",
         b"\4" + MESSAGES["InferRequest"](inputs=[tensor], raw=[b"\1\0\0\0x"]).SerializeToString(),
-        b"\4" + MESSAGES["InferRequest"](inputs=[tensor | {"datatype": "INT8", "contents": {"int32s": [1]}}]).SerializeToString(),
+        b"\4"
+        + MESSAGES["InferRequest"](
+            inputs=[tensor | {"datatype": "INT8", "contents": {"int32s": [1]}}]
+        ).SerializeToString(),
         b"\5" + file.getvalue()[6:],
     ]
 
@@ -106,7 +127,10 @@ WEIGHTS = next(CORPUS.glob("tf2_counter/model/**/variables.index"))
 
 def checkpoint_table(data):
     """The first byte says whether the rest is the index of a V2 checkpoint, or all of a V1 one."""
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(checksum, "masked", lambda _: AnyChecksum()):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(checksum, "masked", lambda _: AnyChecksum()),
+    ):
         Path(folder, "variables.index" if sum(data[:1]) % 2 else "variables").write_bytes(data[1:])
         shutil.copy(WEIGHTS.with_suffix(".data-00000-of-00001"), folder)
         if found := checkpoint.read_checkpoint(f"{folder}/variables"):
@@ -114,7 +138,9 @@ def checkpoint_table(data):
 
 
 def checkpoint_seeds():
-    first_form = [path for path in CORPUS.glob("bundle_*/model/**/export*") if path.suffix == "" and path.is_file()]
+    first_form = [
+        path for path in CORPUS.glob("bundle_*/model/**/export*") if path.suffix == "" and path.is_file()
+    ]
     return [b"\1" + WEIGHTS.read_bytes(), *(b"\0" + path.read_bytes() for path in first_form)]
 
 

@@ -76,7 +76,9 @@ class Client:
     def status(self, name):
         """The model's versions as /status has them."""
         models = json.loads(self.http("GET", "/status").body)["models"]
-        return {each["version"]: each for model in models if model["name"] == name for each in model["versions"]}
+        return {
+            each["version"]: each for model in models if model["name"] == name for each in model["versions"]
+        }
 
     def metric(self, start):
         lines = self.http("GET", "/monitoring/prometheus/metrics").body.decode().splitlines()
@@ -144,7 +146,13 @@ def stock_server(*flags, ready="Exporting HTTP/REST API at:localhost:"):
 def own_server(*arguments, **options):
     """`sigserve serve`."""
     rest_port, grpc_port = free_ports(2)
-    command = [BIN / "sigserve", "serve", *map(str, arguments), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}"]
+    command = [
+        BIN / "sigserve",
+        "serve",
+        *map(str, arguments),
+        f"--rest-port={rest_port}",
+        f"--grpc-port={grpc_port}",
+    ]
     with process(command, "Page: ", **options) as running:
         client = Client(rest_port, grpc_port)
         client.process, client.log = running, running.log

@@ -19,4 +19,6 @@ async def answer(name: str, request: Request):
 
 if __name__ == "__main__":
     options = {"loop": "uvloop", "http": "httptools", "access_log": False, "log_level": "error"}
-    uvicorn.run("fastapi_app:app", host="127.0.0.1", port=int(sys.argv[1]), workers=int(sys.argv[2]), **options)
+    uvicorn.run(
+        "fastapi_app:app", host="127.0.0.1", port=int(sys.argv[1]), workers=int(sys.argv[2]), **options
+    )

@@ -9,7 +9,9 @@ import uvloop
 
 def listening(server, method):
     methods = {"Predict": grpc.unary_unary_rpc_method_handler(method)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("tensorflow.serving.PredictionService", methods)])
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("tensorflow.serving.PredictionService", methods)]
+    )
     server.add_insecure_port(f"127.0.0.1:{sys.argv[1]}")
     return server
 

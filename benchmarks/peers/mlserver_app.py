@@ -18,11 +18,15 @@ class Model(MLModel):
 
 async def main(port, batch, paths):
     ports = {"http_port": port, "grpc_port": 0, "metrics_endpoint": None}
-    server = MLServer(Settings(host="127.0.0.1", parallel_workers=0, debug=False, gzip_enabled=False, **ports))
+    server = MLServer(
+        Settings(host="127.0.0.1", parallel_workers=0, debug=False, gzip_enabled=False, **ports)
+    )
     batching = {"max_batch_size": batch, "max_batch_time": 0.002} if batch > 1 else {}
     await server.start(
         [
-            ModelSettings(name=os.path.basename(path), implementation=Model, parameters={"uri": path}, **batching)
+            ModelSettings(
+                name=os.path.basename(path), implementation=Model, parameters={"uri": path}, **batching
+            )
             for path in paths
         ]
     )

@@ -80,14 +80,25 @@ def plan(path):
 
 
 def ask(engine, model, ids=IDS, scale=SCALE):
-    return list(runner.call(engine, model.signatures["serving_default"], {"ids": ids, "scale": scale}).values())
+    return list(
+        runner.call(engine, model.signatures["serving_default"], {"ids": ids, "scale": scale}).values()
+    )
 
 
 def test_each_engine_is_timed_and_what_must_stay_says_why(plan):
     trials = plan["serving_default"].engines
-    assert {each.engine for each in trials if each.milliseconds} == {"tensorflow", "tensorflow-frozen", "litert", "onnxruntime"}
+    assert {each.engine for each in trials if each.milliseconds} == {
+        "tensorflow",
+        "tensorflow-frozen",
+        "litert",
+        "onnxruntime",
+    }
     assert max(each.error for each in trials) < 1e-5 and sum(each.from_rows == 1 for each in trials) == 1
-    for key, reason in {"checked": "errors of some values", "noisy": "random", "text": "plain numbers"}.items():
+    for key, reason in {
+        "checked": "errors of some values",
+        "noisy": "random",
+        "text": "plain numbers",
+    }.items():
         assert reason in plan[key].note and not plan[key].engines
 
 
@@ -102,7 +113,9 @@ def test_answers_and_errors_are_tensorflow_s(name, path, plan, reference):
             *((IDS, np.array([[odd]], "float32")) for odd in (np.nan, np.inf, 3e38)),
             (IDS[:0], SCALE[:0]),
         ]:
-            assert not tolerance.disagreement(ask(reference, model, ids, scale), ask(engine, model, ids, scale))
+            assert not tolerance.disagreement(
+                ask(reference, model, ids, scale), ask(engine, model, ids, scale)
+            )
         for index in (-1, 10):
             with pytest.raises(InputError, match=rf"indices\[0,2\] = {index} is not in \[0, 10\)"):
                 ask(engine, model, np.array([[1, 2, index]], "int32"))
@@ -160,7 +173,9 @@ def test_a_live_disagreement_ends_an_engine_for_good(path, plan, reference, cach
 
     monkeypatch.setattr(backends, "load", drifting)
     with contextlib.closing(fastest_runner(model, "litert")) as engine:
-        eventually(lambda: ask(engine, model, np.ones((1, 8), "int32")) and engine.status.name == "tensorflow")
+        eventually(
+            lambda: ask(engine, model, np.ones((1, 8), "int32")) and engine.status.name == "tensorflow"
+        )
         assert "on a live request" in engine.status.note
         assert not tolerance.disagreement(ask(reference, model), ask(engine, model))
     mark = eventually(lambda: next(cache_folder.glob("*.forbidden"), None))
@@ -169,7 +184,9 @@ def test_a_live_disagreement_ends_an_engine_for_good(path, plan, reference, cach
     mark.unlink()
 
 
-def test_a_damaged_cache_and_a_conversion_that_overruns_leave_tensorflow(path, plan, reference, cache_folder, tmp_path, monkeypatch):
+def test_a_damaged_cache_and_a_conversion_that_overruns_leave_tensorflow(
+    path, plan, reference, cache_folder, tmp_path, monkeypatch
+):
     for entry in cache_folder.iterdir():
         data = bytearray(entry.read_bytes())
         if entry.name.startswith("engine-"):
@@ -185,13 +202,17 @@ def test_a_damaged_cache_and_a_conversion_that_overruns_leave_tensorflow(path, p
 def test_the_name_in_the_cache_follows_the_weights(tmp_path):
     from builders import save_adder
 
-    names = [Planner(opened(save_adder(tmp_path / str(n), amount)), 1).name for n, amount in enumerate((1, 1, 2))]
+    names = [
+        Planner(opened(save_adder(tmp_path / str(n), amount)), 1).name for n, amount in enumerate((1, 1, 2))
+    ]
     assert names[0] == names[1] != names[2]
 
 
 @pytest.mark.parametrize("case", ["bundle_regression", "checkpoint_training"])
 def test_old_variables_and_idle_dropout_convert(case):
-    plan, contents = study(Portable(opened(model_path(case))), {"serving_default": []}, 1, {"litert": "Left out."})
+    plan, contents = study(
+        Portable(opened(model_path(case))), {"serving_default": []}, 1, {"litert": "Left out."}
+    )
     assert [bool(each.seconds) for each in plan.signatures[0].candidates] == [True, True, False, True], plan
     assert len(contents) == 2
 

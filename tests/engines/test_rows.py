@@ -20,7 +20,9 @@ def looped(tf, x):
 APART = {
     "dense": lambda tf, x: tf.nn.softmax(tf.nn.relu(x @ tf.ones([4, 3]))),
     "normalised": lambda tf, x: x / tf.reduce_sum(x, -1, keepdims=True),
-    "reshaped": lambda tf, x: tf.reduce_max(tf.transpose(tf.reshape(x, [tf.shape(x)[0], 2, 2]), [1, 0, 2]), 0),
+    "reshaped": lambda tf, x: tf.reduce_max(
+        tf.transpose(tf.reshape(x, [tf.shape(x)[0], 2, 2]), [1, 0, 2]), 0
+    ),
     "sliced": lambda tf, x: tf.concat([x[:, 1:3], x[..., :1], x[:, None, 0]], 1),
     "attention": lambda tf, x: tf.einsum("bi,bj->bij", x, x) @ x[:, :, None],
     "looped": looped,
@@ -57,7 +59,9 @@ def verdict(tmp_path_factory, tf):
         return lambda x: {"y": function(tf, x)}, tf.TensorSpec([None, 4], name="x")
 
     functions = {key: signature(function) for key, function in (APART | TOGETHER).items()}
-    with verdicts(save_functions(tmp_path_factory.mktemp("rows"), serving_default=functions["dense"], **functions)) as found:
+    with verdicts(
+        save_functions(tmp_path_factory.mktemp("rows"), serving_default=functions["dense"], **functions)
+    ) as found:
         yield found
 
 

@@ -1,4 +1,3 @@
-import datetime
 import re
 import socket
 import subprocess
@@ -7,9 +6,6 @@ import grpc
 import numpy as np
 import pytest
 from builders import save_adder
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from certificates import certificate
 from servers import config_text, free_ports, predict_request, refused, stock_server
 from support import BIN, CORPUS, SHARED

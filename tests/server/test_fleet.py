@@ -41,10 +41,18 @@ def root(tmp_path_factory, tf):
         publish(root / name, 1)
     save_adder(root / "triton/3/model.savedmodel", 3)
     specs = [tf.TensorSpec([None, 2], "string" if key == "words" else SENT[key].dtype, key) for key in SENT]
-    save_functions(root / "types/1", serving_default=(lambda *given: {f"same_{k}": v for k, v in zip(SENT, given, strict=True)}, *specs))
+    save_functions(
+        root / "types/1",
+        serving_default=(lambda *given: {f"same_{k}": v for k, v in zip(SENT, given, strict=True)}, *specs),
+    )
     pixels = tf.TensorSpec([None, 2, 2, 3], name="image")
-    save_functions(root / "pixels", serving_default=(lambda image: {"y": tf.reduce_mean(image, [1, 2])}, pixels))
-    save_functions(root / "centred", serving_default=(lambda x: {"y": x - tf.reduce_mean(x)}, tf.TensorSpec([None], name="x")))
+    save_functions(
+        root / "pixels", serving_default=(lambda image: {"y": tf.reduce_mean(image, [1, 2])}, pixels)
+    )
+    save_functions(
+        root / "centred",
+        serving_default=(lambda x: {"y": x - tf.reduce_mean(x)}, tf.TensorSpec([None], name="x")),
+    )
     for case in ("estimator_classifier", "jpeg_bytes", "missing_variables_shard"):
         shutil.copytree(CORPUS / case / "model", root / case)
     (root / "hooked/1/hooks.py").write_text("raise SystemExit('code in a model folder ran')")
@@ -76,7 +84,12 @@ def test_a_broken_model_blocks_no_other_and_says_why(fleet):
 
 
 def test_models_come_change_and_go(fleet, root, tmp_path):
-    shutil.copy(model_path("frozen_pb") / "frozen_graph.pb" if model_path("frozen_pb").is_dir() else model_path("frozen_pb"), root / "file.pb")
+    shutil.copy(
+        model_path("frozen_pb") / "frozen_graph.pb"
+        if model_path("frozen_pb").is_dir()
+        else model_path("frozen_pb"),
+        root / "file.pb",
+    )
     save_adder(tmp_path / "first", 5).rename(root / "late")
     eventually(lambda: answer(fleet, "late") == 5 and fleet.states("file") == {1: "AVAILABLE"})
     shutil.copytree(save_adder(tmp_path / "second", 6), root / "late", dirs_exist_ok=True)
@@ -95,7 +108,9 @@ def test_no_bad_version_replaces_a_good_one(fleet, root, tmp_path):
     assert "checksum" in failure(fleet, "gated", 3)
     with v1_session() as (v1, session):
         x = v1.placeholder("float32", [None], "x")
-        save_v1(v1, session, tmp_path / "4", {"x": x}, {"y": x + 4}, main_op=v1.raw_ops.Abort()).rename(base / "4")
+        save_v1(v1, session, tmp_path / "4", {"x": x}, {"y": x + 4}, main_op=v1.raw_ops.Abort()).rename(
+            base / "4"
+        )
     assert "crashed" in failure(fleet, "gated", 4)
     with v1_session() as (v1, session):
         x = v1.placeholder("float32", [None], "x")
@@ -108,7 +123,9 @@ def test_no_bad_version_replaces_a_good_one(fleet, root, tmp_path):
 
 
 def test_a_change_that_breaks_callers_is_reported(fleet, root, tmp_path, tf):
-    save_functions(tmp_path / "2", serving_default=(lambda z: {"y": z}, tf.TensorSpec([None], name="z"))).rename(root / "renamed/2")
+    save_functions(
+        tmp_path / "2", serving_default=(lambda z: {"y": z}, tf.TensorSpec([None], name="z"))
+    ).rename(root / "renamed/2")
     (note,) = eventually(lambda: fleet.status("renamed").get(2, {}).get("notes"))
     assert 'The input "x" of "serving_default" was removed' in note and note in fleet.log()
 
@@ -116,14 +133,19 @@ def test_a_change_that_breaks_callers_is_reported(fleet, root, tmp_path, tf):
 @pytest.fixture(params=["http", "grpc"])
 def triton(request, fleet):
     module = getattr(tritonclient, request.param)
-    client = module.InferenceServerClient(f"127.0.0.1:{fleet.rest_port if request.param == 'http' else fleet.grpc_port}")
+    client = module.InferenceServerClient(
+        f"127.0.0.1:{fleet.rest_port if request.param == 'http' else fleet.grpc_port}"
+    )
     client.module, client.as_json = module, {"as_json": True} if request.param == "grpc" else {}
     yield client
     client.close()
 
 
 def tensors(triton, arrays, **how):
-    made = [triton.module.InferInput(key, list(value.shape), np_to_triton_dtype(value.dtype)) for key, value in arrays.items()]
+    made = [
+        triton.module.InferInput(key, list(value.shape), np_to_triton_dtype(value.dtype))
+        for key, value in arrays.items()
+    ]
     return [each.set_data_from_numpy(value, **how) for each, value in zip(made, arrays.values(), strict=True)]
 
 
@@ -132,19 +154,36 @@ def test_tritonclient_describes_and_infers(triton):
     assert triton.is_model_ready("triton", "3") and not triton.is_model_ready("missing_variables_shard")
     assert "binary_tensor_data" in triton.get_server_metadata(**triton.as_json)["extensions"]
     (described,) = triton.get_model_metadata("triton", **triton.as_json)["inputs"]
-    assert (described["name"], described["datatype"], list(map(int, described["shape"]))) == ("x", "FP32", [-1])
+    assert (described["name"], described["datatype"], list(map(int, described["shape"]))) == (
+        "x",
+        "FP32",
+        [-1],
+    )
     config = triton.get_model_config("types", **triton.as_json)
-    assert [each["data_type"] for each in config.get("config", config)["input"]] == ["TYPE_INT64", "TYPE_BOOL", "TYPE_FP16", "TYPE_STRING"]
+    assert [each["data_type"] for each in config.get("config", config)["input"]] == [
+        "TYPE_INT64",
+        "TYPE_BOOL",
+        "TYPE_FP16",
+        "TYPE_STRING",
+    ]
     result = triton.infer("types", tensors(triton, SENT), request_id="7")
     for key, value in SENT.items():
         np.testing.assert_array_equal(result.as_numpy(f"same_{key}"), value, strict=True)
-    only = triton.infer("types", tensors(triton, SENT), outputs=[triton.module.InferRequestedOutput("same_flags")])
+    only = triton.infer(
+        "types", tensors(triton, SENT), outputs=[triton.module.InferRequestedOutput("same_flags")]
+    )
     assert only.as_numpy("same_words") is None and only.as_numpy("same_flags").tolist() == [[True, False]]
-    assert triton.infer("hooked", tensors(triton, {"text": np.array([b"abcdef"], object)})).as_numpy("verdict").tolist() == [b"long"]
+    assert triton.infer("hooked", tensors(triton, {"text": np.array([b"abcdef"], object)})).as_numpy(
+        "verdict"
+    ).tolist() == [b"long"]
     for arrays, options, text in [
         ({"x": np.ones(1)}, {}, "is FP64, and the model takes FP32"),
         ({"z": np.ones(1, "float32")}, {}, 'has no input "z"'),
-        ({"x": np.ones(1, "float32")}, {"outputs": [triton.module.InferRequestedOutput("y", class_count=1)]}, "classification"),
+        (
+            {"x": np.ones(1, "float32")},
+            {"outputs": [triton.module.InferRequestedOutput("y", class_count=1)]},
+            "classification",
+        ),
     ]:
         with pytest.raises(InferenceServerException, match=text):
             triton.infer("triton", tensors(triton, arrays), **options)
@@ -183,13 +222,20 @@ def test_management_loads_only_from_the_roots_and_not_for_a_foreign_page(fleet, 
         return fleet.http("POST", "/v2/repository/models/alias/load", body, headers).status
 
     (root / ".link").symlink_to(outside := save_adder(tmp_path / "outside", 9))
-    assert [load(place) for place in (outside, f"{root}/../{tmp_path.name}/outside", root / ".link")] == [403] * 3
-    assert [load(root / "managed", Origin="https://other.example"), load(root / "managed", Host="other.example")] == [403] * 2
+    assert [load(place) for place in (outside, f"{root}/../{tmp_path.name}/outside", root / ".link")] == [
+        403
+    ] * 3
+    assert [
+        load(root / "managed", Origin="https://other.example"),
+        load(root / "managed", Host="other.example"),
+    ] == [403] * 2
     assert (answer(fleet, "alias"), load(root / "managed"), answer(fleet, "alias")) == (None, 200, 1)
 
 
 def test_hooks(fleet):
-    assert fleet.post("hooked:predict", {"instances": [{"text": "a"}, {"text": "abcd"}]}) == {"predictions": ["short", "long"]}
+    assert fleet.post("hooked:predict", {"instances": [{"text": "a"}, {"text": "abcd"}]}) == {
+        "predictions": ["short", "long"]
+    }
     assert fleet.predict("hooked", {"text": ["abcde"]})["verdict"].tolist() == [b"long"]
     with refused("INVALID_ARGUMENT", "a text is empty"):
         fleet.predict("hooked", {"text": [""]})
@@ -204,7 +250,9 @@ def test_files_as_bodies(fleet):
     image = Image.new("RGB", (9, 7), (255, 0, 51))
     image.save(png := io.BytesIO(), "PNG")
     assert "?pixel_range=0..1" in fleet.post("pixels:predict", png.getvalue(), 400)["error"]
-    assert fleet.post("pixels:predict?pixel_range=0..1", png.getvalue())["outputs"] == [pytest.approx([1, 0, 0.2])]
+    assert fleet.post("pixels:predict?pixel_range=0..1", png.getvalue())["outputs"] == [
+        pytest.approx([1, 0, 0.2])
+    ]
     image.save(jpeg := io.BytesIO(), "JPEG")
     (key,) = json.loads(fleet.http("GET", "/v2/models/jpeg_bytes").body)["inputs"]
     expected = fleet.predict("jpeg_bytes", {key["name"]: [jpeg.getvalue()]})
@@ -218,17 +266,27 @@ def test_plain_features_for_a_signature_that_parses_examples(fleet):
 
     (features,) = sigserve.show(model_path("estimator_classifier")).request.body["examples"]
     (expected,) = fleet.post("estimator_classifier:classify", {"examples": [features]})["results"]
-    for found in fleet.post("estimator_classifier:predict", {"instances": [features, features]})["predictions"]:
+    for found in fleet.post("estimator_classifier:predict", {"instances": [features, features]})[
+        "predictions"
+    ]:
         assert found["scores"] == pytest.approx([score for _, score in expected])
-    error = fleet.post("estimator_classifier:predict", {"instances": [features | {"colour": 1}]}, 400)["error"]
+    error = fleet.post("estimator_classifier:predict", {"instances": [features | {"colour": 1}]}, 400)[
+        "error"
+    ]
     assert 'reads no feature "colour"' in error
 
 
 def test_requests_are_joined_only_where_rows_are_independent(fleet):
     def calls(number):
         for _ in range(25):
-            assert fleet.post("triton:predict", {"instances": [number, 0.5]})["predictions"] == [number + 3, 3.5]
-            assert fleet.post("centred:predict", {"instances": [number, 0]})["predictions"] == [number / 2, -number / 2]
+            assert fleet.post("triton:predict", {"instances": [number, 0.5]})["predictions"] == [
+                number + 3,
+                3.5,
+            ]
+            assert fleet.post("centred:predict", {"instances": [number, 0]})["predictions"] == [
+                number / 2,
+                -number / 2,
+            ]
             assert fleet.predict("triton", {"x": [float(number)]})["y"] == number + 3
             assert "expected type" in fleet.post("triton:predict", {"instances": [number, "a"]}, 400)["error"]
 

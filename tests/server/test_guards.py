@@ -31,21 +31,33 @@ def guarded(tmp_path_factory):
         (folder / name).write_bytes(content)
     (folder / "tokens").write_text("retiring\r\nfor-callers\r\n")
     publish(folder / "m", 1)
-    flags = ["--token-file=tokens", "--tls-cert=cert", "--tls-key=key", "--log-format=json", "--refuse-breaking-changes"]
+    flags = [
+        "--token-file=tokens",
+        "--tls-cert=cert",
+        "--tls-key=key",
+        "--log-format=json",
+        "--refuse-breaking-changes",
+    ]
     flags += [f"--limit={limit}" for limit in LIMITS]
-    with own_server("m", *flags, cwd=folder, env=os.environ | {"SIGSERVE_ADMIN_TOKEN": "for-admins"}) as server:
+    with own_server(
+        "m", *flags, cwd=folder, env=os.environ | {"SIGSERVE_ADMIN_TOKEN": "for-admins"}
+    ) as server:
         trust = ssl.create_default_context(cadata=authority[1].decode())
         trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
         def https(method, path, body=None, headers=CALLER):
-            with contextlib.closing(http.client.HTTPSConnection("localhost", server.rest_port, context=trust)) as link:
+            with contextlib.closing(
+                http.client.HTTPSConnection("localhost", server.rest_port, context=trust)
+            ) as link:
                 link.request(method, path, body, headers)
                 response = link.getresponse()
                 response.body = response.read()
                 return response
 
         server.plain_http, server.http, server.folder = server.http, https, folder
-        with grpc.secure_channel(f"localhost:{server.grpc_port}", grpc.ssl_channel_credentials(authority[1])) as channel:
+        with grpc.secure_channel(
+            f"localhost:{server.grpc_port}", grpc.ssl_channel_credentials(authority[1])
+        ) as channel:
             server.secure_channel, server.secure = channel, PredictionServiceStub(channel)
             yield server
 
@@ -57,10 +69,18 @@ def metadata(headers):
 def test_each_route_needs_its_own_token(guarded):
     def statuses(method, path):
         others = ({}, {"Authorization": "Bearer for-caller"}, CALLER, ADMIN)
-        return [guarded.http(method, path, BODY if method == "POST" else None, each).status for each in others]
+        return [
+            guarded.http(method, path, BODY if method == "POST" else None, each).status for each in others
+        ]
 
     assert statuses("POST", PREDICT) == [401, 401, 200, 401]
-    for path in ("/v1/models/m", "/v2/models/m", "/status", "/ui/api/fleet", "/monitoring/prometheus/metrics"):
+    for path in (
+        "/v1/models/m",
+        "/v2/models/m",
+        "/status",
+        "/ui/api/fleet",
+        "/monitoring/prometheus/metrics",
+    ):
         assert statuses("GET", path) == [401, 401, 200, 401], path
     assert statuses("POST", "/v2/repository/index") == [401, 401, 403, 200]
     assert statuses("GET", "/readyz") == statuses("GET", "/v2/health/live") == [200] * 4
@@ -93,7 +113,13 @@ def test_neither_port_speaks_without_tls(guarded):
     [
         (PREDICT, " " * 11_000, {}, 413, "body_bytes"),
         (PREDICT, gzip.compress(bytes(30_000)), {"Content-Encoding": "gzip"}, 400, "inflated_bytes"),
-        ("/v2/models/m/infer", gzip.compress(bytes(30_000)), {"Content-Encoding": "gzip"}, 413, "inflated_bytes"),
+        (
+            "/v2/models/m/infer",
+            gzip.compress(bytes(30_000)),
+            {"Content-Encoding": "gzip"},
+            413,
+            "inflated_bytes",
+        ),
         (PREDICT, BODY, {"Cookie": "a" * 3000}, 431, "headers"),
         (PREDICT, '{"instances": [[[[[1]]]]]}', {}, 400, "json_depth"),
     ],
@@ -106,14 +132,20 @@ def test_limits(guarded, path, body, headers, status, text):
 
 def test_limits_on_grpc(guarded, tf):
     with refused("INVALID_ARGUMENT", "claims 1,000 elements"):
-        guarded.secure.Predict(predict_request("m", {"x": tf.make_tensor_proto(1.0, shape=[1000])}), metadata=metadata(CALLER))
+        guarded.secure.Predict(
+            predict_request("m", {"x": tf.make_tensor_proto(1.0, shape=[1000])}), metadata=metadata(CALLER)
+        )
     with refused("RESOURCE_EXHAUSTED", ""):
-        guarded.secure.Predict(predict_request("m", {"x": list(map(float, range(3000)))}), metadata=metadata(CALLER))
+        guarded.secure.Predict(
+            predict_request("m", {"x": list(map(float, range(3000)))}), metadata=metadata(CALLER)
+        )
 
 
 def test_the_log_is_json_and_has_each_request_under_its_id(guarded):
     own = guarded.http("POST", PREDICT, BODY, CALLER | {"X-Request-Id": "mine-1"}).getheader("X-Request-Id")
-    given = guarded.http("POST", '/v1/models/"}:predict', BODY, CALLER | {"X-Request-Id": 'a"b'}).getheader("X-Request-Id")
+    given = guarded.http("POST", '/v1/models/"}:predict', BODY, CALLER | {"X-Request-Id": 'a"b'}).getheader(
+        "X-Request-Id"
+    )
     call = guarded.secure.Predict.with_call(predict_request("m", {"x": [1.0]}), metadata=metadata(CALLER))[1]
     lines = {line.get("request_id"): line for line in map(json.loads, guarded.log().splitlines())}
     assert (own, lines[own]["status"], lines[given]["status"], len(given)) == ("mine-1", 200, 404, 24)
@@ -138,7 +170,9 @@ def test_a_change_that_breaks_callers_is_refused_when_asked(guarded, tf):
     ],
 )
 def test_a_faulty_option_stops_the_start(guarded, flag, text):
-    assert text in cli("serve", "m", flag, "--rest-port=0", "--grpc-port=0", cwd=guarded.folder, status=1).stderr
+    assert (
+        text in cli("serve", "m", flag, "--rest-port=0", "--grpc-port=0", cwd=guarded.folder, status=1).stderr
+    )
 
 
 def test_overload_is_shed_and_work_for_a_caller_that_has_gone_is_dropped(tmp_path, tf):

@@ -37,12 +37,22 @@ class Relay(socketserver.BaseRequestHandler):
 def store():
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay, pytest.MonkeyPatch.context() as patch:
+    with (
+        socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         relay.target, relay.is_down, relay.cuts, relay.pages = moto.get_host_and_port(), False, False, 0
         relay.daemon_threads = True
         threading.Thread(target=relay.serve_forever, daemon=True).start()
-        settings = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
-        settings |= {"AWS_ENDPOINT_URL": "http://{}:{}".format(*relay.server_address), "NO_PROXY": "127.0.0.1"}
+        settings = {
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+        settings |= {
+            "AWS_ENDPOINT_URL": "http://{}:{}".format(*relay.server_address),
+            "NO_PROXY": "127.0.0.1",
+        }
         for name, value in settings.items():
             patch.setenv(name, value)
         relay.client = boto3.client("s3", endpoint_url="http://{}:{}".format(*relay.target))
@@ -55,7 +65,9 @@ def store():
 def upload(store, folder, prefix):
     store.client.put_object(Bucket="models", Key=f"{prefix}/", Body=b"")
     for file in filter(lambda path: path.is_file(), folder.rglob("*")):
-        store.client.put_object(Bucket="models", Key=f"{prefix}/{file.relative_to(folder)}", Body=file.read_bytes())
+        store.client.put_object(
+            Bucket="models", Key=f"{prefix}/{file.relative_to(folder)}", Body=file.read_bytes()
+        )
 
 
 def test_a_store_through_a_broken_download_and_an_outage(store, tmp_path):
@@ -90,6 +102,8 @@ def test_a_listing_of_several_pages(store, tmp_path):
     assert [config.name for config in Fleet(["s3://models/paged"]).configs()] == ["a", "z"] and store.pages
 
 
-@pytest.mark.parametrize(("url", "text"), [("s3://models/absent", "holds no model"), ("s3://absent/m", "s3://absent/m")])
+@pytest.mark.parametrize(
+    ("url", "text"), [("s3://models/absent", "holds no model"), ("s3://absent/m", "s3://absent/m")]
+)
 def test_a_wrong_url(store, url, text):
     assert text in cli("serve", url, status=1).stderr

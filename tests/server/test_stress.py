@@ -23,7 +23,17 @@ def test_no_request_is_lost_or_answered_wrongly(flags):
 def test_the_entry_point_of_the_image_takes_the_stock_variables(tmp_path):
     publish(tmp_path / "two words", 4)
     rest, grpc = free_ports(2)
-    command = ["sh", ROOT / "deploy/entrypoint.sh", "--host=127.0.0.1", f"--port={grpc}", f"--rest_api_port={rest}"]
-    variables = {"MODEL_NAME": "two words", "MODEL_BASE_PATH": str(tmp_path), "PATH": f"{BIN}:{os.environ['PATH']}"}
+    command = [
+        "sh",
+        ROOT / "deploy/entrypoint.sh",
+        "--host=127.0.0.1",
+        f"--port={grpc}",
+        f"--rest_api_port={rest}",
+    ]
+    variables = {
+        "MODEL_NAME": "two words",
+        "MODEL_BASE_PATH": str(tmp_path),
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+    }
     with process(command, "Exporting HTTP", env=os.environ | variables):
         assert Client(rest, grpc).post("two%20words:predict", {"instances": [1]}) == {"predictions": [5]}

@@ -66,7 +66,11 @@ def test_the_engine_changes_under_load_and_optimize_reports_it(tmp_path):
         random, count = np.random.default_rng(seed), 0
         while not done.wait(0.02):
             rows = random.normal(size=(random.integers(1, 4), 3)).astype("float32")
-            found = server.predict("m", {"x": rows})["y"] if seed else server.post("m:predict", {"inputs": rows.tolist()})["outputs"]
+            found = (
+                server.predict("m", {"x": rows})["y"]
+                if seed
+                else server.post("m:predict", {"inputs": rows.tolist()})["outputs"]
+            )
             np.testing.assert_allclose(found, np.tanh(rows @ matrix), 1e-4, 1e-5)
             count += 1
         return count
@@ -82,7 +86,9 @@ def test_the_engine_changes_under_load_and_optimize_reports_it(tmp_path):
             done.set()
         assert all(client.result() for client in clients)
         assert server.status("m")[1]["engine"]["name"] == "onnxruntime"
-        assert json.dumps(server.post("m:predict", '{"inputs": [[NaN, 0, 0]]}')) == '{"outputs": [[NaN, NaN]]}'
+        assert (
+            json.dumps(server.post("m:predict", '{"inputs": [[NaN, 0, 0]]}')) == '{"outputs": [[NaN, NaN]]}'
+        )
         assert "Matrix size-incompatible" in server.post("m:predict", {"inputs": [[1]]}, 400)["error"]
 
 
@@ -93,7 +99,10 @@ def test_optimize_says_why_a_model_stays():
 def test_the_least_recently_used_model_makes_room(tmp_path):
     def save(name, megabytes):
         with v1_session() as (v1, session):
-            x, table = v1.placeholder("int32", [None], "x"), v1.Variable(v1.fill([megabytes << 18], float(megabytes)))
+            x, table = (
+                v1.placeholder("int32", [None], "x"),
+                v1.Variable(v1.fill([megabytes << 18], float(megabytes))),
+            )
             save_v1(v1, session, tmp_path / name, {"x": x}, {"y": v1.gather(table, x)})
 
     for name, megabytes in {"a": 8, "b": 9, "c": 10, "huge": 40}.items():
@@ -108,10 +117,20 @@ def test_the_least_recently_used_model_makes_room(tmp_path):
             return server.post("counter:predict", server_request)
 
         assert "--max-memory" in server.status("huge")[1]["reason"]
-        server_request = {"inputs": json.loads(cli("show", tmp_path / "counter", "--request").stdout)["inputs"]}
+        server_request = {
+            "inputs": json.loads(cli("show", tmp_path / "counter", "--request").stdout)["inputs"]
+        }
         counts = [count()]
-        for name, expected in [("a", None), ("b", ["a", "b"]), ("a", ["a", "b"]), ("c", ["a", "c"]), ("b", ["b", "c"])]:
-            assert server.post(f"{name}:predict", {"instances": [5]})["predictions"] == [8 + "abc".index(name)]
+        for name, expected in [
+            ("a", None),
+            ("b", ["a", "b"]),
+            ("a", ["a", "b"]),
+            ("c", ["a", "c"]),
+            ("b", ["b", "c"]),
+        ]:
+            assert server.post(f"{name}:predict", {"instances": [5]})["predictions"] == [
+                8 + "abc".index(name)
+            ]
             assert expected in (None, resident())
         with ThreadPoolExecutor(6) as pool:
             found = list(pool.map(lambda name: float(server.predict(name, {"x": [1]})["y"][0]), "abc" * 6))

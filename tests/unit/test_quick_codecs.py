@@ -17,10 +17,27 @@ from sigserve.model import dtypes
 from sigserve.model.signature import PREDICT, Signature, TensorSpec
 from sigserve.protos.serving import PredictRequest
 
-TYPES = st.sampled_from(["float32", "float64", "int32", "int64", "uint8", "uint64", "bool", "string", "float16"])
+TYPES = st.sampled_from(
+    ["float32", "float64", "int32", "int64", "uint8", "uint64", "bool", "string", "float16"]
+)
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=3, max_side=3)
 PIECES = st.sampled_from(
-    [*'[]{},:" -.e0\\', "", "[]", "1e39", "1e999", "-0", "2.0", "300", "9" * 20, "null", "true", "NaN", '"a"', "],["]
+    [
+        *'[]{},:" -.e0\\',
+        "",
+        "[]",
+        "1e39",
+        "1e999",
+        "-0",
+        "2.0",
+        "300",
+        "9" * 20,
+        "null",
+        "true",
+        "NaN",
+        '"a"',
+        "],[",
+    ]
 )
 
 
@@ -106,7 +123,11 @@ def test_long_named_rows_are_read_in_bulk():
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(["float32", "uint8", "int64"]), st.sampled_from(['{"instances": %s}', '{"inputs": {"a": %s}}', '{"instances": [{"a": %s}]}']), st.data())
+@given(
+    st.sampled_from(["float32", "uint8", "int64"]),
+    st.sampled_from(['{"instances": %s}', '{"inputs": {"a": %s}}', '{"instances": [{"a": %s}]}']),
+    st.data(),
+)
 def test_requests_that_fit_a_pattern_are_read_as_each_would_be(name, form, data):
     shape, known = data.draw(hnp.array_shapes(max_dims=2, max_side=2)), signatures(a=name)
     first, second = (form % json.dumps(data.draw(values_of(name, shape))) for _ in range(2))
@@ -120,7 +141,8 @@ def test_requests_that_fit_a_pattern_are_read_as_each_would_be(name, form, data)
 
 
 NESTED = st.recursive(
-    st.text('[]{}"\\a', max_size=6), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text('["', max_size=2), inner, max_size=2)
+    st.text('[]{}"\\a', max_size=6),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text('["', max_size=2), inner, max_size=2),
 )
 
 
@@ -144,7 +166,11 @@ def large_request(small):
     return request.SerializeToString(deterministic=True)
 
 
-@given(hnp.arrays("int32", SHAPES), st.lists(st.tuples(st.integers(-60, 60), st.integers(0, 255)), max_size=2), st.booleans())
+@given(
+    hnp.arrays("int32", SHAPES),
+    st.lists(st.tuples(st.integers(-60, 60), st.integers(0, 255)), max_size=2),
+    st.booleans(),
+)
 def test_contents_stay_in_place_and_the_rest_is_what_protobuf_parses(small, changes, is_repeated):
     data = bytearray(large_request(small) * (1 + is_repeated))
     for place, byte in changes:

@@ -20,7 +20,12 @@ from sigserve.transports.open_inference_rest import read_inputs
 SHAPES = hnp.array_shapes(min_dims=0, max_side=3)
 NUMBERS = hnp.arrays(st.sampled_from(["bool", "uint8", "int16", "int64", "float16", "float32"]), SHAPES)
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers(-2, 5) | st.integers() | st.floats() | st.sampled_from(["FP32", "BYTES", "BOOL", "x"]),
+    st.none()
+    | st.booleans()
+    | st.integers(-2, 5)
+    | st.integers()
+    | st.floats()
+    | st.sampled_from(["FP32", "BYTES", "BOOL", "x"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("binary_data_size"), inner),
     max_leaves=6,
 )
@@ -36,7 +41,10 @@ def test_raw_tensors_read_back(array):
             open_inference.from_raw(head, spoiled)
 
 
-@given(st.dictionaries(st.sampled_from(["name", "datatype", "shape", "data", "parameters"]), VALUES), st.binary(max_size=8))
+@given(
+    st.dictionaries(st.sampled_from(["name", "datatype", "shape", "data", "parameters"]), VALUES),
+    st.binary(max_size=8),
+)
 def test_any_input_is_read_to_its_shape_or_refused(changes, binary):
     written = {"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]} | changes
     with contextlib.suppress(InputError):
@@ -44,18 +52,28 @@ def test_any_input_is_read_to_its_shape_or_refused(changes, binary):
         assert list(array.shape) == written["shape"]
 
 
-@given(NUMBERS, st.sampled_from("<>"), st.sampled_from("CF"), st.integers(6, 140), st.binary(min_size=1, max_size=2))
+@given(
+    NUMBERS,
+    st.sampled_from("<>"),
+    st.sampled_from("CF"),
+    st.integers(6, 140),
+    st.binary(min_size=1, max_size=2),
+)
 def test_npy_bodies(array, byte_order, order, place, noise):
     np.save(file := io.BytesIO(), array.astype(array.dtype.newbyteorder(byte_order), order))
     body = file.getvalue()
     np.testing.assert_array_equal(raw_bodies.to_array(body, None, None, 100), array, strict=True)
     with contextlib.suppress(InputError):
-        assert raw_bodies.to_array(body[:place] + noise + body[place + len(noise) :], None, None, 100).nbytes < len(body)
+        assert raw_bodies.to_array(
+            body[:place] + noise + body[place + len(noise) :], None, None, 100
+        ).nbytes < len(body)
 
 
 @given(st.integers(0, 999), st.sampled_from(["", "b", "k", "KB", " MiB", "gb"]), st.text(max_size=8))
 def test_sizes_and_limits(number, unit, noise):
-    assert machine.parse_size(f"{number}{unit}") == number * 1024 ** "bkmg".index((unit.strip() or "b")[0].lower())
+    assert machine.parse_size(f"{number}{unit}") == number * 1024 ** "bkmg".index(
+        (unit.strip() or "b")[0].lower()
+    )
     for setting in (noise, f"body-bytes={noise}", f"json_depth={noise}"):
         with contextlib.suppress(InputError):
             assert min(vars(adjusted(Limits(), [setting])).values()) >= 1
@@ -67,7 +85,9 @@ def test_sizes_and_limits(number, unit, noise):
     st.sampled_from(["\n", "\r\n", " \n\n", "\n# the next\n"]),
 )
 def test_token_files_as_people_save_them(tmp_path_factory, tokens, encoding, between):
-    (file := tmp_path_factory.getbasetemp() / "tokens").write_bytes((between.join(tokens) + between).encode(encoding))
+    (file := tmp_path_factory.getbasetemp() / "tokens").write_bytes(
+        (between.join(tokens) + between).encode(encoding)
+    )
     assert read_tokens(file, "UNUSED") == tuple(map(str.encode, tokens))
 
 
@@ -108,7 +128,9 @@ def test_who_may_manage(access, headers, is_admitted):
     ],
 )
 def test_a_version_is_as_far_as_its_slowest_worker(states, expected):
-    workers = [{"m": {1: {"state": state, "reason": "", "engine": None}} if state else {}} for state in states]
+    workers = [
+        {"m": {1: {"state": state, "reason": "", "engine": None}} if state else {}} for state in states
+    ]
     assert merged(workers)["m"][1]["state"] == expected
 
 

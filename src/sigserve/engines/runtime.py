@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -29,12 +30,24 @@ def tensorflow() -> Any:
     with _lock:
         if "tensorflow" not in sys.modules and not is_verbose():
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            with native_logs_off():
+            with native_logs_off(), _collector_off():
                 importlib.import_module("tensorflow").get_logger().setLevel(logging.ERROR)
         module = importlib.import_module("tensorflow")
         while after_import:
             after_import.pop()()
         return module
+
+
+@contextlib.contextmanager
+def _collector_off() -> Iterator[None]:
+    """The import makes little garbage, and many objects for the collector to go through again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -41,9 +41,7 @@ class Job:
 
     __slots__ = ("deadline", "feeds", "on_done", "size", "timer")
 
-    def __init__(
-        self, feeds: Feeds, deadline: float, on_done: Callable[[Outcome], object]
-    ) -> None:
+    def __init__(self, feeds: Feeds, deadline: float, on_done: Callable[[Outcome], object]) -> None:
         self.feeds, self.size, self.deadline = feeds, size_of(feeds), deadline
         self.on_done: Callable[[Outcome], object] | None = on_done
         self.timer: asyncio.TimerHandle | None = None
@@ -213,7 +211,9 @@ class Lane:
     def _timed_here(self, feeds: Feeds) -> tuple[list[Array] | None, float]:
         started = perf_counter()
         try:
-            return self._servable.runner.run_now(feeds, self._fetches, self._is_bounded), perf_counter() - started
+            return self._servable.runner.run_now(
+                feeds, self._fetches, self._is_bounded
+            ), perf_counter() - started
         finally:
             seconds = perf_counter() - started
             # One short stall is as likely the system's doing as the model's.

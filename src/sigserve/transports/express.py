@@ -28,7 +28,7 @@ _AWAKE_SECONDS = 0.0003
 
 
 class _Ticket(Later):
-    __slots__ = ("is_wanted", "numbers", "rerouted", "request", "started")
+    __slots__ = ("is_wanted", "numbers", "request", "rerouted", "started")
 
     def __init__(self, request: Request, numbers: bytes) -> None:
         self.request, self.numbers, self.started, self.is_wanted = request, numbers, perf_counter(), True
@@ -44,12 +44,27 @@ class ExpressLane:
     """For one URL. It does not keep its version in memory, and closes when another takes that one's place."""
 
     def __init__(
-        self, service: Service, route: Route, servable: Servable, decoded: Decoded, pattern: Pattern, headers: bytes, ordinary: Ordinary
+        self,
+        service: Service,
+        route: Route,
+        servable: Servable,
+        decoded: Decoded,
+        pattern: Pattern,
+        headers: bytes,
+        ordinary: Ordinary,
     ) -> None:
         self._service, self._route, self._serial, self._pattern = service, route, servable.serial, pattern
-        self._signature, self._by_row, self._headers, self._ordinary = decoded.signature, decoded.by_row, headers, ordinary
+        self._signature, self._by_row, self._headers, self._ordinary = (
+            decoded.signature,
+            decoded.by_row,
+            headers,
+            ordinary,
+        )
         (self._tensor,) = (spec.tensor for spec in decoded.signature.inputs.values())
-        self._example, self._fetches = {self._tensor: pattern.example}, servable.fetches[decoded.signature.key]
+        self._example, self._fetches = (
+            {self._tensor: pattern.example},
+            servable.fetches[decoded.signature.key],
+        )
         self._form = b'{"predictions":%b}' if decoded.by_row else b'{"outputs":%b}'
         self._waiting: list[_Ticket] = []
         self._loop = asyncio.get_running_loop()
@@ -71,12 +86,22 @@ class ExpressLane:
         except SigserveError:
             self._reroute(tickets)
             return
-        lane = self._service.dispatcher.lane(servable, self._example, self._fetches) if servable.serial == self._serial else None
-        most = lane.room_now(self._example, len(tickets)) if lane and not self._service.logs(route.name) else 0
+        lane = (
+            self._service.dispatcher.lane(servable, self._example, self._fetches)
+            if servable.serial == self._serial
+            else None
+        )
+        most = (
+            lane.room_now(self._example, len(tickets)) if lane and not self._service.logs(route.name) else 0
+        )
         self.is_open = most > 0
         for start in range(0, len(tickets), most or len(tickets)):
             some, began, bodies = tickets[start : start + most] if most else tickets, perf_counter(), None
-            if lane and most and (rows := self._pattern.read([ticket.numbers for ticket in some])) is not None:
+            if (
+                lane
+                and most
+                and (rows := self._pattern.read([ticket.numbers for ticket in some])) is not None
+            ):
                 results = lane.run_now({self._tensor: rows}, len(some))
                 bodies = results and self._bodies(results, len(some))
             if bodies:
@@ -108,11 +133,17 @@ class ExpressLane:
         if count > 1 and any(result.shape[:1] != (count * rows,) for result in results):
             return None
         try:
-            is_plain = len(results) == 1 and first.ndim and first.dtype.char in "fdil" and first.flags.c_contiguous
+            is_plain = (
+                len(results) == 1 and first.ndim and first.dtype.char in "fdil" and first.flags.c_contiguous
+            )
             if is_plain and is_within(first, 1e37):
                 shares = [first] if count == 1 else first.reshape(count, rows, *first.shape[1:])
-                return [self._form % orjson.dumps(share, option=orjson.OPT_SERIALIZE_NUMPY) for share in shares]
-            split = zip(*(np.split(result, count) if count > 1 else [result] for result in results), strict=True)
+                return [
+                    self._form % orjson.dumps(share, option=orjson.OPT_SERIALIZE_NUMPY) for share in shares
+                ]
+            split = zip(
+                *(np.split(result, count) if count > 1 else [result] for result in results), strict=True
+            )
             named = (dict(zip(self._signature.dense_outputs, share, strict=True)) for share in split)
             return [predict_json.encode(outputs, self._signature, self._by_row) for outputs in named]
         except Exception:  # the ordinary way says what is wrong

@@ -74,9 +74,13 @@ class Fronts:
         with wake_ups_in_bulk():
             server = grpc.aio.server(options=self._grpc_options())
         handlers = {name: grpc_methods.handlers(methods, listening) for name, methods in offers.items()}
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*pair) for pair in handlers.items()])
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(*pair) for pair in handlers.items()]
+        )
         busiest = {SERVICES[0].full_name: "Predict", open_inference.SERVICE: "ModelInfer"}
-        self._intakes = [Intake(server, name, method, handlers[name][method]) for name, method in busiest.items()]
+        self._intakes = [
+            Intake(server, name, method, handlers[name][method]) for name, method in busiest.items()
+        ]
         names = [service.full_name for service in SERVICES]
         if listening.has_health_service:
             self._health = health.aio.HealthServicer()

@@ -25,7 +25,10 @@ _EXPECTED = {
 def is_available() -> bool:
     try:
         found = {name: list(inspect.signature(getattr(cygrpc, name)).parameters) for name in _EXPECTED}
-        return found == _EXPECTED and len(inspect.signature(cygrpc.AioServer._request_registered_call).parameters) == 2
+        return (
+            found == _EXPECTED
+            and len(inspect.signature(cygrpc.AioServer._request_registered_call).parameters) == 2
+        )
     except (AttributeError, TypeError, ValueError):
         return False
 

@@ -175,7 +175,9 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._ended:
             return
-        is_between_requests = not (self._in_request or self._waiting or self._answering or self._writing_paused)
+        is_between_requests = not (
+            self._in_request or self._waiting or self._answering or self._writing_paused
+        )
         # Clients send the same head again and again, and what llhttp made of it then holds now.
         head = data[: data.find(b"\r\n\r\n", 0, _LONGEST_KNOWN_HEAD) + 4] if is_between_requests else b""
         if (known := self._server.known_heads.get(head)) and known[0] == len(data):
@@ -197,7 +199,10 @@ class Connection(asyncio.Protocol):
     def _remember(self, head: bytes, size: int, request: Request | Response) -> None:
         if isinstance(request, Response) or request.connection or not head.startswith(b"POST "):
             return
-        is_plain = request.headers.get(b"content-length") == b"%d" % (size - len(head)) and b"upgrade" not in head.lower()
+        is_plain = (
+            request.headers.get(b"content-length") == b"%d" % (size - len(head))
+            and b"upgrade" not in head.lower()
+        )
         if is_plain and len(request.body) == size - len(head):
             if len(known := self._server.known_heads) >= _MOST_KNOWN_HEADS:
                 known.clear()

@@ -51,7 +51,9 @@ class RestApi:
 
     def __call__(self, request: Request, path: bytes) -> Response | Later:
         lane = self._express.get(path)
-        is_plain = lane and lane.is_open and request.method == b"POST" and b"content-encoding" not in request.headers
+        is_plain = (
+            lane and lane.is_open and request.method == b"POST" and b"content-encoding" not in request.headers
+        )
         if is_plain and lane and (ticket := lane.take(request)):
             return ticket
         if request.method == b"OPTIONS":
@@ -59,7 +61,9 @@ class RestApi:
             return Response(200 if b"http://" in origin or b"https://" in origin else 400, self.headers, b"")
         return _Exchange(self).begin(request, path)
 
-    def consider_express(self, path: bytes, route: Route, servable: Servable, decoded: Decoded, body: bytes) -> None:
+    def consider_express(
+        self, path: bytes, route: Route, servable: Servable, decoded: Decoded, body: bytes
+    ) -> None:
         """At most every so often, so that requests of many forms do not each pay for it."""
         if (now := perf_counter()) < self._considered.get(path, 0):
             return
@@ -68,11 +72,16 @@ class RestApi:
         self._considered[path] = now + _EXPRESS_PAUSE
         feeds = {spec.tensor: None for spec in decoded.signature.inputs.values()}
         # A request that the lane gives up on is run again, which only a model with no state can bear.
-        if servable.batching or servable.profile(feeds, servable.fetches[decoded.signature.key]).changes_state:
+        if (
+            servable.batching
+            or servable.profile(feeds, servable.fetches[decoded.signature.key]).changes_state
+        ):
             return
         if pattern := pattern_of(body, decoded):
             ordinary = lambda request: _Exchange(self).begin(request, path)  # noqa: E731
-            self._express[path] = ExpressLane(self.service, route, servable, decoded, pattern, self.headers, ordinary)
+            self._express[path] = ExpressLane(
+                self.service, route, servable, decoded, pattern, self.headers, ordinary
+            )
 
 
 class _Exchange(Later):
