@@ -1,6 +1,6 @@
 """Keep a server under REST and gRPC load while all that can go wrong does: `python -m benchmarks.stress`.
 
-Versions are swapped, half copied and corrupted, the configuration is edited, a worker is killed, and malformed
+Versions are swapped, half copied and corrupted, the configuration is edited, a worker is killed, and bad
 requests are sent. With --replicas, two servers share the store behind nginx, and are restarted in turn. The
 exit status is 1 after a wrong answer, a failed request that was not on a killed worker, or growing memory.
 """

@@ -130,7 +130,8 @@ from sigserve.engines import choice, runner
 from sigserve.formats.locate import locate
 model = open_model(locate(sys.argv[1]), Overrides()).model
 inputs = {"ids": np.ones((2, 8), "int32"), "scale": np.ones((2, 1), "float32")}
-print(runner.call(choice.fastest_runner(model, "litert"), model.signatures["serving_default"], inputs)["y"].shape)
+engine = choice.fastest_runner(model, "litert")
+print(runner.call(engine, model.signatures["serving_default"], inputs)["y"].shape)
 print("tensorflow" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""A folder of models under `sigserve serve`: new models, the gate, management, hooks and other request forms."""
+"""A folder of models under `sigserve serve`: new models, the gate, management, hooks and request forms."""
 
 import io
 import json

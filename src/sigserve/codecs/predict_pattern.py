@@ -1,4 +1,4 @@
-"""Read many predict requests in one go, when they differ from one that was read before only in their numbers."""
+"""Read many predict requests in one go, when they differ from an earlier one only in their numbers."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def as_path(path: PathLike) -> Path:
     if scheme := re.match(r"([a-z][a-z0-9+]+)://", os.fspath(path)):
         if scheme[1] == "file":
             return Path(os.fspath(path)[scheme.end() :])
-        cause = f"{path} is on a remote store, and sigserve reads local files."
+        cause = f"{path} is on a remote store, and only the servers read models from S3 and GCS."
         raise UnreadableModel(
             "remote-fs", cause, "Copy the model here, or mount the store.", Code.UNIMPLEMENTED
         )

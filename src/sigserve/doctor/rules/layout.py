@@ -17,7 +17,8 @@ def already_done() -> None:
 
 remote_fs = Rule(
     "remote-fs",
-    "The path is a URL of an object store.\n\nsigserve reads local files. "
+    "The path is a URL of an object store.\n\nThe servers read S3 and GCS, and the other commands local "
+    "files. "
     "Copy whole version folders here, or mount the store.",
     ("File system scheme X not implemented",),
 )
