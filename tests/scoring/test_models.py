@@ -67,6 +67,12 @@ def test_columns_in_file_order_are_announced_and_leave_out_the_kept(score, caplo
         score(TABLE)
 
 
+def test_many_rows_of_scalar_columns_keep_their_places(score):
+    values = np.random.default_rng(0).integers(0, 10, (20_000, 3))
+    done = score(pa.table(list(values.T.astype(float)), list("abc")))
+    np.testing.assert_array_equal(done.table["y"], values @ [1, 10, 100])
+
+
 def test_numbered_columns_feed_in_the_order_of_their_numbers(score):
     assert score("X[2],other,X[0],X[1]\n3,9,1,2\n").table["y"].to_pylist() == [321]
 

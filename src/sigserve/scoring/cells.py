@@ -30,6 +30,7 @@ Problems = dict[int, str]
 """By row, the end of a sentence that starts with the column's name."""
 
 EMPTY = "is empty"
+_STRIP_ROWS = 2000  # transposed within the processor's cache, where a power of two would collide
 _EXACT_FLOATS = 2**53
 _PLAIN_INTEGER = r"^-?[0-9]{1,18}$"
 _PLAIN_FLOAT = {
@@ -74,9 +75,15 @@ class Converter:
         kind, *others = {column.type for column in columns}
         if others or not (pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())):
             return None
-        found = pa.record_batch(columns, [""] * len(columns)).to_tensor().to_numpy()
-        array, problems = self._narrowed(found.ravel())
-        return None if problems else array.reshape(found.shape)
+        batch = pa.record_batch(columns, [""] * len(columns))
+        matrix = np.empty(batch.shape, arrays.numpy_type(self.dtype))
+        for start in range(0, len(batch), _STRIP_ROWS):
+            by_column = batch.slice(start, _STRIP_ROWS).to_tensor(row_major=False).to_numpy().T
+            array, problems = self._narrowed(by_column.ravel())
+            if problems:
+                return None
+            matrix[start : start + _STRIP_ROWS] = array.reshape(by_column.shape).T
+        return matrix
 
     def _has_list_text(self, column: Any) -> bool:
         if not self.reads_lists or not is_text(column.type):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +19,10 @@ def read_parquet(stream: Stream, reading: Reading) -> Iterator[Chunk]:
     import pyarrow.parquet as pq
 
     # Without a buffer size, a whole row group is held, and that can be the whole file.
-    file = pq.ParquetFile(stream.data, buffer_size=1 << 16, pre_buffer=False)
+    data = stream.data
+    if isinstance(getattr(data, "raw", None), io.FileIO):  # Arrow's own reads need no interpreter
+        data = pa.OSFile(os.fsdecode(data.name))
+    file = pq.ParquetFile(data, buffer_size=1 << 16, pre_buffer=False)
     total, done = file.metadata.num_rows, 0
     names = [name for name in dict.fromkeys(file.schema_arrow.names) if reading.needs(name)] or None
     if not total:

@@ -157,6 +157,7 @@ class _Parser:
         if (
             self.is_padded
             or not self._wanted
+            or not block
             or block.startswith(b"\xef\xbb\xbf")
             or not self._is_regular(block)
         ):
@@ -176,9 +177,7 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        columns = [
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
-        ]
+        columns = table.combine_chunks().to_batches()[0].columns
         if _may_have_blank_row(columns):
             return None
         self.line += len(table)

@@ -83,7 +83,8 @@ def _usual(widths: Sequence[int]) -> int:
 
 def _guess(file: str, rows: Sequence[Row], reading: Reading, notes: list[Note]) -> tuple[int, bool]:
     """The index of the table's first row, and whether that is a header."""
-    usual = _usual([len(row.filled) for row in rows])
+    widths = [len(row.filled) for row in rows]
+    usual = _usual(widths)
     is_full = [len(row.filled) > usual / 2 and not row.filled[0].startswith("```") for row in rows]
     top = is_full.index(True) if True in is_full else 0
     # A header may follow a row of group names, or details that a blank line sets apart.
@@ -93,7 +94,7 @@ def _guess(file: str, rows: Sequence[Row], reading: Reading, notes: list[Note]) 
         if index <= top
         or (index == top + 1 and usual > 1 and not any(map(is_number, row.filled)))
         or (row.line > rows[index - 1].line + 1 and not any(map(is_number, row.filled)))
-        or len(row.filled) > max(len(above.filled) for above in rows[:index])
+        or widths[index] > max(widths[:index])
     ]
     best = max(possible, key=lambda index: (matches(rows[index], reading), is_full[index], -index))
     if matches(rows[best], reading) and (is_full[best] or len(rows[best].cells) >= usual):
