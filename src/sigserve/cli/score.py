@@ -93,7 +93,7 @@ def command(
     from sigserve.api.score import score
 
     columns = _columns(mapping)
-    # While TensorFlow is imported beside them, the workers would wait 5 ms after each call of native code.
+    # Otherwise a worker can wait 5 ms for the interpreter after each call of native code.
     sys.setswitchinterval(0.0005)
     try:
         with _progress() as progress:

@@ -97,6 +97,7 @@ def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: floa
 
 def _on_fastest(model: Model, plan: Plan, engine: str, callers: int) -> Scorer:
     runner = fastest_runner(model, engine, plan.batch_rows, callers)
+    runner.reference()  # its checks would import TensorFlow midway, and hold up every worker
     if engine not in (names.AUTO, runner.status.name):
         log.warning("The model runs on %s, and not on %s. %s", runner.status.name, engine, runner.status.note)
     return Scorer(model, plan, runner)
