@@ -1,6 +1,7 @@
 """Readers of what others send, as functions of bytes. Each may raise our own errors, and nothing else."""
 
 import contextlib
+import functools
 import io
 import json
 import shutil
@@ -84,6 +85,7 @@ def request(data):
         DECODERS[sum(data[:1]) % len(DECODERS)](data[1:])
 
 
+@functools.cache
 def request_seeds():
     message, file = serving.PredictRequest(), io.BytesIO()
     for key, value in {
@@ -137,6 +139,7 @@ def checkpoint_table(data):
             checkpoint_data.survey(found)
 
 
+@functools.cache
 def checkpoint_seeds():
     first_form = [
         path for path in CORPUS.glob("bundle_*/model/**/export*") if path.suffix == "" and path.is_file()

@@ -21,6 +21,7 @@ from sigserve.engines.fast import backends
 from sigserve.engines.fast.planner import Planner
 from sigserve.engines.fast.study import study
 from sigserve.engines.fast.verification import Refused, Verifier
+from sigserve.engines.keras_cache import ensure_cached_graph
 from sigserve.engines.open import open_runner
 from sigserve.engines.portable import Portable
 from sigserve.formats.locate import locate
@@ -216,6 +217,18 @@ def test_old_variables_and_idle_dropout_convert(case):
     )
     assert [bool(each.seconds) for each in plan.signatures[0].candidates] == [True, True, False, True], plan
     assert len(contents) == 2
+
+
+def test_a_keras_file_is_built_once(monkeypatch):
+    def answer():
+        ensure_cached_graph(model := opened(model_path("keras22_lambda")))
+        signature = model.signatures["serving_default"]
+        with contextlib.closing(open_runner(model)) as engine:
+            return engine.run(probes.sampled(model, signature, 0), probes.fetches_of(signature))
+
+    built = answer()
+    monkeypatch.delattr("sigserve.engines.keras.convert.build")
+    np.testing.assert_array_equal(answer(), built)
 
 
 def test_a_model_with_state_is_not_converted():

@@ -89,3 +89,8 @@ def test_links_lead_somewhere(page):
 
 def test_ci_runs_the_commands_of_the_manual():
     assert all(command in (ROOT / ".ci/run").read_text() for command in RUN_ELSEWHERE[:2])
+
+
+def test_the_chart_is_that_of_the_figures():
+    drawn = subprocess.run([sys.executable, "-m", "benchmarks.chart"], cwd=ROOT, capture_output=True, text=True)
+    assert drawn.stdout == (ROOT / "docs/images/performance.svg").read_text()

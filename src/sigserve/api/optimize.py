@@ -11,7 +11,7 @@ from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
 from sigserve.engines.fast.plan import Candidate, SignaturePlan
 from sigserve.engines.fast.planner import Planner, converting_helper
-from sigserve.engines.open import ensure_graph
+from sigserve.engines.keras_cache import ensure_cached_graph
 from sigserve.formats.locate import PathLike, locate
 
 
@@ -49,7 +49,7 @@ def optimize(path: PathLike, overrides: Overrides | None = None, *, workers: int
     """Convert, verify and time each engine. `workers` is that of the server, which divides the processors."""
     diagnosis = open_model(locate(path), overrides or Overrides())
     announce(diagnosis.findings)
-    ensure_graph(diagnosis.model)
+    ensure_cached_graph(diagnosis.model)
     planner = Planner(diagnosis.model, max(machine.cpus() // max(workers, 1), 1))
     with contextlib.closing(converting_helper(yields=False)) as helper:
         planned = planner.study(helper, stale=planner.known())

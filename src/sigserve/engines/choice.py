@@ -16,7 +16,8 @@ from sigserve import machine
 from sigserve.engines import names
 from sigserve.engines.adaptive import REFERENCE_DELAY, AdaptiveRunner, EngineStatus
 from sigserve.engines.fast.planner import Planned, Planner, converting_helper, trim_cache
-from sigserve.engines.open import ensure_graph, open_runner
+from sigserve.engines.keras_cache import ensure_cached_graph
+from sigserve.engines.open import open_runner
 from sigserve.engines.portable import files_of
 from sigserve.engines.runner import Runner
 from sigserve.errors import Code, ModelError, SigserveError
@@ -42,7 +43,7 @@ def fastest_runner(
 
 
 def _unloaded(model: Model, engine: str, threads: int, config: Any) -> AdaptiveRunner:
-    ensure_graph(model)
+    ensure_cached_graph(model)
     stamps = _stamps(files_of(model))
 
     def open_reference() -> Runner:

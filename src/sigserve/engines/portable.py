@@ -60,4 +60,7 @@ def content_name(model: Model) -> str:
     graph = model.meta_graph.SerializeToString(deterministic=True)
     more = repr((model.init_op, sorted(model.broken_signatures), [asset.tensor for asset in model.assets]))
     own_file = [model.location.file] if model.format is Format.TFLITE else []
-    return digest_of(model.location, files_of(model) + own_file, graph, more.encode())
+    # A V2 index holds the checksum of each tensor, and the doctor has held the weights to those.
+    vouched = model.checkpoint.files[1:] if model.checkpoint and model.checkpoint.version == 2 else []
+    files = [file for file in files_of(model) if file not in vouched]
+    return digest_of(model.location, files + own_file, graph, more.encode())

@@ -139,7 +139,9 @@ class Lane:
 
         if is_full():
             dispatcher.waiting_bytes -= sum(each.size for each in self._queue if not each.on_done)
-            self._queue = deque(each for each in self._queue if each.on_done)
+            wanted = [each for each in self._queue if each.on_done]
+            self._queue.clear()
+            self._queue.extend(wanted)
         if is_full():
             raise SigserveError(
                 f"The server is overloaded: {len(self._queue):,} requests are waiting for this model. "

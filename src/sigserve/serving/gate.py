@@ -23,6 +23,7 @@ from sigserve.serving.stamps import Stamps
 _TRIAL_SECONDS = 300.0
 _CALL_SECONDS = 10.0
 _IDLE_SECONDS = 30.0
+_LONGEST_WAIT = 15.0
 _MOST_TRIED_SIGNATURES = 16
 
 
@@ -58,7 +59,7 @@ class Gate:
         self._reading = reading
         self._idle: dict[Helper, threading.Timer] = {}
         self._busy: set[Helper] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
 
     def _name(self, stamps: Stamps) -> str:
         return cache_name("trial", sorted(stamps), self._reading)
@@ -83,6 +84,8 @@ class Gate:
 
     def _try(self, path: Path, stamps: Stamps) -> Verdict:
         with self._lock:
+            # A second helper costs a second TensorFlow, which only a trial that drags on is worth.
+            self._lock.wait_for(lambda: self._idle or not self._busy, _LONGEST_WAIT)
             helper, timer = self._idle.popitem() if self._idle else (Helper(_TRIAL_SECONDS), None)
             self._busy.add(helper)
         if timer:
@@ -97,6 +100,7 @@ class Gate:
             self._idle[helper] = timer = threading.Timer(_IDLE_SECONDS, self._dismiss, [helper])
             timer.daemon = True
             timer.start()
+            self._lock.notify_all()
         if is_lasting:
             self.remember(stamps, verdict)
         return verdict

@@ -14,7 +14,7 @@ from sigserve.doctor.diagnosis import announce
 from sigserve.engines import names, purity, runtime, warmup
 from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.choice import Accelerator
-from sigserve.engines.open import ensure_graph
+from sigserve.engines.keras_cache import ensure_cached_graph, source_files
 from sigserve.engines.portable import files_of
 from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.formats.keras.model import KerasModel
@@ -76,7 +76,7 @@ class Loader:
         model, title = diagnosis.model, f"{order.name} version {order.version}"
         own_stamps = _own_stamps(model)
         announce(diagnosis.findings, f"{title}: ")
-        ensure_graph(model)
+        ensure_cached_graph(model)
         notes = self._held_against_previous(order, model, trial)
         batching = batch_settings.for_version(settings, model.location.folder)
         runner: ServingRunner
@@ -96,7 +96,7 @@ class Loader:
             servable.close()
             raise
         servable.answered_trial = frozenset(key for key, error in trial.items() if not error)
-        if trial and not order.needs_trial:
+        if not order.needs_trial:
             self._gate.remember(stamps, Verdict(trial))
         return servable
 
@@ -201,9 +201,5 @@ def _own_stamps(model: Model) -> Stamps:
     if model.location.archive:
         return stamps_of([model.location.archive])
     return stamps_of(
-        _keras_files(model) if isinstance(model, KerasModel) else [model.location.file, *files_of(model)]
+        source_files(model) if isinstance(model, KerasModel) else [model.location.file, *files_of(model)]
     )
-
-
-def _keras_files(model: KerasModel) -> list[Path]:
-    return [model.source.file, *filter(None, [model.source.architecture])]

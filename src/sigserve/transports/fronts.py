@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import os
 import sys
 import tempfile
@@ -35,6 +36,12 @@ class Fronts:
         self._health: Any = None
         self._intakes: list[Any] = []
         self._relay: asyncio.Server | None = None
+
+    def import_libraries(self) -> None:
+        """While the models load, which mostly leaves the interpreter free."""
+        if self.grpc_port is not None or self._listening.grpc_socket:
+            for name in ("grpc_health.v1.health", "grpc_reflection.v1alpha.reflection"):
+                importlib.import_module(name)
 
     async def open(self) -> None:
         if self.grpc_port is not None or self._listening.grpc_socket:

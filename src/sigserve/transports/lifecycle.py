@@ -53,7 +53,7 @@ async def serve_until(stop: asyncio.Event, program: Program, post: Post) -> None
         service.manager.watch()
 
         async def prepare() -> None:
-            await program.load(service)
+            await asyncio.gather(program.load(service), asyncio.to_thread(fronts.import_libraries))
             await post.have_ports_opened()
 
         preparing, stopping = asyncio.ensure_future(prepare()), asyncio.ensure_future(stop.wait())

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import queue
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -78,14 +80,30 @@ class _LiteRT:
             self._lock.release()
 
 
+def _onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    with runtime.native_logs_off():
+        import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def optimized_onnx(content: bytes) -> bytes:
+    """Rewritten for this processor, which would otherwise take most of the time of each load."""
+    onnxruntime = _onnxruntime()
+    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath, options.log_severity_level = f"{scratch}/model.onnx", 4
+        onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        return Path(options.optimized_model_filepath).read_bytes()
+
+
 class _OnnxRuntime:
     def __init__(self, content: bytes, threads: int) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        with runtime.native_logs_off():
-            import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
+        onnxruntime = _onnxruntime()
         options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 4
         # Threads that spin between calls would take the processors from the server itself.
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sigserve.engines import names, runtime
+from sigserve.engines.fast import backends
 from sigserve.engines.fast.freezing import Frozen
 
 _OPSET = 17
@@ -47,7 +48,7 @@ def _to_onnx(frozen: Frozen) -> bytes:
     )
     for graph in _graphs(converted.graph):
         _keep_negative_indices_invalid(graph)
-    return bytes(converted.SerializeToString())
+    return backends.optimized_onnx(converted.SerializeToString())
 
 
 def _graphs(graph: Any) -> Iterator[Any]:

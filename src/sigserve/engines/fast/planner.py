@@ -22,7 +22,7 @@ from sigserve.model.signature import DEFAULT_KEY, Signature
 
 Examples = Mapping[str, Sequence[Feeds]]
 _PLAN_FORMAT = 1
-_LIBRARIES = ("tensorflow", "ai-edge-litert", "onnxruntime", "tf2onnx", "onnx", "numpy")
+_LIBRARIES = ("tensorflow", "ai-edge-litert", "onnxruntime", "tf2onnx", "onnx", "numpy", "keras", "tf-keras")
 _SETTINGS = ("TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES")
 _MOST_SIGNATURES = 4
 _MOST_WEIGHT_BYTES = 2**31 - 2**26  # a frozen graph is one protobuf message

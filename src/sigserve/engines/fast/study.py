@@ -29,7 +29,7 @@ Contents = dict[str, bytes]
 _TIMED_ROWS = (1, 16, 256, 4096)
 _LONGEST_TIMED_CALL = 0.5
 _MOST_TIMED_BYTES = 2**27
-_ROUNDS, _ROUND_SECONDS = 5, 0.02
+_ROUNDS, _MOST_ROUNDS, _ROUND_SECONDS, _TIMING_SECONDS = 3, 12, 0.01, 8.0
 _FIRST_CALL_TIMEOUT = 120.0
 
 
@@ -145,7 +145,12 @@ class _Study:
                     admitted.remove((candidate, guarded))
                 elif guarded(case.values) is not None:
                     calls.append((candidate, functools.partial(guarded, case.values)))
-            rounds = [[_seconds(call) for _, call in calls] for _ in range(_ROUNDS)]
+            rounds, started = list[list[float]](), perf_counter()
+            # Single requests decide the most, and are the most easily disturbed.
+            while len(rounds) < _ROUNDS or (
+                rows == 1 and len(rounds) < _MOST_ROUNDS and perf_counter() - started < _TIMING_SECONDS
+            ):
+                rounds.append([_seconds(call) for _, call in calls])
             for (candidate, _), samples in zip(calls, zip(*rounds, strict=True), strict=True):
                 candidate.seconds[rows] = min(samples)  # whatever else the machine does only ever adds time
             size = sum(value.nbytes for value in (*case.values, *case.expected))
@@ -154,9 +159,10 @@ class _Study:
 
 
 def _seconds(call: Callable[[], object]) -> float:
+    """The threads of the engine before this one go on spinning for a while, so the first calls may be slow."""
     samples: list[float] = []
-    while sum(samples) < _ROUND_SECONDS or len(samples) < 2:
+    while sum(samples) < _ROUND_SECONDS or len(samples) < (2 if sum(samples) > 0.2 else 4):
         started = perf_counter()
         call()
         samples.append(perf_counter() - started)
-    return statistics.median_low(samples)
+    return statistics.median_low(samples[len(samples) // 2 :])
