@@ -1,4 +1,4 @@
-"""Draw the serving table of docs/performance.md: `python -m benchmarks.chart > docs/images/performance.svg`."""
+"""Print docs/images/performance.svg, from the serving table of docs/performance.md."""
 
 import math
 import re
@@ -15,7 +15,9 @@ def place(ratio):
 
 def chart():
     section = (ROOT / "docs/performance.md").read_text().partition("## Serving")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| (.*?) \| .* \| ([\d.]+)x \| at least ([\d.]+)x( \(missed\))? \|$", section, re.MULTILINE)
+    rows = re.findall(
+        r"^\| (.*?) \| .* \| ([\d.]+)x \| at least ([\d.]+)x( \(missed\))? \|$", section, re.MULTILINE
+    )
     height, shapes = ROW * (len(rows) + 2), []
     for ratio in (0.25, 1, 4, 16, 64):
         shapes.append(f'<path d="M{place(ratio)} 8V{height - 42}" stroke="#ddd"/>')
@@ -23,13 +25,19 @@ def chart():
     for number, (measure, ratio, target, missed) in enumerate(rows):
         top, end, mark = 12 + ROW * number, place(float(ratio)), place(float(target))
         shapes += [
-            f'<text x="{LABELS - 8}" y="{top + 12}" text-anchor="end">{escape(measure.replace("`", ""))}</text>',
-            f'<rect x="{LABELS}" y="{top}" width="{end - LABELS}" height="16" fill="{"#d98a2b" if missed else "#2f62d0"}"/>',
+            f'<text x="{LABELS - 8}" y="{top + 12}" '
+            f'text-anchor="end">{escape(measure.replace("`", ""))}</text>',
+            f'<rect x="{LABELS}" y="{top}" width="{end - LABELS}" height="16" '
+            f'fill="{"#d98a2b" if missed else "#2f62d0"}"/>',
             f'<path d="M{mark} {top - 3}v22" stroke="#111" stroke-width="2"/>',
             f'<text x="{max(end, mark) + 6}" y="{top + 12}">{ratio}x</text>',
         ]
-    shapes.append(f'<text x="{LABELS}" y="{height - 8}">Log scale. The black mark is the target; orange misses it.</text>')
-    frame = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">'
+    shapes.append(
+        f'<text x="{LABELS}" y="{height - 8}">Log scale. The black mark is the target; orange misses '
+        f"it.</text>"
+    )
+    font = 'font-family="sans-serif" font-size="12"'
+    frame = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" {font}>'
     return "\n".join([frame, '<rect width="100%" height="100%" fill="#fff"/>', *shapes, "</svg>"])
 
 

@@ -92,5 +92,7 @@ def test_ci_runs_the_commands_of_the_manual():
 
 
 def test_the_chart_is_that_of_the_figures():
-    drawn = subprocess.run([sys.executable, "-m", "benchmarks.chart"], cwd=ROOT, capture_output=True, text=True)
+    drawn = subprocess.run(
+        [sys.executable, "-m", "benchmarks.chart"], cwd=ROOT, capture_output=True, text=True
+    )
     assert drawn.stdout == (ROOT / "docs/images/performance.svg").read_text()

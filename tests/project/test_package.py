@@ -18,6 +18,8 @@ def test_the_public_names():
         "ModelError",
         "SigserveError",
         "Endpoint",
+        "Optimized",
+        "optimize",
         "Reject",
         "Scored",
         "Overrides",

@@ -200,12 +200,15 @@ def test_a_version_is_kept_for_a_request_in_flight_and_sigterm_drains(tmp_path, 
     with stock_server(
         "--model_name=m", f"--model_base_path={tmp_path}", "--rest_api_timeout_in_ms=0"
     ) as server:
-        endless = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}), 6)
-        server.predict("m", {"n": np.array([1])})
+        # The first swap starts the helper, which takes longer than the call below may.
         shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "2")
-        eventually(lambda: server.states("m") == {2: "AVAILABLE", 1: "UNLOADING"})
-        assert endless.exception().code().name == "DEADLINE_EXCEEDED"
         eventually(lambda: server.states("m")[1] == "END")
+        endless = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}), 12)
+        server.predict("m", {"n": np.array([1])})
+        shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "3")
+        eventually(lambda: server.states("m") == {3: "AVAILABLE", 2: "UNLOADING", 1: "END"})
+        assert endless.exception().code().name == "DEADLINE_EXCEEDED"
+        eventually(lambda: server.states("m")[2] == "END")
 
         body = json.dumps({"instances": [200_000]}).encode()
         with socket.create_connection(("127.0.0.1", server.rest_port), 60) as connection:

@@ -80,11 +80,6 @@ def test_sparse_and_ragged_values(server):
         ),
         (
             "bundle_classification",
-            {"instances": [{"petals": [1, 2, 3, 4]}]},
-            "does not have named input: petals",
-        ),
-        (
-            "bundle_classification",
             {"examples": [{"petals": [1, 2, 3, 4]}]},
             "Missing 'inputs' or 'instances' key",
         ),

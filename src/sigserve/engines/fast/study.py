@@ -159,7 +159,7 @@ class _Study:
 
 
 def _seconds(call: Callable[[], object]) -> float:
-    """The threads of the engine before this one go on spinning for a while, so the first calls may be slow."""
+    """The threads of the engine before go on spinning for a while, so the first calls may be slow."""
     samples: list[float] = []
     while sum(samples) < _ROUND_SECONDS or len(samples) < (2 if sum(samples) > 0.2 else 4):
         started = perf_counter()
