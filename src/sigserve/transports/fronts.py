@@ -13,12 +13,14 @@ from sigserve.engines.runtime import is_verbose
 from sigserve.errors import InputError
 from sigserve.serving.service import Service
 from sigserve.transports.http import HttpServer
-from sigserve.transports.listening import Listening, Ports, address
+from sigserve.transports.listening import Listening, Ports, address, ignore_new_connections
 from sigserve.transports.relay import start_relay
 from sigserve.transports.router import Router
 from sigserve.transports.ui.page import Page
 
 DRAIN_SECONDS = 30.0
+_CLOSING_SECONDS = 0.02
+_ARRIVAL_SECONDS = 0.5  # for the first call of a connection that has just been made
 
 
 class Fronts:
@@ -144,12 +146,19 @@ class Fronts:
 
     async def drain(self) -> None:
         self._service.is_draining = True
-        for intake in self._intakes:
-            intake.stop()
-        if self._relay:
-            self._relay.close()
+        await asyncio.gather(self._http.drain(DRAIN_SECONDS), self._drain_grpc())
+
+    async def _drain_grpc(self) -> None:
         if self._health:
             await self._health.enter_graceful_shutdown()
-        await asyncio.gather(
-            self._http.drain(DRAIN_SECONDS), *([self._grpc.stop(DRAIN_SECONDS)] if self._grpc else [])
-        )
+        if self._relay:
+            self._relay.close()
+            await asyncio.sleep(_CLOSING_SECONDS)  # the other workers' port is not this one's to shut
+        if self._ports.standby:
+            self._ports.standby.close()
+        if self._grpc:
+            if self.grpc_port and ignore_new_connections(self.grpc_port):
+                await asyncio.sleep(_ARRIVAL_SECONDS)
+            for intake in self._intakes:
+                intake.stop()
+            await self._grpc.stop(DRAIN_SECONDS)

@@ -20,7 +20,7 @@ from sigserve.transports.access import Access
 from sigserve.transports.ui.settings import PageSettings
 
 BACKLOG = 2048
-_SO_ATTACH_REUSEPORT_CBPF = 51
+_SO_ATTACH_FILTER, _SO_ATTACH_REUSEPORT_CBPF = 26, 51
 _GRPC = "Failed to BuildAndStart gRPC server: it"
 
 
@@ -170,7 +170,40 @@ def _steer_to_workers(standby: socket.socket, workers: int) -> None:
     any.
     """
     load_random, modulo, add, give = (0x20, 0xFFFFF038), (0x94, workers), (0x04, 1), (0x16, 0)
-    steps = [struct.pack("HBBI", code, 0, 0, operand) for code, operand in (load_random, modulo, add, give)]
-    program = ctypes.create_string_buffer(b"".join(steps))
-    header = struct.pack("HP", len(steps), ctypes.addressof(program))
-    standby.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, header)
+    _attach(
+        standby, _SO_ATTACH_REUSEPORT_CBPF, [(code, 0, 0, k) for code, k in (load_random, modulo, add, give)]
+    )
+
+
+def ignore_new_connections(port: int) -> bool:
+    """Have this process's listeners on a port drop each SYN. Whether that could be done.
+
+    grpcio cannot stop listening apart from stopping, and then it cuts off the connections that have only just
+    been made. A client whose SYN is dropped tries again in a second, is refused, and has lost nothing.
+    """
+    load_flags, is_syn, drop, keep = (
+        (0x30, 0, 0, 13),
+        (0x45, 0, 1, 0x02),
+        (0x06, 0, 0, 0),
+        (0x06, 0, 0, 2**32 - 1),
+    )
+    is_done = False
+    for name in os.listdir("/proc/self/fd") if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
+                with socket.socket(fileno=os.dup(int(name))) as found:
+                    is_tcp = found.family in (socket.AF_INET, socket.AF_INET6)
+                    if (
+                        is_tcp
+                        and found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                        and found.getsockname()[1] == port
+                    ):
+                        _attach(found, _SO_ATTACH_FILTER, [load_flags, is_syn, drop, keep])
+                        is_done = True
+    return is_done
+
+
+def _attach(listener: socket.socket, option: int, steps: list[tuple[int, int, int, int]]) -> None:
+    """The steps are classic BPF: an operation, two jumps and an operand."""
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    listener.setsockopt(socket.SOL_SOCKET, option, struct.pack("HP", len(steps), ctypes.addressof(program)))
