@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import sigserve
-from benchmarks.measuring import ROOT, Result, execute, interleaved, model, timer
+from benchmarks.measuring import ROOT, Result, interleaved, model, peak, timer
 from sigserve.protos.core import GraphDef
 
 SAVE_WEIGHTS = """
@@ -116,15 +116,15 @@ def scaling(folder):
 
 
 def memory(folder):
-    def peak(megabytes):
+    def checking(megabytes):
         subprocess.run(
             [sys.executable, "-c", SAVE_WEIGHTS, folder / f"weights{megabytes}", str(megabytes)],
             check=True,
             capture_output=True,
         )
-        return lambda: execute("sigserve", "check", folder / f"weights{megabytes}")[1]
+        return lambda: peak(["sigserve", "check", folder / f"weights{megabytes}"])
 
-    found = interleaved(3, small=peak(10), large=peak(1000))
+    found = interleaved(3, small=checking(10), large=checking(1000))
     figures = f"{found['large']:.0f} MB against {found['small']:.0f} MB"
     yield Result(
         "`check` of 1,000 MB of weights: peak memory over that for 10 MB",

@@ -51,6 +51,12 @@ def execute(*command, status=0):
     return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def peak(command):
+    """From a small process, since a child's peak starts at that of its parent."""
+    script = "import sys; from benchmarks.measuring import execute; print(execute(*sys.argv[1:])[1])"
+    return float(subprocess.check_output([sys.executable, "-c", script, *command], cwd=ROOT))
+
+
 def timer(*command, status=0):
     return lambda: execute(*command, status=status)[0]
 

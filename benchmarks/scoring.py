@@ -2,8 +2,6 @@
 
 import functools
 import logging
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -11,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.measuring import ROOT, Result, interleaved, model, timer
+from benchmarks.measuring import ROOT, Result, interleaved, model, peak, timer
 
 ROWS, WIDTH = 1_000_000, 100
 BATCHES = (64, 256, 1024, 4096)
@@ -113,12 +111,6 @@ def csv(folder):
         found["peer"] / found["ours"],
         2,
     )
-
-
-def peak(command):
-    """From a small process, since a child's peak starts at that of its parent."""
-    script = "import sys; from benchmarks.measuring import execute; print(execute(*sys.argv[1:])[1])"
-    return float(subprocess.check_output([sys.executable, "-c", script, *command], cwd=ROOT))
 
 
 def memory(folder):

@@ -1,7 +1,6 @@
 """Fuzz the request decoders or the checkpoint reader with atheris, which is installed apart.
 
 python tests/unit/fuzz_decoders.py requests|checkpoints -max_total_time=120
-What it finds goes into test_fuzz_targets.py.
 """
 
 import sys

@@ -1,11 +1,9 @@
-"""The fuzzer's targets, on seeded changes to its seeds and on what it has found."""
+"""The fuzzer's targets, on seeded changes to its seeds."""
 
 import fuzz_targets
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-FOUND = []
 
 
 @pytest.mark.parametrize("name", fuzz_targets.TARGETS)
@@ -15,8 +13,3 @@ def test_changed_seeds_raise_only_our_errors(name, data):
     seed = data.draw(st.sampled_from(seeds()))
     place = data.draw(st.integers(0, len(seed)))
     target(seed[:place] + data.draw(st.binary(max_size=3)) + seed[place + data.draw(st.integers(0, 3)) :])
-
-
-@pytest.mark.parametrize(("name", "data"), FOUND)
-def test_what_the_fuzzer_found(name, data):
-    fuzz_targets.TARGETS[name][0](data)
