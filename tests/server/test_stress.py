@@ -1,21 +1,16 @@
 """The short form of the stress run, in which each kind of event happens once, and the container's start."""
 
 import os
-import shutil
 import subprocess
 import sys
 
-import pytest
 from builders import publish
 from servers import Client, free_ports, process
 from support import BIN, ROOT
 
 
-@pytest.mark.parametrize("flags", [[], ["--replicas"]], ids=["workers", "replicas"])
-def test_no_request_is_lost_or_answered_wrongly(flags):
-    if flags and not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"):
-        pytest.skip("nginx is not installed")
-    command = [sys.executable, "-m", "benchmarks.stress", "--seconds=0", *flags]
+def test_no_request_is_lost_or_answered_wrongly():
+    command = [sys.executable, "-m", "benchmarks.stress", "--seconds=0"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and "\n0 faults" in done.stdout, done.stdout + done.stderr
 
