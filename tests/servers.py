@@ -13,6 +13,27 @@ import grpc
 import pytest
 from support import BIN
 
+# The types that the shared server's model `echo` has a signature for.
+ECHOED = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+    "string",
+    "qint8",
+]
+
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:

@@ -9,7 +9,7 @@ from support import model_path
 from sigserve.doctor.diagnosis import open_model
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines.open import open_runner
-from sigserve.engines.rows import are_independent
+from sigserve.engines.rows import joinable_shapes
 from sigserve.formats.locate import locate
 
 
@@ -50,7 +50,7 @@ TOGETHER = {
 def verdicts(path):
     model = open_model(locate(path), Overrides()).model
     with contextlib.closing(open_runner(model)) as runner:
-        yield lambda key: are_independent(model, model.signatures[key], runner)
+        yield lambda key: joinable_shapes(model, model.signatures[key], runner) is not None
 
 
 @pytest.fixture(scope="module")

@@ -1,28 +1,8 @@
 import numpy as np
 import pytest
 from builders import editing, save_adder, save_functions, save_v1, v1_session
-from servers import config_text, stock_server
+from servers import ECHOED, config_text, stock_server
 from support import CORPUS
-
-ECHOED = [
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-    "string",
-    "qint8",
-]
 
 
 def save_echo(folder):

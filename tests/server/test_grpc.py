@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from servers import predict_request, refused, stock_server
+from servers import ECHOED, predict_request, refused, stock_server
 from support import CASES, CORPUS, as_bytes, assert_golden, to_array
 
 MIXED = {"count": np.array([2**53 + 1]), "flag": [True], "text": [b"a\0"]}
@@ -39,28 +39,7 @@ def test_a_model_with_no_tags_is_served_by_the_stock_command(name):
             health_pb2_grpc.HealthStub(server.channel).Check(health_pb2.HealthCheckRequest())
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "bool",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "uint8",
-        "uint16",
-        "uint32",
-        "uint64",
-        "float16",
-        "bfloat16",
-        "float32",
-        "float64",
-        "complex64",
-        "complex128",
-        "string",
-        "qint8",
-    ],
-)
+@pytest.mark.parametrize("name", ECHOED)
 @pytest.mark.parametrize("shape", [(), (2, 2), (0, 3)])
 def test_every_type_comes_back_in_its_typed_list(server, name, shape, tf):
     values = np.arange(1, 5)[: int(np.prod(shape))].reshape(shape)

@@ -18,6 +18,11 @@ from sigserve.model.graph import Tensor
 Command = Callable[..., Any]
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+pixel_range = click.option(
+    "--pixel-range",
+    type=click.Choice(["0..1", "0..255", "-1..1"]),
+    help="The range that a float image input takes.",
+)
 requests = click.option(
     "--request",
     "requests",

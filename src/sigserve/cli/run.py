@@ -31,11 +31,7 @@ if TYPE_CHECKING:
     metavar="N",
     help="Call N times; report mean, standard deviation and quantiles.",
 )
-@click.option(
-    "--pixel-range",
-    type=click.Choice(["0..1", "0..255", "-1..1"]),
-    help="The range that a float image input takes.",
-)
+@options.pixel_range
 @click.option(
     "-o",
     "--output",

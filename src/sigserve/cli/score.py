@@ -39,11 +39,7 @@ _SECONDS_BETWEEN_LOG_LINES = 30
     metavar="N",
     help="Draw N times; write mean, standard deviation and quantiles.",
 )
-@click.option(
-    "--pixel-range",
-    type=click.Choice(["0..1", "0..255", "-1..1"]),
-    help="The range that a float image input takes.",
-)
+@options.pixel_range
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
 @click.option(
     "--header", type=click.IntRange(0), metavar="LINE", help="The line with the column names; 0 for none."

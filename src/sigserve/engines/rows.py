@@ -15,10 +15,6 @@ _TRIAL_SIZES = (1, 3, 1, 2)
 _TIMEOUT = 60.0
 
 
-def are_independent(model: Model, signature: Signature, runner: Runner) -> bool:
-    return joinable_shapes(model, signature, runner) is not None
-
-
 def joinable_shapes(model: Model, signature: Signature, runner: Runner) -> dict[str, tuple[int, ...]] | None:
     """The shapes of input, by tensor, for which rows are independent; -1 stands for any size."""
     if not signature.is_dense or not model.graph.nodes or purity.impurity(model, signature):
