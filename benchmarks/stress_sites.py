@@ -59,8 +59,8 @@ class Workers:
             time.sleep(0.5)
 
     def disrupt(self):
-        self.kills.append(time.monotonic())
         for worker in set(workers_of(self._server)) - {self._survivor}:
+            self.kills.append(time.monotonic())
             os.kill(worker, signal.SIGKILL)
 
     def available(self):

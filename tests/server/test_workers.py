@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from builders import publish, save_v1, v1_session, weights
@@ -46,6 +47,30 @@ def test_workers_share_a_configuration_and_one_that_dies_is_replaced(tmp_path):
         workers = children(server.process.pid)
         server.process.kill()
         eventually(lambda: not any(map(is_running, workers)))
+
+
+def test_a_connection_that_a_dying_worker_has_not_taken_is_answered(tmp_path):
+    publish(tmp_path, 1)
+    with stock_server(f"--model_base_path={tmp_path}") as server, ThreadPoolExecutor() as pool:
+        assert server.predict("default", {"x": [0.0]})["y"] == 1
+        (worker,) = children(server.process.pid)
+        os.kill(worker, signal.SIGSTOP)
+        client = Client(server.rest_port, server.grpc_port, [("grpc.use_local_subchannel_pool", 1)])
+        call = pool.submit(client.predict, "default", {"x": [0.0]})
+        try:
+            eventually(lambda: has_waiting_connection(server.grpc_port))
+        finally:
+            os.kill(worker, signal.SIGKILL)
+        with client.channel:
+            assert call.result()["y"] == 1
+
+
+def has_waiting_connection(port):
+    rows = [
+        line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
+    ]
+    listening = [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+    return any(int(row[4].partition(":")[2], 16) for row in listening)
 
 
 def is_running(process):

@@ -13,8 +13,9 @@ from sigserve.engines.runtime import is_verbose
 from sigserve.errors import InputError
 from sigserve.serving.service import Service
 from sigserve.transports.http import HttpServer
-from sigserve.transports.listening import Listening, Ports, address, ignore_new_connections
-from sigserve.transports.relay import start_relay
+from sigserve.transports.listening import Listening, Ports, address
+from sigserve.transports.port_group import grpc_listeners, ignore_new_connections
+from sigserve.transports.relay import Relay
 from sigserve.transports.router import Router
 from sigserve.transports.ui.page import Page
 
@@ -37,7 +38,8 @@ class Fronts:
         self._grpc: Any = None
         self._health: Any = None
         self._intakes: list[Any] = []
-        self._relay: asyncio.Server | None = None
+        self.relay: Relay | None = None
+        self._standby: asyncio.Server | None = None
 
     def import_libraries(self) -> None:
         """While the models load, which mostly leaves the interpreter free."""
@@ -123,11 +125,12 @@ class Fronts:
             name = f"sigserve-{os.urandom(8).hex()}"
             path = f"\0{name}" if sys.platform == "linux" else os.path.join(tempfile.gettempdir(), name)
             listen(f"unix-abstract:{name}" if sys.platform == "linux" else f"unix:{path}")
+            self.relay = Relay(path)
         await server.start()
         self._grpc = server
         for intake in self._intakes:
             intake.start()
-        self._relay = await start_relay(standby, path) if standby else None
+        self._standby = await self.relay.listen(standby) if self.relay and standby else None
 
     async def _report_health(self, names: list[str]) -> None:
         from grpc_health.v1.health_pb2 import HealthCheckResponse
@@ -151,14 +154,15 @@ class Fronts:
     async def _drain_grpc(self) -> None:
         if self._health:
             await self._health.enter_graceful_shutdown()
-        if self._relay:
-            self._relay.close()
+        if self._standby:
+            self._standby.close()
             await asyncio.sleep(_CLOSING_SECONDS)  # the other workers' port is not this one's to shut
         if self._ports.standby:
             self._ports.standby.close()
         if self._grpc:
-            if self.grpc_port and ignore_new_connections(self.grpc_port):
-                await asyncio.sleep(_ARRIVAL_SECONDS)
+            for listener in grpc_listeners(self.grpc_port or 0, None):
+                ignore_new_connections(listener)  # grpcio cannot stop listening apart from stopping
+            await asyncio.sleep(_ARRIVAL_SECONDS if self.grpc_port else 0)
             for intake in self._intakes:
                 intake.stop()
             await self._grpc.stop(DRAIN_SECONDS)

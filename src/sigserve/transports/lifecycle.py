@@ -43,6 +43,9 @@ class Post:
     async def have_ports_opened(self) -> None:
         self.ports.listen()
 
+    def note_open(self, fronts: Fronts) -> None:
+        """Only a supervisor has to know."""
+
 
 async def serve_until(stop: asyncio.Event, program: Program, post: Post) -> None:
     service = Service(program.settings, post.peers)
@@ -63,6 +66,7 @@ async def serve_until(stop: asyncio.Event, program: Program, post: Post) -> None
         if not stop.is_set():
             preparing.result()
             await fronts.open()
+            post.note_open(fronts)
             service.manager.is_serving = True
             if not post.peers.number and not post.peers.is_restart:
                 program.ready(service, fronts)

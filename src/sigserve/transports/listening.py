@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import os
 import socket
 import ssl
-import struct
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,10 +14,10 @@ from typing import Any, NamedTuple, Self
 from sigserve.errors import InputError
 from sigserve.protos.serving import SSLConfig
 from sigserve.transports.access import Access
+from sigserve.transports.port_group import steer_to_workers
 from sigserve.transports.ui.settings import PageSettings
 
 BACKLOG = 2048
-_SO_ATTACH_FILTER, _SO_ATTACH_REUSEPORT_CBPF = 26, 51
 _GRPC = "Failed to BuildAndStart gRPC server: it"
 
 
@@ -151,8 +148,7 @@ class Ports:
                     f"Port {listener.getsockname()[1]} cannot be opened: {error.strerror}."
                 ) from error
         if self.standby and sys.platform == "linux":
-            with contextlib.suppress(OSError):  # then more connections are relayed, which only costs time
-                _steer_to_workers(self.standby, workers)
+            steer_to_workers(self.standby, workers)
 
     def __enter__(self) -> Self:
         return self
@@ -163,47 +159,3 @@ class Ports:
     def close(self) -> None:
         for listener in filter(None, (self.rest, self.standby)):
             listener.close()
-
-
-def _steer_to_workers(standby: socket.socket, workers: int) -> None:
-    """Have the kernel pick socket `1 + random % workers` of the port's group. If that is absent, it picks
-    any.
-    """
-    load_random, modulo, add, give = (0x20, 0xFFFFF038), (0x94, workers), (0x04, 1), (0x16, 0)
-    _attach(
-        standby, _SO_ATTACH_REUSEPORT_CBPF, [(code, 0, 0, k) for code, k in (load_random, modulo, add, give)]
-    )
-
-
-def ignore_new_connections(port: int) -> bool:
-    """Have this process's listeners on a port drop each SYN. Whether that could be done.
-
-    grpcio cannot stop listening apart from stopping, and then it cuts off the connections that have only just
-    been made. A client whose SYN is dropped tries again in a second, is refused, and has lost nothing.
-    """
-    load_flags, is_syn, drop, keep = (
-        (0x30, 0, 0, 13),
-        (0x45, 0, 1, 0x02),
-        (0x06, 0, 0, 0),
-        (0x06, 0, 0, 2**32 - 1),
-    )
-    is_done = False
-    for name in os.listdir("/proc/self/fd") if sys.platform == "linux" else ():
-        with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
-                with socket.socket(fileno=os.dup(int(name))) as found:
-                    is_tcp = found.family in (socket.AF_INET, socket.AF_INET6)
-                    if (
-                        is_tcp
-                        and found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-                        and found.getsockname()[1] == port
-                    ):
-                        _attach(found, _SO_ATTACH_FILTER, [load_flags, is_syn, drop, keep])
-                        is_done = True
-    return is_done
-
-
-def _attach(listener: socket.socket, option: int, steps: list[tuple[int, int, int, int]]) -> None:
-    """The steps are classic BPF: an operation, two jumps and an operand."""
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    listener.setsockopt(socket.SOL_SOCKET, option, struct.pack("HP", len(steps), ctypes.addressof(program)))

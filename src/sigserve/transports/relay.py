@@ -9,17 +9,25 @@ import socket
 from sigserve.transports.listening import BACKLOG
 
 
-async def start_relay(listener: socket.socket, path: str) -> asyncio.Server:
-    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+class Relay:
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    async def listen(self, listener: socket.socket) -> asyncio.Server:
+        return await asyncio.start_server(self._carry, sock=listener, backlog=BACKLOG)
+
+    async def adopt(self, connection: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            await self._carry(*await asyncio.open_connection(sock=connection))
+
+    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
             # uvloop would pad an abstract name, which makes it another name.
             inner = socket.socket(socket.AF_UNIX)
             inner.setblocking(False)
-            inner.connect(path)
+            inner.connect(self._path)
             inner_reader, inner_writer = await asyncio.open_unix_connection(sock=inner)
             await asyncio.gather(_pump(reader, inner_writer), _pump(inner_reader, writer))
-
-    return await asyncio.start_server(relay, sock=listener, backlog=BACKLOG)
 
 
 async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

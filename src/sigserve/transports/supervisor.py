@@ -19,12 +19,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, NoReturn
 
 from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.serving.peers import METRICS, Change
 from sigserve.transports.fronts import DRAIN_SECONDS
 from sigserve.transports.listening import Ports
+from sigserve.transports.port_group import close_abandoned
 
 log = logging.getLogger("sigserve")
 Work = Callable[[Connection, int, bool, Sequence[Change]], NoReturn]
@@ -46,6 +48,8 @@ class _Worker:
     started: float = field(default_factory=time.monotonic)
     is_loaded: bool = False
     last_metrics: Any = None
+    listeners: list[socket.socket] = field(default_factory=list)
+    """Copies of its own sockets on the gRPC port."""
 
 
 @dataclass
@@ -68,6 +72,8 @@ class Supervisor:
         self._numbers = itertools.count()
         self._history: list[Change] = []
         self._last_words: list[Any] = []
+        self._stranded: list[socket.socket] = []
+        """Connections that a dead worker never took."""
         self._is_open = False
         self._stop_by: float | None = None
         self._wakeup = socket.socketpair()
@@ -92,6 +98,7 @@ class Supervisor:
                 if self._stop_by and time.monotonic() > self._stop_by:
                     return 1
                 self._keep_time()
+                self._hand_over()
             return 0
         finally:
             for worker in list(self._workers):
@@ -106,7 +113,9 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until the worker has handlers of its own
         if not (process := os.fork()):
             signal.set_wakeup_fd(-1)
-            held: list[Any] = [ours, *self._wakeup, *(worker.line for worker in self._workers)]
+            held: list[Any] = [ours, *self._wakeup, *self._stranded]
+            for worker in self._workers:
+                held += [worker.line, *worker.listeners]
             for each in held:
                 each.close()
             if scratch:  # so that what a killed worker leaves behind can be deleted
@@ -126,6 +135,9 @@ class Supervisor:
     def _hear(self, worker: _Worker) -> None:
         try:
             kind, *content = worker.line.recv()
+            if kind == "listener":
+                worker.listeners.append(socket.socket(fileno=recv_handle(worker.line)))
+                return
         except (EOFError, OSError):
             self._replace(worker)
             return
@@ -178,6 +190,17 @@ class Supervisor:
                 del self._due[number]
                 self._start(number, pause)
 
+    def _hand_over(self) -> None:
+        for worker in itertools.cycle([each for each in self._workers if each.listeners]):
+            if not self._stranded:
+                break
+            try:
+                worker.line.send(("adopt",))
+                send_handle(worker.line, self._stranded[-1].fileno(), worker.process)
+            except OSError:  # it has died too
+                break
+            self._stranded.pop().close()
+
     def _replace(self, worker: _Worker) -> None:
         status = self._reap(worker)
         if self._stop_by is not None:
@@ -201,6 +224,8 @@ class Supervisor:
         os.kill(worker.process, signal.SIGKILL)  # one that is already leaving keeps its own status
         status = os.waitstatus_to_exitcode(os.waitpid(worker.process, 0)[1])
         worker.line.close()
+        for listener in worker.listeners:
+            self._stranded += close_abandoned(listener)
         self._last_words += [worker.last_metrics] if worker.last_metrics else []
         for going in self._rounds.values():
             going.awaited.discard(worker)

@@ -5,16 +5,21 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 from sigserve.errors import Code, SigserveError
 from sigserve.serving import advice
 from sigserve.serving.peers import Change, Peers
+from sigserve.transports.fronts import Fronts
 from sigserve.transports.lifecycle import Post
 from sigserve.transports.listening import Ports
+from sigserve.transports.port_group import grpc_listeners
+from sigserve.transports.relay import Relay
 
 
 class Line(Peers):
@@ -34,11 +39,18 @@ class Line(Peers):
         self._numbers = itertools.count()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changing, self.may_open, self.is_loaded = asyncio.Lock(), asyncio.Event(), asyncio.Event()
+        self.relay: Relay | None = None
         threading.Thread(target=self._listen, name="sigserve-line", daemon=True).start()
 
     def send(self, *message: object) -> None:
         with contextlib.suppress(OSError):
             self._connection.send(message)
+
+    def share(self, listener: socket.socket) -> None:
+        """The supervisor's copy keeps the waiting connections alive, should this worker die."""
+        self.send("listener")
+        with contextlib.suppress(OSError):
+            send_handle(self._connection, listener.fileno(), 0)
 
     async def ask(self, operation: str, *arguments: Any) -> list[Any]:
         return await self._through_supervisor("ask", Change(operation, arguments, None))
@@ -63,7 +75,9 @@ class Line(Peers):
         with contextlib.suppress(RuntimeError):  # the loop has closed
             with contextlib.suppress(EOFError, OSError):
                 while True:
-                    self._loop.call_soon_threadsafe(self._receive, *self._connection.recv())
+                    if (message := self._connection.recv())[0] == "adopt":
+                        message = "adopt", recv_handle(self._connection)
+                    self._loop.call_soon_threadsafe(self._receive, *message)
             self._loop.call_soon_threadsafe(self._stop.set)
 
     def _receive(self, kind: str, number: int = 0, content: Any = None) -> None:
@@ -72,10 +86,15 @@ class Line(Peers):
         elif kind == "replies":
             if (asked := self._asked.get(number)) and not asked.done():
                 asked.set_result(content)
+        elif kind == "adopt" and self.relay:
+            self._spawn(self.relay.adopt(socket.socket(fileno=number)))
         else:
-            task = asyncio.ensure_future(self._reply(kind, number, content))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._spawn(self._reply(kind, number, content))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _reply(self, kind: str, number: int, change: Change) -> None:
         reply: tuple[Any, tuple[str, int] | None]
@@ -99,3 +118,8 @@ class SupervisedPost(Post):
         self._line.is_loaded.set()
         self._line.send("loaded")
         await self._line.may_open.wait()
+
+    def note_open(self, fronts: Fronts) -> None:
+        self._line.relay = fronts.relay
+        for listener in grpc_listeners(fronts.grpc_port or 0, self.ports.standby):
+            self._line.share(listener)
