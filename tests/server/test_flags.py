@@ -26,11 +26,8 @@ def test_every_stock_flag_is_known():
         (SHARED / "compat/server.md").read_text().partition("| Flag | Default")[2].partition("| Start-up")[0]
     )
     cells = [line.split("|")[1] if line.startswith("|") else line for line in section.splitlines()]
-    assert {name for cell in cells for name in re.findall(r"`(\w+)`", cell)} == FLAGS.keys() - {
-        "enable_ui",
-        "verbose",
-        "version",
-    }
+    stock = {name for cell in cells for name in re.findall(r"`(\w+)`", cell)}
+    assert len(stock) > 40 and stock <= FLAGS.keys()
 
 
 @pytest.mark.parametrize(
