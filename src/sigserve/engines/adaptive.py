@@ -24,7 +24,7 @@ from sigserve.model.model import Model
 from sigserve.text import one_line, shorten
 
 log = logging.getLogger("sigserve")
-# Importing TensorFlow takes the interpreter for seconds, which the first requests should not wait behind.
+# Loading TensorFlow takes a processor for a while, which the first requests should not have to share.
 REFERENCE_DELAY = 2.0
 _FIRST_CHECKS = 3
 _SHORTEST_PAUSE = 1.0
@@ -57,7 +57,10 @@ class _Route:
 class AdaptiveRunner:
     is_resident = True
 
-    def __init__(self, model: Model, open_reference: Callable[[], Runner], planner: Planner | None) -> None:
+    def __init__(
+        self, model: Model, open_reference: Callable[[bool], Runner], planner: Planner | None
+    ) -> None:
+        """`open_reference` is told whether TensorFlow is to get every call, for good."""
         self.model, self.planner = model, planner
         self.status = EngineStatus()
         self.is_closed = False
@@ -75,7 +78,7 @@ class AdaptiveRunner:
             if self.is_closed:
                 raise ModelError("The model has been unloaded.", Code.UNAVAILABLE)
             if self._reference is None:
-                self._reference = self._open_reference()
+                self._reference = self._open_reference(self.status.is_settled and not self._routes)
             return self._reference
 
     def run(self, feeds: Feeds, fetches: tuple[str, ...], timeout: float | None = None) -> list[Array]:

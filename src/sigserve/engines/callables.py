@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sigserve.codecs.arrays import Array
+from sigserve.protos.serving import RunOptions
 
 Call = Callable[[Sequence[Array], float | None], Sequence[Any]]
-_CALLING_THREAD = -1
+CALLING_THREAD = -1
 
 
 def direct(session: Any, feeds: Sequence[str], fetches: Sequence[str], inline: bool) -> Call:
@@ -20,7 +21,7 @@ def direct(session: Any, feeds: Sequence[str], fetches: Sequence[str], inline: b
 
     options = CallableOptions(feed=feeds, fetch=fetches)
     if inline:
-        options.run_options.inter_op_thread_pool = _CALLING_THREAD
+        options.run_options.inter_op_thread_pool = CALLING_THREAD
     function = session._make_callable_from_options(options)
     return lambda values, timeout: function(*values)
 
@@ -52,6 +53,4 @@ def public(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Call:
 
 
 def run_options(timeout: float | None) -> Any:
-    from tensorflow.core.protobuf.config_pb2 import RunOptions
-
     return RunOptions(timeout_in_ms=0 if timeout is None else max(round(timeout * 1000), 1))

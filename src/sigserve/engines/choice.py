@@ -9,7 +9,6 @@ import queue
 import threading
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from sigserve import machine
@@ -23,6 +22,7 @@ from sigserve.engines.runner import Runner
 from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.helper import Helper
 from sigserve.model.model import Format, Model
+from sigserve.stamps import stamps_of
 from sigserve.text import one_line, shorten
 
 log = logging.getLogger("sigserve")
@@ -33,7 +33,7 @@ def fastest_runner(
 ) -> AdaptiveRunner:
     """Convert, verify and time now, unless the cache has the result. `rows` is the size of most calls."""
     engine = names.chosen(engine)
-    runner = _unloaded(model, engine, machine.cpus(), None)
+    runner = _unloaded(model, engine, machine.cpus(), None, is_served=False)
     runner.callers = callers
     with contextlib.closing(converting_helper(yields=False)) as helper:
         _improve(runner, engine, rows, helper)
@@ -42,13 +42,13 @@ def fastest_runner(
     return runner
 
 
-def _unloaded(model: Model, engine: str, threads: int, config: Any) -> AdaptiveRunner:
+def _unloaded(model: Model, engine: str, threads: int, config: Any, is_served: bool) -> AdaptiveRunner:
     ensure_cached_graph(model)
-    stamps = _stamps(files_of(model))
+    stamps = stamps_of(files_of(model))
 
-    def open_reference() -> Runner:
-        reference = open_runner(model, config)
-        if _stamps(files_of(model)) != stamps:
+    def open_reference(has_all_calls: bool) -> Runner:
+        reference = open_runner(model, config, is_busy=is_served and has_all_calls)
+        if stamps_of(files_of(model)) != stamps:
             reference.close()
             raise ModelError(f"The files of {model.location} changed while it loaded.", Code.UNAVAILABLE)
         return reference
@@ -58,13 +58,6 @@ def _unloaded(model: Model, engine: str, threads: int, config: Any) -> AdaptiveR
     if model.format is Format.TFLITE:
         runner.status = EngineStatus(names.LITERT)
     return runner
-
-
-def _stamps(files: list[Path]) -> list[tuple[int, int]] | None:
-    try:
-        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
-    except OSError:
-        return None
 
 
 def _improve(runner: AdaptiveRunner, engine: str, rows: int | None, helper: Helper | None) -> bool:
@@ -99,10 +92,10 @@ class Accelerator:
         threading.Thread(target=self._work, name="sigserve-engines", daemon=True).start()
 
     def open(self, model: Model, engine: str, title: str) -> AdaptiveRunner:
-        runner = _unloaded(model, engine, self._threads, self._config)
+        runner = _unloaded(model, engine, self._threads, self._config, is_served=True)
         if not _improve(runner, engine, None, None):
-            runner.reference()
             runner.status = EngineStatus(note="Other engines are being tried.", is_settled=False)
+            runner.reference()
             self._waiting.put((weakref.ref(runner), engine, title))
         elif runner.status.name == names.TENSORFLOW or runner.planner is None:
             runner.reference()

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from sigserve.engines.runner import Runner
+from sigserve.errors import Code, ModelError
 from sigserve.formats.keras.model import KerasModel
 from sigserve.model.model import Format, Model
 
 
 def ensure_graph(model: Model) -> None:
     """Build the graph of a Keras file. That completes its signature, with the same keys and tensor names."""
-    if isinstance(model, KerasModel):
+    if isinstance(model, KerasModel) and model.graph_files is None:
         from sigserve.engines.keras.convert import give_graph
 
         give_graph(model)
 
 
-def open_runner(model: Model, session_config: Any = None) -> Runner:
-    """Load a model that the doctor has passed. `session_config` is a TensorFlow ConfigProto."""
+def open_runner(model: Model, session_config: Any = None, *, is_busy: bool = False) -> Runner:
+    """Load a model that the doctor has passed. `session_config` is a TensorFlow ConfigProto.
+
+    The C library starts seconds sooner than the Python package, whose calls are quicker by some microseconds.
+    That pays for a runner that `is_busy` with many small calls.
+    """
     if model.format is Format.TFLITE:
         from sigserve.engines.litert import LiteRTRunner
 
         return LiteRTRunner(model)
+    from sigserve.engines import c_api
+    from sigserve.engines.c_session import CSessionRunner
     from sigserve.engines.session import SessionRunner
 
     ensure_graph(model)
+    has_custom_ops = model.op_modules or model.op_libraries
+    if not (is_busy or has_custom_ops or "tensorflow" in sys.modules) and c_api.library():
+        try:
+            return CSessionRunner(model, session_config)
+        except ModelError as error:  # the package has a few ops more
+            if error.code not in (Code.NOT_FOUND, Code.INVALID_ARGUMENT):
+                raise
     return SessionRunner(model, session_config)

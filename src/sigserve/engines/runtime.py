@@ -18,6 +18,7 @@ from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
 
 _lock = threading.Lock()
+_quiet_lock, _quieting, _saved_stderr = threading.Lock(), 0, list[int]()
 after_import: list[Callable[[], object]] = []
 _loaded_libraries: set[str] = set()
 
@@ -29,13 +30,18 @@ def is_verbose() -> bool:
 def tensorflow() -> Any:
     with _lock:
         if "tensorflow" not in sys.modules and not is_verbose():
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-            with native_logs_off(), _collector_off():
+            with quiet_start(), _collector_off():
                 importlib.import_module("tensorflow").get_logger().setLevel(logging.ERROR)
         module = importlib.import_module("tensorflow")
         while after_import:
             after_import.pop()()
         return module
+
+
+def quiet_start() -> contextlib.AbstractContextManager[None]:
+    if not is_verbose():
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    return native_logs_off()
 
 
 @contextlib.contextmanager
@@ -56,16 +62,23 @@ def native_logs_off() -> Iterator[None]:
     if is_verbose():
         yield
         return
-    sys.stderr.flush()
-    saved = os.dup(2)
+    global _quieting
+    with _quiet_lock:  # threads overlap here, and the last to leave puts the descriptor back
+        if not _quieting:
+            sys.stderr.flush()
+            _saved_stderr.append(os.dup(2))
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        _quieting += 1
     try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
         yield
     finally:
-        sys.stderr.flush()
-        os.dup2(saved, 2)
-        os.close(saved)
+        with _quiet_lock:
+            _quieting -= 1
+            if not _quieting:
+                sys.stderr.flush()
+                os.dup2(_saved_stderr[0], 2)
+                os.close(_saved_stderr.pop())
 
 
 def is_pattern(path: str) -> bool:

@@ -21,16 +21,17 @@ from sigserve.model.graph import Tensor, node_name
 from sigserve.model.model import Checkpoint, Model
 from sigserve.protos.core import GraphDef
 
+Errors = tuple[type[Exception], ...]
 # Each set of outputs that callers ask for is compiled on its own.
 _MOST_COMPILED_CALLS = 128
 _LOAD_TIMEOUT = 600.0
 
 
 class SessionRunner:
+    """On TensorFlow's Python package."""
+
     def __init__(self, model: Model, config: Any = None) -> None:
-        tf = runtime.tensorflow()
-        runtime.load_custom_ops(model)
-        self._errors = (tf.errors.OpError, ValueError, TypeError, KeyError)
+        self._errors: Errors = (*self._start_tensorflow(model), ValueError, TypeError, KeyError)
         self._inline = config is None or config.inter_op_parallelism_threads <= 0
         self._graph = model.graph
         outputs = (spec for each in model.signatures.values() for spec in each.dense_outputs.values())
@@ -38,9 +39,7 @@ class SessionRunner:
         self._compiled = functools.lru_cache(_MOST_COMPILED_CALLS)(self._compile)
         self.session: Any = None
         try:
-            with tf.Graph().as_default():
-                tf.import_graph_def(runnable_graph(model), name="")
-                self.session = tf.compat.v1.Session(config=config)
+            self.session = self._new_session(runnable_graph(model), config)
             self._restore(model)
         except self._errors as error:
             self.close()
@@ -48,6 +47,17 @@ class SessionRunner:
             raise ModelError(
                 f"TensorFlow cannot load {model.location}: {problem.message}", problem.code
             ) from error
+
+    def _start_tensorflow(self, model: Model) -> Errors:
+        """The errors that it raises."""
+        runtime.load_custom_ops(model)
+        return (runtime.tensorflow().errors.OpError,)
+
+    def _new_session(self, graph: GraphDef, config: Any) -> Any:
+        tf = runtime.tensorflow()
+        with tf.Graph().as_default():
+            tf.import_graph_def(graph, name="")
+            return tf.compat.v1.Session(config=config)
 
     def _restore(self, model: Model) -> None:
         assets = {
@@ -93,12 +103,18 @@ class SessionRunner:
         if not computed:
             return lambda values, timeout: [], differs
         fed = set(map(node_name, feeds))
+        may_never_finish = traits.may_never_finish(self._graph, self._graph.upstream(computed, fed) - fed)
+        return self._callable(feeds, computed, may_never_finish), differs
+
+    def _callable(
+        self, feeds: Sequence[str], fetches: Sequence[str], may_never_finish: bool
+    ) -> callables.Call:
         try:
-            if traits.may_never_finish(self._graph, self._graph.upstream(computed, fed) - fed):
-                return callables.interruptible(self.session, feeds, computed), differs
-            return callables.direct(self.session, feeds, computed, self._inline), differs
+            if may_never_finish:
+                return callables.interruptible(self.session, feeds, fetches)
+            return callables.direct(self.session, feeds, fetches, self._inline)
         except (AttributeError, ImportError):
-            return callables.public(self.session, feeds, computed), differs
+            return callables.public(self.session, feeds, fetches)
 
     def close(self) -> None:
         self._compiled.cache_clear()

@@ -15,6 +15,7 @@ def _api(name: str) -> Any:
 ClassificationRequest: Any = _api("classification").ClassificationRequest
 ClassificationResponse: Any = _api("classification").ClassificationResponse
 ConfigProto: Any = load("tensorflow.core.protobuf.config_pb2").ConfigProto
+RunOptions: Any = load("tensorflow.core.protobuf.config_pb2").RunOptions
 GetModelMetadataRequest: Any = _api("get_model_metadata").GetModelMetadataRequest
 GetModelMetadataResponse: Any = _api("get_model_metadata").GetModelMetadataResponse
 GetModelStatusRequest: Any = _api("get_model_status").GetModelStatusRequest

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from sigserve import machine
 from sigserve.engines import portable, purity
-from sigserve.engines.open import ensure_graph
+from sigserve.engines.keras_cache import ensure_cached_graph, source_files
 from sigserve.errors import InputError
 from sigserve.formats.keras.model import KerasModel
 from sigserve.model import traits
@@ -56,7 +56,7 @@ class Job:
         means: Means,
         notes: list[Note],
     ) -> None:
-        ensure_graph(model)
+        ensure_cached_graph(model)
         self._model, self._sources, self._means = model, sources, means
         self._said: set[str] = set()
         signature = model.signatures[key]
@@ -179,5 +179,4 @@ def _model_digest(model: Model) -> str:
     if not isinstance(model, KerasModel):
         return portable.content_name(model)
     # Its graph is built anew for each job, and its bytes are not the same each time.
-    files = [model.source.file, *filter(None, [model.source.architecture])]
-    return portable.digest_of(model.location, files, repr(model.study.choices).encode())
+    return portable.digest_of(model.location, source_files(model), repr(model.study.choices).encode())

@@ -17,7 +17,7 @@ from sigserve.formats.server_config import ModelConfig, is_store_url, model_at
 from sigserve.helper import Helper
 from sigserve.model.model import Location, version_number
 from sigserve.serving import stores
-from sigserve.serving.stamps import stamps_under
+from sigserve.stamps import stamps_under
 from sigserve.text import quoted
 
 log = logging.getLogger("sigserve")

@@ -18,7 +18,7 @@ from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.helper import Helper, HelperDied
 from sigserve.model.model import Model
 from sigserve.serving.reading import Reading, read_version
-from sigserve.serving.stamps import Stamps
+from sigserve.stamps import Stamps
 
 _TRIAL_SECONDS = 300.0
 _CALL_SECONDS = 10.0

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sigserve.doctor.diagnosis import announce
-from sigserve.engines import names, purity, runtime, warmup
+from sigserve.engines import c_api, names, purity, runtime, warmup
 from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.choice import Accelerator
 from sigserve.engines.keras_cache import ensure_cached_graph, source_files
@@ -29,7 +29,7 @@ from sigserve.serving.reading import Reading, read_version
 from sigserve.serving.residence import Budget, OnDemand
 from sigserve.serving.servable import Servable, ServingRunner
 from sigserve.serving.settings import Settings
-from sigserve.serving.stamps import Stamps, stamps_of, stamps_under
+from sigserve.stamps import Stamps, stamps_of, stamps_under
 from sigserve.text import quoted
 
 log = logging.getLogger("sigserve")
@@ -71,7 +71,8 @@ class Loader:
 
     def _load(self, order: Order) -> Servable:
         settings, stamps = self._settings, stamps_under(order.path)
-        trial = self._gate.admit(order.path, stamps, runtime.tensorflow) if order.needs_trial else {}
+        preload = runtime.tensorflow if settings.engine == names.TENSORFLOW else c_api.library
+        trial = self._gate.admit(order.path, stamps, preload) if order.needs_trial else {}
         diagnosis = read_version(order.path, self._reading)
         model, title = diagnosis.model, f"{order.name} version {order.version}"
         own_stamps = _own_stamps(model)

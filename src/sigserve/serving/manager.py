@@ -21,8 +21,8 @@ from sigserve.serving.policy import State, next_step
 from sigserve.serving.servable import Servable
 from sigserve.serving.settings import Settings
 from sigserve.serving.sources import Source
-from sigserve.serving.stamps import stamps_of
 from sigserve.serving.stores import StoreSource
+from sigserve.stamps import stamps_of
 
 log = logging.getLogger("sigserve")
 _MOST_ENDED_VERSIONS = 100

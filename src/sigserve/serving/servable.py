@@ -19,7 +19,7 @@ from sigserve.model.signature import Signature
 from sigserve.protos.serving import ModelSpec
 from sigserve.serving.hooks import Hooks
 from sigserve.serving.settings import BatchSettings
-from sigserve.serving.stamps import Stamps
+from sigserve.stamps import Stamps
 from sigserve.text import quoted
 
 Fetches = tuple[str, ...]

@@ -14,7 +14,7 @@ from sigserve.formats.locate import locate
 from sigserve.formats.server_config import ModelConfig
 from sigserve.formats.versions import list_versions
 from sigserve.model.model import version_number
-from sigserve.serving.stamps import stamps_under
+from sigserve.stamps import stamps_under
 from sigserve.text import quoted
 
 log = logging.getLogger("sigserve")
