@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from sigserve.codecs.samples import Sampler
+from sigserve.codecs.samples import MOST_ELEMENTS, Sampler
 from sigserve.doctor.diagnosis import diagnose
 from sigserve.doctor.findings import BrokenModel, Finding, Verdict, verdict
 from sigserve.doctor.overrides import Overrides
@@ -201,13 +201,16 @@ def _tensor(spec: TensorSpec, content: Content) -> TensorSummary:
     )
 
 
-def sample_request(model: Model, name: str) -> SampleRequest | None:
+def sample_request(model: Model, name: str, *, only_for_curl: bool = False) -> SampleRequest | None:
+    """With `only_for_curl`, a body that `curl_command` would not show is left empty, and costs no time."""
     from urllib.parse import quote
 
     working = [s for key, s in model.signatures.items() if s.inputs and key not in model.broken_signatures]
     for signature in sorted(working, key=lambda s: s.key != DEFAULT_KEY):
         try:
-            verb, body = Sampler(model, signature).request()
+            sampler = Sampler(model, signature)
+            is_unshown = only_for_curl and _LONGEST_INLINE_BODY < sampler.largest_input() <= MOST_ELEMENTS
+            verb, body = ("predict", {}) if is_unshown else sampler.request()
         except InputError:
             continue
         return SampleRequest(path=f"/v1/models/{quote(name, safe='')}:{verb}", body=body)
@@ -217,6 +220,6 @@ def sample_request(model: Model, name: str) -> SampleRequest | None:
 def curl_command(request: SampleRequest, origin: str, show_arguments: list[str]) -> str:
     """A shell line. A body too long to read is piped in from `sigserve show --request`."""
     body, url = json.dumps(request.body, separators=(",", ":")), shlex.quote(origin + request.path)
-    if len(body) <= _LONGEST_INLINE_BODY:
+    if request.body and len(body) <= _LONGEST_INLINE_BODY:
         return f"curl -d {shlex.quote(body)} {url}"
     return f"{shlex.join(['sigserve', 'show', *show_arguments, '--request'])} | curl -d @- {url}"

@@ -119,7 +119,7 @@ def _greeting(service: Service, fronts: Fronts, listening: Listening) -> Iterato
         yield f"Serving {name} version {servable.version} at {rest_url}{model_url(name)}"
     yield from (f"REST: {rest_url}", f"gRPC: {grpc_address}", f"Page: {rest_url}/ui/")
     first = next((each for each in loaded.values() if not (each.hooks and each.hooks.before)), None)
-    if first and (request := sample_request(first.model, first.name)):
+    if first and (request := sample_request(first.model, first.name, only_for_curl=True)):
         arguments = [str(first.model.location.given), *options.as_flags(service.settings.overrides)]
         token = ' -H "Authorization: Bearer $SIGSERVE_TOKEN"' * bool(listening.access.tokens)
         yield f"Try it:\n  {curl_command(request, rest_url, arguments)}{token}"

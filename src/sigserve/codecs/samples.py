@@ -51,6 +51,11 @@ class Sampler:
         inputs = self._signature.inputs
         return {key: values[key] if key in values else self._value(key, inputs[key]) for key in inputs}
 
+    def largest_input(self) -> int:
+        """The most elements that a dense input would have, without making them."""
+        specs = self._signature.inputs.values()
+        return max((math.prod(self._shape(spec)) for spec in specs if not spec.parts), default=0)
+
     def request(self) -> tuple[str, dict[str, Any]]:
         """The REST verb and body that suit the signature best."""
         signature = self._signature

@@ -126,11 +126,11 @@ def to_tensor(value: Array) -> int:
     if dtype is dtypes.STRING:  # only a tensor that TensorFlow has filled frees its own strings
         stored = TensorProto()
         tensor_proto.encode(value, stored)
-        tensor: int = to_tensor(np.empty(0, np.uint8))
-        checked(native.TF_TensorFromProto, buffer_of(stored), tensor)
-        return tensor
+        filled = to_tensor(np.empty(0, np.uint8))
+        checked(native.TF_TensorFromProto, buffer_of(stored), filled)
+        return filled
     kind, sizes = arrays.numpy_type(dtype), (c_int64 * value.ndim)(*value.shape)
-    tensor = native.TF_AllocateTensor(dtype.number, sizes, value.ndim, value.nbytes)
+    tensor: int = native.TF_AllocateTensor(dtype.number, sizes, value.ndim, value.nbytes)
     if value.size:
         if not (data := tensor and native.TF_TensorData(tensor)):
             raise Refusal(f"There is no memory for {value.nbytes:,} bytes of input.", Code.RESOURCE_EXHAUSTED)
