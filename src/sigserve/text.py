@@ -16,14 +16,14 @@ _BYTE_ORDER_MARKS = (
 )
 
 
+def marked_encoding(data: bytes) -> str | None:
+    return next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+
+
 def decode(data: bytes, errors: str = "strict") -> str:
     """Decode UTF-8, or the UTF-16 and marked UTF-8 that Windows tools write."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors)
-    if len(data) >= 4 and data[0] and data[2] and data[1] == data[3] == 0:
-        return data.decode("utf-16-le", errors)
-    return data.decode("utf-8", errors)
+    is_wide = len(data) >= 4 and data[0] and data[2] and data[1] == data[3] == 0
+    return data.decode(marked_encoding(data) or ("utf-16-le" if is_wide else "utf-8"), errors)
 
 
 def printable(text: str) -> str:

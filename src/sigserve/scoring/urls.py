@@ -3,43 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import glob
 import io
 import re
 from collections.abc import Iterator
-from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from sigserve import object_stores
 from sigserve.errors import Code, InputError
-from sigserve.text import shorten
 
-_URL = re.compile(r"([a-z][a-z0-9+]+://[^/]*)/?(.*)", re.DOTALL)
+_URL = re.compile(r"[a-z][a-z0-9+]+://")
 
 
 def is_url(text: str) -> bool:
-    return bool(_URL.fullmatch(text))
+    return bool(_URL.match(text))
 
 
-def _split(url: str) -> tuple[str, str]:
-    """The bucket's URL, and the key."""
-    root, key = _URL.findall(url)[0]
-    return root, key
-
-
-@functools.cache
 def _store(root: str) -> Any:
-    try:
-        from obstore.store import from_url
-    except ImportError as error:
-        raise InputError(
-            f"{root} is an object store. Install sigserve with its extra `stores`.", Code.UNIMPLEMENTED
-        ) from error
-    options: Any = {"allow_http": True} if root.startswith("http://") else None
-    retries: Any = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
-    return from_url(root, client_options=options, retry_config=retries)
+    return object_stores.client(root, InputError, retries=5, retry_seconds=60)
 
 
 @contextlib.contextmanager
@@ -49,7 +32,7 @@ def _explaining(url: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # obstore's own, and several built-in ones
-        cause = shorten(str(error).partition("\n\nDebug source")[0], 400)
+        cause = object_stores.reason(error)
         raise InputError(
             f"{url} cannot be reached: {cause}. Check the URL, and the store's environment variables.",
             Code.UNAVAILABLE,
@@ -57,7 +40,7 @@ def _explaining(url: str) -> Iterator[None]:
 
 
 def exists(url: str) -> bool:
-    root, key = _split(url)
+    root, key = object_stores.split(url)
     with _explaining(url):
         return _head(root, key) is not None
 
@@ -71,7 +54,7 @@ def _head(root: str, key: str) -> Any:
 
 def expand(url: str) -> list[tuple[str, int, str]]:
     """The URL, size and version of an object, of those below a prefix, or of those that fit a pattern."""
-    root, key = _split(url)
+    root, key = object_stores.split(url)
     with _explaining(url):
         if key and not key.endswith("/") and (found := _head(root, key)):
             return [(url, found["size"], _version(found))]
@@ -123,7 +106,7 @@ class _Ranges(io.RawIOBase):
         return self._take(self._size)
 
     def _take(self, most: int) -> bytes:
-        root, key = _split(self._url)
+        root, key = object_stores.split(self._url)
         end = min(self._position + most, self._size)
         if end <= self._position:
             return b""
@@ -138,12 +121,12 @@ def open_url(url: str, size: int) -> BinaryIO:
 
 
 def upload(path: Path, url: str) -> None:
-    root, key = _split(url)
+    root, key = object_stores.split(url)
     with _explaining(url):
         _store(root).put(key, path)
 
 
 def delete(url: str) -> None:
-    root, key = _split(url)
+    root, key = object_stores.split(url)
     with _explaining(url), contextlib.suppress(FileNotFoundError):
         _store(root).delete(key)

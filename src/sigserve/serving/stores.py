@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import errno
-import functools
-import os
 import re
 import shutil
 import tempfile
 import time
 import weakref
 from collections.abc import Hashable
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sigserve import object_stores
 from sigserve.errors import Code, ModelError
 from sigserve.formats.server_config import ModelConfig
 from sigserve.model.model import version_number
 from sigserve.serving.sources import Source
-from sigserve.text import one_line, shorten
 
 MOST_OBJECTS = 200_000
 _PIECE_BYTES = 8 * 2**20
@@ -34,44 +31,13 @@ class Object(NamedTuple):
 
 
 def _split(url: str) -> tuple[str, str]:
-    scheme, _, rest = url.partition("://")
-    bucket, _, prefix = rest.partition("/")
-    return f"{scheme}://{bucket}", prefix.strip("/")
+    bucket_url, key = object_stores.split(url)
+    return bucket_url, key.strip("/")
 
 
-@functools.cache
 def _client(bucket_url: str) -> Any:
-    try:
-        from obstore import store
-    except ImportError as error:
-        raise ModelError(
-            f"{bucket_url} is an object store, which needs the extra `stores`. Install sigserve[stores].",
-            Code.UNIMPLEMENTED,
-        ) from error
-    options: dict[str, Any] = {}
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT") or ""
-    # The stock server's names for these.
-    if bucket_url.startswith("s3") and not endpoint and (endpoint := os.environ.get("S3_ENDPOINT", "")):
-        scheme = "http" if os.environ.get("S3_USE_HTTPS") == "0" else "https"
-        endpoint = options["endpoint"] = endpoint if "://" in endpoint else f"{scheme}://{endpoint}"
-    try:
-        return store.from_url(
-            bucket_url,
-            client_options={
-                "allow_http": endpoint.startswith("http://"),
-                "connect_timeout": timedelta(seconds=5),
-                "timeout": timedelta(seconds=60),
-            },
-            # The next scan tries again, and meanwhile the status says what is wrong.
-            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
-            **options,
-        )
-    except Exception as error:
-        raise ModelError(f"{bucket_url} cannot be opened: {_reason(error)}", Code.INVALID_ARGUMENT) from error
-
-
-def _reason(error: BaseException) -> str:
-    return one_line(shorten(str(error).partition("\n")[0], 400))
+    """It soon gives up: the next scan tries again, and meanwhile the status says what is wrong."""
+    return object_stores.client(bucket_url, ModelError, retries=2, retry_seconds=10)
 
 
 def list_objects(url: str) -> list[Object]:
@@ -95,7 +61,7 @@ def list_objects(url: str) -> list[Object]:
     except OSError:
         raise
     except Exception as error:  # the library has an error for each kind of refusal
-        raise OSError(errno.EIO, _reason(error)) from error
+        raise OSError(errno.EIO, object_stores.reason(error)) from error
     # Consoles and Hadoop store a folder as an empty object of its name.
     folders = {each.key[: slash.start()] for each in found for slash in re.finditer("/", each.key)}
     return [each for each in found if each.size or not (each.key in folders or _is_marker(each.key))]
@@ -157,7 +123,8 @@ class StoreSource(Source):
         except Exception as error:
             self.discard(path)
             raise ModelError(
-                f"{self._urls[path]} could not be downloaded, and will be tried again: {_reason(error)}",
+                f"{self._urls[path]} could not be downloaded, and will be tried again: "
+                + object_stores.reason(error),
                 Code.UNAVAILABLE,
             ) from error
 

@@ -12,17 +12,11 @@ from collections.abc import Iterator
 from sigserve.errors import InputError
 from sigserve.scoring.chunks import CHUNK_BYTES, Note, Reading
 from sigserve.scoring.readers.stream import Stream
-from sigserve.text import one_line
+from sigserve.text import marked_encoding, one_line
 
 LONGEST_ROW = 64 << 20
 BAD_BYTES = "The line has bytes that the file's encoding does not allow (see --encoding)."
 UNDECODED = re.compile("[\udc80-\udcff]")
-_WIDE_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "gbk", "cp949", "cp950")
 _FOREIGN_WORD = re.compile(rb"[^\x00-\x3f\x80-\xff]{0,20}[\x80-\xff][^\x00-\x3f]*")
 _NOT_WESTERN = re.compile(
@@ -36,7 +30,7 @@ codecs.register_error("sigserve-mark", lambda error: ("\udcff", getattr(error, "
 def blocks(stream: Stream, reading: Reading, notes: list[Note]) -> Iterator[bytes]:
     """Each block ends with a line end. A guess at the encoding is added to `notes`."""
     head = stream.data.read(CHUNK_BYTES)
-    encoding = _marked(head) or reading.encoding or _unmarked_utf16(head)
+    encoding = marked_encoding(head) or reading.encoding or _unmarked_utf16(head)
     if encoding:
         yield from _whole_lines(stream.name, _transcoded(_reads(head, stream), encoding))
         return
@@ -50,12 +44,6 @@ def _reads(head: bytes, stream: Stream) -> Iterator[bytes]:
     while head:
         yield head
         head = stream.data.read(CHUNK_BYTES)
-
-
-def _marked(head: bytes) -> str | None:
-    if head.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    return next((encoding for mark, encoding in _WIDE_MARKS if head.startswith(mark)), None)
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
