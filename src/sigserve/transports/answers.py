@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from sigserve.errors import Code, InputError, SigserveError
 from sigserve.serving import advice
 from sigserve.serving.limits import Limits
-from sigserve.transports.http import JSON, Request, Response
+from sigserve.transports.http_messages import JSON, Request, Response
 from sigserve.transports.rest_routes import is_api
 
 _HTTP_STATUS = {

@@ -20,7 +20,7 @@ from sigserve.errors import SigserveError
 from sigserve.serving.servable import Servable
 from sigserve.serving.service import Service
 from sigserve.serving.settings import CPUS
-from sigserve.transports.http import Later, Request, Response
+from sigserve.transports.http_messages import Later, Request, Response
 from sigserve.transports.rest_routes import Route
 
 Ordinary = Callable[[Request], Response | Later]

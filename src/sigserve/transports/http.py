@@ -11,13 +11,12 @@ from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
 from time import perf_counter
-from typing import NamedTuple
 
 import httptools
 
 from sigserve.serving.limits import Limits
+from sigserve.transports.http_messages import JSON, Later, Request, Response
 
-JSON = b"Content-Type: application/json\r\n"
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
@@ -28,31 +27,6 @@ _KEPT_HEADERS = frozenset(
 )
 _TICK = 1.0
 _LINGER_TICKS = 5
-
-
-class Request(NamedTuple):
-    method: bytes
-    target: bytes
-    headers: dict[bytes, bytes]
-    body: bytes
-    connection: bytes
-    """The Connection header to answer with, if one is needed."""
-
-
-class Response(NamedTuple):
-    status: int
-    headers: bytes
-    body: bytes
-
-
-class Later:
-    """A response that is not ready. Unlike a future's, its delivery waits for no turn of the event loop."""
-
-    __slots__ = ("deliver",)
-    deliver: Callable[[Response], None]
-
-    def cancel(self) -> None:
-        raise NotImplementedError
 
 
 class _Awaited(Later):

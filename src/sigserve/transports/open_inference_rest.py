@@ -16,7 +16,7 @@ from sigserve.errors import Code, InputError
 from sigserve.serving.service import Service
 from sigserve.text import quoted, shorten
 from sigserve.transports import answers
-from sigserve.transports.http import JSON, Request, Response
+from sigserve.transports.http_messages import JSON, Request, Response
 from sigserve.transports.listening import Listening
 from sigserve.transports.open_inference import PLATFORM, SERVER, OpenInference, Target, require_supported
 

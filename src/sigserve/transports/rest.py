@@ -26,7 +26,7 @@ from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.service import Cancellable, Service, signature_map
 from sigserve.transports import answers, openapi, rest_advice, rest_files, rest_routes
 from sigserve.transports.express import ExpressLane
-from sigserve.transports.http import JSON, Later, Request, Response
+from sigserve.transports.http_messages import JSON, Later, Request, Response
 from sigserve.transports.listening import Listening
 from sigserve.transports.rest_routes import Route
 

@@ -11,7 +11,7 @@ from sigserve._version import __version__
 from sigserve.errors import SigserveError
 from sigserve.serving.service import Service
 from sigserve.transports import answers, request_ids, rest_routes
-from sigserve.transports.http import JSON, Later, Request, Response
+from sigserve.transports.http_messages import JSON, Later, Request, Response
 from sigserve.transports.listening import Listening
 from sigserve.transports.open_inference_rest import OpenInferenceRest
 from sigserve.transports.rest import RestApi

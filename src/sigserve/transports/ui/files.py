@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from importlib import resources
 
-from sigserve.transports.http import Response
+from sigserve.transports.http_messages import Response
 
 # With Trusted Types required and no policy allowed, the browser refuses to read any string as markup.
 _POLICY = (

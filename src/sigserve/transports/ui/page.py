@@ -15,7 +15,7 @@ from sigserve.errors import Code, InputError
 from sigserve.serving import advice
 from sigserve.serving.service import Service
 from sigserve.text import quoted
-from sigserve.transports.http import JSON, Request, Response
+from sigserve.transports.http_messages import JSON, Request, Response
 from sigserve.transports.ui import files
 from sigserve.transports.ui.dossier import Dossier
 from sigserve.transports.ui.settings import PageSettings

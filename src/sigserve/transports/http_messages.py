@@ -1,0 +1,33 @@
+"""What the HTTP server and its routes pass to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+JSON = b"Content-Type: application/json\r\n"
+
+
+class Request(NamedTuple):
+    method: bytes
+    target: bytes
+    headers: dict[bytes, bytes]
+    body: bytes
+    connection: bytes
+    """The Connection header to answer with, if one is needed."""
+
+
+class Response(NamedTuple):
+    status: int
+    headers: bytes
+    body: bytes
+
+
+class Later:
+    """A response that is not ready. Unlike a future's, its delivery waits for no turn of the event loop."""
+
+    __slots__ = ("deliver",)
+    deliver: Callable[[Response], None]
+
+    def cancel(self) -> None:
+        raise NotImplementedError
