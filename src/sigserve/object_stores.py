@@ -34,17 +34,12 @@ def client(bucket_url: str, fault: type[SigserveError], retries: int, retry_seco
     if bucket_url.startswith("s3") and not endpoint and (endpoint := os.environ.get("S3_ENDPOINT", "")):
         scheme = "http" if os.environ.get("S3_USE_HTTPS") == "0" else "https"
         endpoint = options["endpoint"] = endpoint if "://" in endpoint else f"{scheme}://{endpoint}"
+    transport: Any = {"connect_timeout": timedelta(seconds=5), "timeout": timedelta(seconds=60)}
+    # A bucket is reached over plain HTTP only where the operator has named such an endpoint.
+    transport["allow_http"] = not bucket_url.startswith("https://")
+    patience: Any = {"max_retries": retries, "retry_timeout": timedelta(seconds=retry_seconds)}
     try:
-        return store.from_url(
-            bucket_url,
-            client_options={
-                "allow_http": endpoint.startswith("http://") or bucket_url.startswith("http://"),
-                "connect_timeout": timedelta(seconds=5),
-                "timeout": timedelta(seconds=60),
-            },
-            retry_config={"max_retries": retries, "retry_timeout": timedelta(seconds=retry_seconds)},
-            **options,
-        )
+        return store.from_url(bucket_url, client_options=transport, retry_config=patience, **options)
     except Exception as error:
         raise fault(f"{bucket_url} cannot be opened: {reason(error)}", Code.INVALID_ARGUMENT) from error
 

@@ -1,6 +1,9 @@
 """Models in S3: moto's server on loopback, behind a relay that can cut a download short or go down."""
 
 import contextlib
+import json
+import os
+import signal
 import socket
 import socketserver
 import threading
@@ -9,7 +12,7 @@ import boto3
 import pytest
 from builders import save_adder
 from moto.server import ThreadedMotoServer
-from servers import eventually, own_server
+from servers import children, eventually, own_server
 from support import cli
 
 
@@ -88,6 +91,22 @@ def test_a_store_through_a_broken_download_and_an_outage(store, tmp_path):
         upload(store, save_adder(tmp_path / "3", 3), "fleet/new")
         eventually(lambda: server.states("new") == {1: "AVAILABLE"})
         assert answer("new") == 3
+
+
+def test_a_google_url_and_a_worker_that_starts_again(store, tmp_path, monkeypatch):
+    """GCS's XML interface is that of S3. This account names the relay, and asks nobody for a token."""
+    relay = "http://{}:{}".format(*store.server_address)
+    account = dict.fromkeys(("private_key", "private_key_id", "client_email"), "")
+    account |= {"gcs_base_url": relay, "disable_oauth": True}
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
+    for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+        monkeypatch.setenv(name, relay)
+    upload(store, save_adder(tmp_path / "1", 1), "google/m/1")
+    with own_server("gs://models/google") as server:
+        assert server.post("m:predict", {"instances": [0]}) == {"predictions": [1]}
+        os.kill(*children(server.process.pid), signal.SIGKILL)
+        eventually(lambda: "is serving again" in server.log())
+        assert server.post("m:predict", {"instances": [1]}) == {"predictions": [2]}
 
 
 def test_a_listing_of_several_pages(store, tmp_path):
