@@ -67,7 +67,9 @@ class Original:
         feeds = {signature.dense_inputs[key].tensor: value for key, value in inputs.items()}
         for name in self._repaired.nodes_for(signature) & stored.graph.nodes.keys():
             held = graph.nodes[graph.origin(name, {"PlaceholderWithDefault"}).node]
-            is_settable = stored.graph.ops[name].startswith("Placeholder") or (
+            is_settable = stored.graph.ops[name].startswith(
+                ("Placeholder", "Identity", "ReadVariableOp")
+            ) or (
                 stored.graph.ops[name] == "Const"
                 and held.attr["value"] != stored.graph.nodes[name].attr["value"]
             )

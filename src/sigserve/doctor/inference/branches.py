@@ -48,12 +48,34 @@ def evaluate(body: Body, reference: str, known: dict[str, Any], depth: int = 0) 
     if node.op == "Const":
         value = tensors.scalar(body, name)
         return None if isinstance(value, bytes) else value
+    if node.op in SELECT_OPS | MERGE_OPS:
+        arm = _chosen_arm(body, node, lambda test: evaluate(body, test, known, depth + 1))
+        return None if arm is None else evaluate(body, arm, known, depth + 1)
+    if node.op in ("StridedSlice", "Unpack"):  # a known value fills its whole tensor
+        return evaluate(body, node.input[0], known, depth + 1)
     if node.op != "LogicalNot" and node.op not in ARITHMETIC:
         return None
     operands = [evaluate(body, item, known, depth + 1) for item in data_inputs(node)]
     if None in operands:
         return None
     return not operands[0] if node.op == "LogicalNot" else ARITHMETIC[node.op](*operands)
+
+
+def _chosen_arm(body: Body, node: NodeDef, decide: Callable[[str], Any]) -> str | None:
+    """The input that a Select or a Merge passes on, if `decide` knows its condition."""
+    if node.op in SELECT_OPS:
+        taken = decide(node.input[0])
+        return None if taken is None else str(node.input[1 if taken else 2])
+    arms = data_inputs(node)
+    # A constant in a branch waits for its Switch by a control input.
+    ports = [body.origin(arm, PASS_THROUGH_OPS | ARITHMETIC.keys() | {"Const"}) for arm in arms]
+    if [port.output for port in ports] != [0, 1] or any(
+        body.ops.get(p.node) not in SWITCH_OPS for p in ports
+    ):
+        return None
+    tests = {body.origin(body.nodes[port.node].input[1]) for port in ports}
+    taken = decide(str(tests.pop())) if len(tests) == 1 else None
+    return None if taken is None else arms[bool(taken)]
 
 
 def starved(body: Body, first: Iterable[str], by_control: bool = True) -> set[str]:

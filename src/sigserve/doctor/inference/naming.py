@@ -32,6 +32,9 @@ _AUTOMATIC = {
     "conv",
     "convolution",
 }
+_FEATURE_SCOPE = re.compile(
+    r".*(?:input_layer|linear_model)(?:_\d+)?/([^/]+?)(?:_indicator|_embedding|_bucketized)?/"
+)
 _OUTPUT_KEYS = {"Softmax": "probabilities", "Sigmoid": "probabilities", "ArgMax": "classes"}
 
 
@@ -67,6 +70,10 @@ def _key(graph: Graph, tensor: Tensor, fallback: str) -> str:
         return ("top_values", "top_indices")[tensor.output]
     if is_named_by_hand(node):
         return leaf
+    readers = graph.uses(node.name) if node.op == "Placeholder" else ()
+    features = {found[1] for use in readers if (found := _FEATURE_SCOPE.match(use.node.name))}
+    if features:  # an Estimator's columns have their features' names, and a crossed column has a longer one
+        return min(sorted(features), key=len)
     # A layer's scope names its result, but one that wraps the whole model names nothing.
     wraps_inputs = any(other.name.startswith(f"{scope}/") for other in graph.with_op({"Placeholder"}))
     if scope and not wraps_inputs:

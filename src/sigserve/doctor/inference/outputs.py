@@ -37,6 +37,8 @@ _PLUMBING = (
     "TensorArray",
     "Placeholder",
     "Const",
+    "QueueDequeue",
+    "IteratorGetNext",
 )
 
 
@@ -190,9 +192,16 @@ def _without_leftovers(roles: Roles, candidates: list[Tensor], predictions: set[
         and not any(op.startswith("Assign") for op in set(graph.ops.values()))
     )
 
+    answers = _answers(roles)
+    loop_states = {t.node for t in candidates if graph.ops[t.node] == "Exit" and t not in predictions}
+
     def gives_way(tensor: Tensor, other: str) -> bool:
         name = tensor.node
         if weights[name] == weights[other]:
+            if answers & behind[name] != answers & behind[other]:
+                return answers & behind[name] > answers & behind[other]
+            if not was_trimmed and (name in loop_states) != (other in loop_states):
+                return name in loop_states
             if name in behind[other]:  # logits give way to probabilities, but scores not to a class
                 return _decision(roles, other) is None
             return other not in behind[name] and _is_training_twin(roles, behind[name], behind[other])
@@ -208,6 +217,15 @@ def _without_leftovers(roles: Roles, candidates: list[Tensor], predictions: set[
     return [t for t in candidates if not any(gives_way(t, other) for other in behind if other != t.node)]
 
 
+def _answers(roles: Roles) -> set[str]:
+    """The inputs that a loss takes as its labels. In training, a decoder is fed these too."""
+    graph = roles.graph
+    labels = [node.input[1] for node in graph.with_op(LOSS_OPS, roles.forward)]
+    return {
+        graph.origin(each, PASS_THROUGH_OPS | {"Reshape", "Cast"}).node for each in labels
+    } & roles.sources
+
+
 def _decision(roles: Roles, name: str) -> NodeDef | None:
     node = roles.graph.nodes[roles.graph.origin(name, PASS_THROUGH_OPS | {"Cast"}).node]
     return node if node.op in _DECISION_OPS else None
@@ -217,7 +235,7 @@ def _is_training_twin(roles: Roles, own: set[str], other: set[str]) -> bool:
     """Whether these nodes are a second copy of the model, with dropout or batch statistics built in."""
 
     def trains(names: set[str]) -> bool:
-        nodes = [roles.graph.nodes[name] for name in names & roles.computed]
+        nodes = [roles.graph.nodes[name] for name in names]
         return any(
             training_ops.as_dropout(roles.graph, n) or training_ops.uses_batch_statistics(roles.graph, n)
             for n in nodes

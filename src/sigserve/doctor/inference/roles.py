@@ -36,7 +36,9 @@ _HOUSEKEEPING_OP = re.compile(
 )
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
 _LOSS_SCOPE = re.compile(
-    r"(^|[/_])(loss(es)?|cost|metrics|accuracy|xent\w*|cross_?entropy\w*)(_\d+)?/", re.IGNORECASE
+    r"(^|[/_])(loss(es)?|cost|metrics|accuracy|xent\w*|cross_?entropy\w*"
+    r"|auc|precision|recall|mean_iou|confusion_matrix|mean_(squared|absolute)_error)(_\d+)?/",
+    re.IGNORECASE,
 )
 _LABEL_NAME = re.compile(
     r"(^|[/_])(labels?|targets?|y_?|y_true|ground_?truth|gt|sample_weights?)(_\d+)?$", re.IGNORECASE
@@ -80,8 +82,12 @@ class Roles:
         given = set(given_inputs)
         found = {node.name for node in graph.with_op(PLACEHOLDER_OPS, self.forward)} - self.switches.keys()
         self.given_inputs = given
-        self.sources = (found | given) or self._stand_in_sources()
         self.weights = {name for name in self.forward if self._is_weight(graph.nodes[name])}
+        self.sources = found | given
+        # The only placeholders with no default may be the labels.
+        if not given and not (found and any(is_layer_op(graph.ops[name]) for name in self.flow(found))):
+            stand_ins = self._stand_in_sources()
+            self.sources |= {n for n in stand_ins if not found or tensors.shape_of(graph, Tensor(n)) != ()}
         self.computed = self.flow(self.sources)
         self.weighted = self.flow(self.weights)
         self.learned = self.computed & self.weighted

@@ -62,7 +62,7 @@ def as_dropout(body: Body, node: NodeDef) -> Dropout | None:
 
 
 def _uniform_draw(body: Body, reference: str) -> str | None:
-    name = node_name(reference)
+    name = body.origin(reference, {"Enter"}).node  # an RNN may draw once, for all its steps
     for _ in range(3):  # the noise is scaled and shifted by its bounds
         if body.ops.get(name) in _UNIFORM_OPS:
             return name

@@ -1,12 +1,22 @@
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from sigserve.doctor.inference import branches
+from sigserve.doctor.inference.roles import in_loss_scope, is_layer_op
 from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.model import dtypes, shapes, tensors
-from sigserve.model.editing import add_constant, add_placeholder, become_placeholder, redirect
-from sigserve.model.graph import Graph, Tensor, attr, node_name
+from sigserve.model.editing import (
+    add_constant,
+    add_placeholder,
+    become,
+    become_placeholder,
+    redirect,
+    type_attr,
+)
+from sigserve.model.graph import Graph, Tensor, attr, data_inputs, node_name
 from sigserve.model.shapes import Shape
 from sigserve.protos.core import NodeDef
 from sigserve.text import quoted
@@ -14,6 +24,7 @@ from sigserve.text import quoted
 _DEQUEUE_OPS = {f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")}
 _READER_OPS = _DEQUEUE_OPS | {"IteratorGetNext", "IteratorGetNextSync"}
 _FILLING_OPS = {"MakeIterator", "QueueEnqueue", "QueueEnqueueV2", "QueueEnqueueMany", "QueueEnqueueManyV2"}
+_FOLDED_SHAPE = re.compile(r"(.*/)(Shape|dense_shape)(_\d+)?")
 
 
 @rule(
@@ -59,7 +70,10 @@ def _replace(graph: Graph, reader: NodeDef) -> None:
     delivered = {use.output: _shape(graph, reader, use.output) for use in graph.uses(reader.name)}
     after = graph.downstream([reader.name]) - {reader.name}
     batches = {shape[0] for shape in delivered.values() if shape and shape[0] > 0}
-    is_free = "Many" in reader.op and len(batches) == 1 and _free_batch_size(graph, after, min(batches))
+    is_free = "Many" in reader.op and len(batches) == 1
+    folded = _folded_shapes(graph, after, min(batches)) if is_free else {}
+    is_free = is_free and None not in folded.values() and _free_batch_size(graph, after, min(batches))
+    measured = {name: tensor for name, tensor in folded.items() if tensor and is_free}
     moves = {}
     for output, shape in sorted(delivered.items()):
         tensor = Tensor(reader.name, output)
@@ -70,6 +84,10 @@ def _replace(graph: Graph, reader: NodeDef) -> None:
         else:
             moves[tensor] = add_placeholder(graph, f"{reader.name}/output_{output}", dtype, shape)
     redirect(graph, moves)
+    for node in graph.with_op({"Const"}, measured):
+        source = moves.get(measured[node.name], measured[node.name])
+        element, size = tensors.dtype_of(graph, source), dtypes.from_number(node.attr["dtype"].type)
+        become(node, "Shape", [str(source)], T=type_attr(element), out_type=type_attr(size))
     for name in after:  # these record the training batch size
         graph.nodes[name].attr.pop("_output_shapes", None)
 
@@ -83,6 +101,27 @@ def _shape(graph: Graph, reader: NodeDef, output: int) -> Shape:
         if shape is not None and ("Many" in reader.op or "UpTo" in reader.op):
             shape = (tensors.scalar(graph, reader.input[1]) or -1, *shape)
     return shape
+
+
+def _folded_shapes(graph: Graph, after: set[str], batch: int) -> dict[str, Tensor | None]:
+    """TensorFlow writes the shape of a fixed batch as a constant. For each, the tensor that it measured."""
+    forward = {name for name in after if "gradients" not in name and not in_loss_scope(name)}
+    needed, order = graph.upstream(forward), {name: place for place, name in enumerate(graph.nodes)}
+    read_in: dict[str, list[Tensor]] = defaultdict(list)
+    for name in sorted(forward, key=order.__getitem__):
+        read_in[name[: name.rfind("/") + 1]] += map(Tensor.parse, data_inputs(graph.nodes[name]))
+    found = {}
+    for node in graph.with_op({"Const"}, needed):
+        named = _FOLDED_SHAPE.fullmatch(node.name)
+        if not named or node.input or "gradients" in node.name or in_loss_scope(node.name):
+            continue
+        shape = tuple(tensors.constant(graph, node.name) or ())
+        if shape[:1] == (batch,):
+            earlier = (each for each in read_in[named[1]] if order.get(each.node, 0) < order[node.name])
+            found[node.name] = next((t for t in earlier if tensors.shape_of(graph, t) == shape), None)
+    # Those that are not traced and reach no layer belong to the labels.
+    before_layers = graph.upstream(name for name in forward if is_layer_op(graph.ops[name]))
+    return {name: tensor for name, tensor in found.items() if tensor or name in before_layers}
 
 
 def _free_batch_size(graph: Graph, after: set[str], batch: int) -> bool:

@@ -150,7 +150,8 @@ def checkpoint_prefix(exam: Examination) -> Iterator[Fault]:
     others = [prefix for prefix in folder.prefixes if prefix != chosen]
     named = location.given.is_file() and Path(location.given).name.startswith(chosen) and not location.archive
     guess = bool(others) and not named and folder.recorded_prefix != chosen
-    why = "the highest step" if guess else "the one that was named" if named or others else "the only one"
+    recorded = 'the one that the file "checkpoint" names' if others else "the only one"
+    why = "the highest step" if guess else "the one that was named" if named else recorded
     yield Fault(
         f"The weights are those of the checkpoint {quoted([chosen])}, {why}.",
         "Give another checkpoint's prefix to use that." if others else "",

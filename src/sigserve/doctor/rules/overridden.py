@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from sigserve.doctor.inference.naming import keys_for
-from sigserve.doctor.inference.switches import find_switches
+from sigserve.doctor.inference.switches import find_switches, flag_reads
 from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.doctor.rules.unfed_placeholder import hold_at
 from sigserve.errors import Code, ModelError
@@ -67,9 +67,8 @@ def _require_fit(graph: Graph, tensor: Tensor, value: object) -> None:
         "float": isinstance(value, int | float),
         "string": isinstance(value, str),
     }
-    if graph.ops[tensor.node] not in PLACEHOLDER_OPS | {"PlaceholderWithDefault", "Const"} or -1 in (
-        shape or ()
-    ):
+    is_settable = graph.ops[tensor.node] in PLACEHOLDER_OPS | {"PlaceholderWithDefault", "Const"}
+    if not (is_settable or flag_reads(graph, {tensor.node})) or -1 in (shape or ()):
         raise ModelError(
             f"--set takes a placeholder or constant of a fixed shape, and {quoted([tensor])} is none.",
             Code.INVALID_ARGUMENT,

@@ -96,9 +96,33 @@ def _has_moving_averages(graph: Graph, body: Body, node: NodeDef) -> bool:
     )
 
 
+def _moments_repair(body: Body, mean: NodeDef) -> Callable[[], None] | None:
+    """Each statistic gives way to the moving average that training moved towards it."""
+    scope = mean.name.rpartition("/")[0]
+    swaps = []
+    for name in (f"{scope}/Squeeze", f"{scope}/Squeeze_1"):
+        averages = {
+            body.origin(use.node.input[0]).node: use.node.input[0]
+            for use in body.uses(name)
+            if use.node.op == "Sub" and use.slot == 1 and "AssignMovingAvg" in use.node.name
+        }
+        if len(averages) != 1 or not _is_plain_read(body, *averages):
+            return None
+        swaps.append(partial(become_copy, body, body.nodes[name], *averages.values()))
+    return partial(_apply, [*swaps])
+
+
+def _is_plain_read(body: Body, name: str) -> bool:
+    """A debiased average is kept in several variables, and a read may wait for an update."""
+    node = body.nodes[name]
+    variable = body.nodes.get(body.sources[name][0]) if node.op == "ReadVariableOp" else node
+    is_average = variable is not None and variable.op in VARIABLE_OPS and "biased" not in variable.name
+    return is_average and len(node.input) <= 1
+
+
 def _norm_repair(graph: Graph, body: Body, node: NodeDef) -> Callable[[], None] | None:
     if node.op == "Mean":
-        return None
+        return _moments_repair(body, node)
     takes_averages = tensors.constant(body, node.input[3]) != []
     averages = [] if takes_averages or body is not graph else _moving_averages(graph, node)
     if not takes_averages and len(averages) != 2:

@@ -1,10 +1,11 @@
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from functools import partial
 
 from sigserve.doctor.inference.naming import keys_for
-from sigserve.doctor.inference.switches import find_switches
+from sigserve.doctor.inference.switches import find_switches, flag_reads
 from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.model import shapes, tensors
 from sigserve.model.editing import add_constant, become, become_constant, put_signature, type_attr
@@ -21,7 +22,8 @@ def unfed_placeholder(exam: Examination) -> Iterator[Fault]:
 
     A training switch is held at its value for inference, which sigserve reads from how the graph uses it:
     whether dropout takes it as the share to keep or to drop, and on which side of a flag training ops run.
-    `--set NAME=VALUE` overrides that.
+    `--set NAME=VALUE` overrides that. Where the signature is a guess too, the same goes for a switch that
+    has a default, or that is a variable, as TFLearn's is.
 
     If the signature names an unused copy of the placeholder, that input is bound to the real one.
     Any other placeholder becomes an input.
@@ -30,11 +32,13 @@ def unfed_placeholder(exam: Examination) -> Iterator[Fault]:
     needed = model.serving_nodes()
     unfed = [node.name for node in graph.with_op(PLACEHOLDER_OPS, needed)]
     # With a guessed signature nobody chose the defaults either, and some default to training.
-    defaulted = exam.signature_was_inferred and graph.with_op({"PlaceholderWithDefault"}, needed)
+    defaulted = exam.signature_was_inferred and (
+        graph.with_op({"PlaceholderWithDefault"}, needed) or flag_reads(graph, needed)
+    )
     switches = find_switches(graph, needed) if unfed or defaulted else {}
     for name, switch in switches.items():
         if name in unfed or (defaulted and tensors.scalar(graph, graph.nodes[name].input[0]) != switch.value):
-            yield Fault(
+            fault = Fault(
                 f"The outputs need the placeholder {quoted([name])}, "
                 "a training switch that no signature feeds.",
                 f"sigserve holds it at {switch.value}: {switch.reason}. Override with --set {name}=VALUE.",
@@ -42,6 +46,12 @@ def unfed_placeholder(exam: Examination) -> Iterator[Fault]:
                 guess=True,
                 signatures=model.signatures_needing({name}),
             )
+            if not graph.ops[name].startswith("Placeholder"):
+                cause = (
+                    f"{quoted([name])} reads a training switch from a variable, which may have been left on."
+                )
+                fault = dataclasses.replace(fault, cause=cause, severity="warning", stock_error="")
+            yield fault
     for signature in model.signatures.values():
         missing = [
             Tensor(name) for name in unfed if name not in switches and name in model.nodes_for(signature)
