@@ -6,7 +6,8 @@ keras2.0-theano      3.6     keras==2.0.9 theano==1.0.5 (KERAS_BACKEND=theano)
 keras2.2-tensorflow  3.7     keras==2.2.4 tensorflow==1.15.5
 tf1.15               3.7     tensorflow==1.15.5 (LIBRARY=tf)
 tf2.4                3.8     tensorflow==2.4.4 (LIBRARY=tf)
-tf2.8                3.9     tensorflow-cpu==2.8.4 (LIBRARY=tf; only `table`)
+tf2.8                3.9     tensorflow-cpu==2.8.4 (LIBRARY=tf; only `table` and `unmasked`)
+tf2.13               3.10    tensorflow-cpu==2.13.1 (LIBRARY=tf; only `numbered`)
 tf2.15               3.10    tensorflow==2.15.1 (LIBRARY=tf)
 keras3.3             3.12    keras==3.3.3 tensorflow==2.16.2
 """
@@ -238,6 +239,49 @@ def text():
         return Reloaded()
 
     return model, np.array([["The dog"], ["a quick fox!"]]), save
+
+
+@case(IN_TENSORFLOW and RELEASE < (2, 10))
+def unmasked():
+    """Layers that ignored a mask, or dropped it, and that now heed it or pass it on."""
+    words = L.Input((5,), dtype="int32", name="words")
+    masked = L.Embedding(5, 3, mask_zero=True)(words)
+    between = L.MultiHeadAttention(2, 2)(masked, masked) if MODERN else L.ReLU()(masked)
+    return Model(words, L.SimpleRNN(2)(between)), tokens()
+
+
+@case(RELEASE == (2, 13))
+def numbered():
+    """The archive's layers are `dense`, `dense_2` and `dense_4`, and its bins are stored as a summary."""
+    bins = L.Discretization(num_bins=3, output_mode="one_hot")
+    bins.adapt(rand(30, 1))
+    summary = bins.get_weights()
+    model = Sequential([L.Input((1,), name="x"), bins, L.Dense(3), L.Dense(3), L.Dense(3)])
+
+    def save(model):
+        bins.set_weights(summary)
+        save_archive(model)
+
+    return model, np.array([[-2], [0], [2]], "float32"), save
+
+
+@case(RELEASE == (2, 0) and not THEANO)
+def unnamed():
+    """Two Sequentials in a third, none of which stores its name."""
+    parts = [Sequential([L.Dense(3, input_dim=3)]) for _ in range(2)]
+    return Sequential(parts + [L.Dense(2)]), rand(2, 3)
+
+
+@case(RELEASE == (2, 2) and IN_TENSORFLOW)
+def library():
+    """Lambdas of TensorFlow's own functions, whose bytecode is that of a wrapper or of their insides."""
+    x = L.Input((2, 2, 3), name="image")
+    ends = [
+        L.Lambda(tf.reduce_mean, arguments={"axis": 1})(x),
+        L.Lambda(tf.image.resize_images, arguments={"size": (3, 3)})(x),
+        L.Dense(1)(L.Lambda(tf.nn.softmax)(x)),
+    ]
+    return Model(x, ends), rand(2, 2, 2, 3)
 
 
 if __name__ == "__main__":

@@ -76,3 +76,24 @@ def test_dropout_that_is_forced_on_is_reported_and_can_be_switched_off(tmp_path)
     assert set(sigserve.run(tmp_path, ones)["y"].ravel()) == {0, 2}
     with sigserve.load(tmp_path, sigserve.Overrides(inference_mode=True)) as model:
         assert set(model.run(ones)["y"].ravel()) == {1}
+
+
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        ("lambda x: tf.map_fn(lambda row: row / K.sum(row) + K.max(x), x)", [[4.25, 4.75], [4.2, 4.8]]),
+        ("lambda x: K.map_fn(lambda pair: K.sum(pair[0] * pair[1]), (x, x + 1), dtype='float32')", [14, 22]),
+        ("lambda x: keras.losses.mse(x, keras.layers.add([x, x]))", [5, 8.5]),
+    ],
+)
+def test_lambdas_that_map_rows_or_call_keras(tmp_path, source, wanted):
+    path = stack(tmp_path / "model.h5", lambda_layer(f"f = {source}"), shape=(None, 2))
+    assert sigserve.show(path).signatures["serving_default"].outputs["layer_0"].dtype == "float32"
+    np.testing.assert_allclose(sigserve.run(path, [[1, 3], [1, 4]])["layer_0"], wanted, 1e-6)
+
+
+def test_preprocess_input_comes_from_the_application_that_the_user_names(tmp_path):
+    path = stack(tmp_path / "model.h5", lambda_layer("f = lambda x: preprocess_input(x)"))
+    assert "tensorflow.keras.applications." in finding(sigserve.check(path)[0], "keras-lambda").remedy
+    named = sigserve.Overrides(custom_objects=("tensorflow.keras.applications.xception",))
+    assert sigserve.run(path, [[0, 127.5, 255]], named)["layer_0"].tolist() == [[-1, 0, 1]]

@@ -83,7 +83,10 @@ def keras_file(model: KerasModel) -> Iterator[Fault]:
     """
     study, file = model.study, model.source.architecture or model.source.file
     if study.flaw:
-        remedy = "If it was edited, go back to the original. Else build it with --builder module:function."
+        remedy = (
+            "If it was edited, go back to the original. Keras 2 also spoils the wiring of a layer that "
+            "nested models share. In that case, build the model with --builder module:function."
+        )
         yield Fault(f"The architecture in {file} {study.flaw}.", remedy, needs="--builder")
     elif study.translation.config and not study.outline.inputs:
         remedy = "Pass --builder module:function, where the function returns the model with its Input layers."

@@ -104,10 +104,20 @@ def keras_custom_layer(model: KerasModel) -> Iterator[Fault]:
             remedy = (
                 f"Pass --custom-objects MODULE, naming a module or a .py file that defines it for {library}."
             )
-            yield Fault(cause, remedy, needs="--custom-objects")
+            yield Fault(cause, remedy + _hint(name), needs="--custom-objects")
     for layer, reason in study.translation.refusals:
-        remedy = "sigserve does not run that. Build the model yourself, and pass --builder module:function."
+        remedy = (
+            "sigserve cannot run that layer. Build the model yourself, and pass --builder module:function."
+        )
         yield Fault(f"The layer {quoted([layer])} {reason}.", remedy, needs="--builder", stock_error="")
+
+
+def _hint(name: str) -> str:
+    """The author's own function of this name may differ from TensorFlow's, so only the user can choose."""
+    from sigserve.formats.keras.lambdas import allowed
+
+    homes = [home for home in ("nn", "math") if allowed.is_function(f"tf.{home}.{name}")]
+    return f" If it is tf.{homes[0]}.{name}, pass --custom-objects tensorflow.{homes[0]}." if homes else ""
 
 
 def _recoveries(study: Study) -> list[tuple[str, Recovery]]:

@@ -22,6 +22,7 @@ from sigserve.engines.keras.libraries import keras_for, tf
 from sigserve.engines.keras.weights import load_weights
 from sigserve.errors import ModelError, SigserveError
 from sigserve.formats.keras import outline, repack, topology
+from sigserve.formats.keras.era import Era
 from sigserve.formats.keras.model import KerasModel
 from sigserve.text import one_line, quoted, shorten
 
@@ -122,6 +123,7 @@ def _from_config(model: KerasModel, evaluator: Evaluator) -> Built:
             built = keras.saving.load_model(
                 str(archive), custom_objects=classes, compile=False, safe_mode=True
             )
+        _finalize(built, study.era)
     else:
         with keras.utils.custom_object_scope(classes):
             if study.era.is_keras_3:
@@ -138,6 +140,13 @@ def _from_config(model: KerasModel, evaluator: Evaluator) -> Built:
     return Built(built, dict(zip(declared, specs, strict=True)), names)
 
 
+def _finalize(built: Any, era: Era) -> None:
+    """Keras 2 loads what an adapted Discretization has seen, but does not work out its bins again."""
+    for layer in () if era.is_keras_3 else built._flatten_layers():
+        if isinstance(layer, keras_for(era).layers.Discretization):
+            layer.finalize_state()
+
+
 def _from_builder(model: KerasModel, builder: str) -> Built:
     built, source = user_code.function_named(builder, "--builder")(), model.source
     if not getattr(built, "inputs", None):
@@ -149,6 +158,7 @@ def _from_builder(model: KerasModel, builder: str) -> Built:
         with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
             repack.write_weights(source, Path(scratch, "model.weights.h5"))
             built.load_weights(str(Path(scratch, "model.weights.h5")))
+        _finalize(built, model.study.era)
     else:
         load_weights(built, source, model.study.era, by_order=True)
     inputs, outputs = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from sigserve.engines.keras.corrections import corrected_layer, corrected_model
 from sigserve.engines.keras.lambda_layer import Evaluator, lambda_class
 from sigserve.engines.keras.libraries import keras_for
 from sigserve.errors import ModelError
@@ -56,7 +57,8 @@ def _operation(name: str, keras: Any) -> Any:
 
 def _built_in(name: str, keras: Any, era: Era) -> Any:
     if name in catalog.MODELS:
-        return keras.Sequential if name == "Sequential" else keras.Model
+        model = keras.Sequential if name == "Sequential" else keras.Model
+        return corrected_model(model) if era.is_keras_3 else model
     homes = [keras.layers]
     if not era.is_keras_3:
         homes += [keras.layers.experimental, *map(importlib.import_module, _INTERNAL)]
@@ -64,7 +66,7 @@ def _built_in(name: str, keras: Any, era: Era) -> Any:
     if found is None and name not in catalog.WITHDRAWN:
         raise ModelError(f"Keras {keras.__version__} has no layer {quoted([name])}. Install a newer Keras.")
     if era.is_keras_3:
-        return found
+        return corrected_layer(name, found)
     from sigserve.engines.keras.variants import variant
 
     return variant(name, found, era)

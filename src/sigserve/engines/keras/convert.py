@@ -54,7 +54,7 @@ def _save(built: Built, folder: Path) -> dict[str, str]:
     """Returns the input that each parameter of the traced function stands for."""
     nodes = node_names(list(built.inputs), [])[0]
     keys = {nodes[key].removeprefix("inputs/").replace("/", "_"): key for key in built.inputs}
-    if len(keys) < len(built.inputs):
+    if len(keys) < len(built.inputs) or any(name.startswith("_") for name in keys):
         keys = {f"input_{number}": key for number, key in enumerate(built.inputs)}
     specs = [tf.TensorSpec.from_spec(built.inputs[key], name) for name, key in keys.items()]
 

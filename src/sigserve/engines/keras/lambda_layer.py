@@ -15,11 +15,15 @@ from sigserve.errors import ModelError
 from sigserve.formats.keras.era import Era
 from sigserve.formats.keras.lambdas.arithmetic import operate
 from sigserve.formats.keras.lambdas.expression import (
+    EACH,
+    MAP,
     Calculator,
     Call,
     Expression,
     Listed,
     TensorType,
+    in_order,
+    operands,
     substitute,
 )
 from sigserve.formats.keras.lambdas.recovery import Recipe, Surroundings, explain_refusal
@@ -53,6 +57,8 @@ class TensorCalculator(Calculator):
 
     def calculate(self, expression: Expression, call: Call) -> Any:
         kind, name, (args, kwargs) = expression.kind, expression.name, call
+        if kind == "call" and name in (EACH, MAP):
+            return args[0][0] if name == EACH else self._map_rows(expression, args[0])
         if kind == "call":
             return functions.call_listed(name, args, kwargs, self.era)
         if kind == "operator":
@@ -66,6 +72,23 @@ class TensorCalculator(Calculator):
         if kind == "apply":
             return args[0](*args[1:], **kwargs)
         return self._attribute(args[0], name)
+
+    def _map_rows(self, expression: Expression, sample: Any) -> Any:
+        """`sample` is the result for the first row, which tells the types."""
+        result, *rows = expression.args
+        varying = set(rows)
+        for each in in_order(result):
+            varying |= set() if varying.isdisjoint(operands(each)) else {each}
+        fixed = {each: value for each, value in self.values.items() if each not in varying}
+
+        def step(values: list[Any]) -> Any:
+            inner = TensorCalculator(self.era, self.supplied)
+            inner.values = fixed | dict(zip(rows, values, strict=True))
+            return inner.value_of(result)
+
+        types = tf.nest.map_structure(lambda each: tf.convert_to_tensor(each).dtype, sample)
+        wholes = [tf.convert_to_tensor(self.value_of(row.args[0])) for row in rows]
+        return tf.map_fn(tf.autograph.experimental.do_not_convert(step), wholes, fn_output_signature=types)
 
     def _operate(self, symbol: str, args: tuple[Any, ...]) -> Any:
         if not any(map(tf.is_tensor, args)):

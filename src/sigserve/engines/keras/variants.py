@@ -11,6 +11,7 @@ from sigserve.formats.keras.era import Era
 
 _Mixin: Any = object
 """Stands for the layer class that a behaviour is mixed into."""
+_HEEDS_MASKS_SINCE = {"Softmax": (2, 4), "GroupNormalization": (2, 14)}
 
 
 def variant(name: str, base: Any, era: Era) -> Any:
@@ -36,8 +37,16 @@ def variant(name: str, base: Any, era: Era) -> Any:
         behaviour = _MaskBlindTimeDistributed
     elif name in ("LSTM", "GRU"):
         behaviour = _QuicklyBuilt
-    elif name == "Softmax" and era.release < (2, 4):
-        behaviour = _MaskBlindSoftmax
+    elif name == "MultiHeadAttention":
+        behaviour = _MaskBlindAttention if era.release < (2, 10) else _Attention
+    elif era.release < _HEEDS_MASKS_SINCE.get(name, ()):
+        behaviour = _MaskBlind
+    elif name == "SpectralNormalization":
+        behaviour = _WithoutInputSpec
+    elif name == "Discretization":
+        behaviour = _SizedBins
+    elif name == "ReLU" and era.release < (2, 5) and not era.is_standalone:
+        behaviour = _MaskDropping
     elif name == "BatchNormalization" and era.release < (2,):
         return (
             withdrawn.DeviationNormalization
@@ -94,9 +103,43 @@ class _MaskBlindTimeDistributed(_Mixin):
         return mask
 
 
-class _MaskBlindSoftmax(_Mixin):
+class _MaskBlind(_Mixin):
     def call(self, inputs: Any) -> Any:
         return super().call(inputs)
+
+
+class _WithoutInputSpec(_Mixin):
+    """tf-keras gives this layer an InputSpec of Keras 3, and then rejects it."""
+
+    input_spec = property(lambda self: None, lambda self, spec: None)
+
+
+class _SizedBins(_Mixin):
+    """The next layer is built for the number of bins, before the weights tell where they are."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.input_bin_boundaries is None:
+            self.bin_boundaries = [0.0] * (self.num_bins - 1)
+
+
+class _Attention(_Mixin):
+    def _compute_attention_mask(self, *args: Any, attention_mask: Any = None, **kwargs: Any) -> Any:
+        """A constant mask is stored as lists."""
+        given = None if attention_mask is None else tf.convert_to_tensor(attention_mask)
+        return super()._compute_attention_mask(*args, attention_mask=given, **kwargs)
+
+
+class _MaskDropping(_Mixin):
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+
+class _MaskBlindAttention(_MaskDropping):
+    """It heeded only the `attention_mask` that it was given."""
+
+    def _compute_attention_mask(self, *args: Any, attention_mask: Any = None, **kwargs: Any) -> Any:
+        return None if attention_mask is None else tf.convert_to_tensor(attention_mask)
 
 
 class _NormalizationByMode:

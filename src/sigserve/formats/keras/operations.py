@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from sigserve.formats.keras import topology
 from sigserve.formats.keras.era import Era
 from sigserve.formats.keras.lambdas import allowed
 from sigserve.text import quoted
@@ -47,6 +48,12 @@ def refusal(name: str, settings: dict[str, Any], era: Era) -> str:
     if era.is_theano and name == "ConvLSTM2D" and not _is_centred(settings):
         return "pads an even or strided kernel as only Theano did"
     return ""
+
+
+def has_lost_operands(name: str, settings: dict[str, Any], calls: Any) -> bool:
+    """Keras 2 stores a call's arguments by name, and the operands of `tf.einsum` have none."""
+    is_einsum = name == "TFOpLambda" and str(settings.get("function")).endswith("einsum")
+    return is_einsum and all(port.layer == topology.CONSTANT for port in topology.ports(calls))
 
 
 def _is_pure(symbol: str) -> bool:

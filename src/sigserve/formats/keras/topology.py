@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from sigserve.formats.keras.catalog import MODELS
@@ -103,6 +103,29 @@ def renumber_calls(graph: dict[str, Any]) -> None:
                 reference[1] += wanted - stored
 
 
+def restore_sharing(model: Entry) -> None:
+    """Keras marks each copy of a shared layer with one number, but loses the mark inside a nested model."""
+    entries, pending = list[Entry](), [model]
+    while pending:
+        entries.append(entry := pending.pop())
+        pending += layers_of(entry) if entry["class_name"] in MODELS else []
+    marks = Counter(str(each["shared_object_id"]) for each in entries if "shared_object_id" in each)
+    by_name = defaultdict(list)
+    for entry in entries:
+        by_name[entry["class_name"], name_of(entry)].append(entry)
+    for copies in (copies for copies in by_name.values() if len(copies) == 2):
+        plain_copy, marked = sorted(copies, key=lambda each: "shared_object_id" in each)
+        is_alone = marks[str(marked.get("shared_object_id"))] == 1
+        if is_alone and _unmarked(plain_copy["config"]) == _unmarked(marked["config"]):
+            plain_copy.setdefault("shared_object_id", marked["shared_object_id"])
+
+
+def _unmarked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unmarked(item) for key, item in value.items() if key != "shared_object_id"}
+    return [_unmarked(item) for item in value] if isinstance(value, list) else value
+
+
 def has_branches(layers: list[Entry]) -> bool:
     return bool(layers) and layers[0]["class_name"] == "Merge" and "layers" in layers[0]["config"]
 
@@ -127,6 +150,8 @@ class Flattener:
 
     def input_name(self, first: Entry) -> str:
         if not self.numbers_inputs:
+            while not name_of(first) and first["class_name"] == "Sequential":
+                first = layers_of(first)[0]
             return f"{name_of(first)}_input"
         self.uses[first["class_name"]] += 1
         return f"{first['class_name'].lower()}_input_{self.uses[first['class_name']]}"

@@ -32,7 +32,7 @@ _RENAMED = {
     "UnifiedGRU": "GRU",
     "UnifiedLSTM": "LSTM",
 }
-_SAME_ACTIVATION = {"softmax_v2": "softmax", "swish_f32": "swish"}
+_SAME_ACTIVATION = {"log_softmax_v2": "log_softmax", "softmax_v2": "softmax", "swish_f32": "swish"}
 
 
 class LambdaLayer(NamedTuple):
@@ -59,6 +59,7 @@ class Translation:
     changes: dict[str, None] = field(default_factory=dict)
     upsamples: bool = False
     """It has a bilinear UpSampling2D, which TensorFlow changed in 1.15."""
+    has_state: bool = False
     in_training: list[str] = field(default_factory=list)
     """The layers that are called with `training=True`."""
 
@@ -66,8 +67,32 @@ class Translation:
 def translate(config: Entry, era: Era, by_path: bool, inference_mode: bool = False) -> Translation:
     """`by_path` says that weights are found by position, so that no layer may be added."""
     translator = _Translator(era, by_path, inference_mode)
-    translator.result.config = translator.entry(copy.deepcopy(config), is_top=True)
+    config = copy.deepcopy(config)
+    if by_path:
+        topology.restore_sharing(config)
+    translator.result.config = translator.entry(config, is_top=True)
+    if era.is_keras_3:
+        _free_batch_size(translator.result)
     return translator.result
+
+
+def _free_batch_size(translation: Translation) -> None:
+    """A Sequential with no Input stores the size of the first batch that it saw, and takes any other."""
+    config = translation.config
+    # Code may read the size, and state has one row for each of the batch's.
+    if (
+        config["class_name"] != "Sequential"
+        or translation.lambdas
+        or translation.custom
+        or translation.has_state
+    ):
+        return
+    settings, first = config["config"], config["config"]["layers"][0]["config"]
+    built = config.get("build_config") or {}
+    for owner, key in ((first, "batch_shape"), (settings, "build_input_shape"), (built, "input_shape")):
+        shape = stored.plain(owner.get(key))
+        if isinstance(shape, list | tuple) and shape and isinstance(shape[0], int):
+            owner[key] = [None, *shape[1:]]
 
 
 class _Translator:
@@ -96,6 +121,8 @@ class _Translator:
             settings = self._features(settings, layer)
         else:
             name, settings = self._built_in(name, settings, layer)
+        if operations.has_lost_operands(name, settings, entry.get("inbound_nodes")):
+            self.result.refusals.append((layer, "calls tf.einsum, whose operands Keras did not store"))
         self.result.classes.add(name)
         self.result.counts.update([] if is_top else [str(entry["class_name"])])
         placed: Entry = {
@@ -146,6 +173,8 @@ class _Translator:
             layers = self._with_input(layers, built_for if is_top else None)
         own = {key: value for key, value in settings.items() if key not in ("layers", "batch_input_shape")}
         own = {**self.value(own, title), "name": title, "layers": [self.entry(layer) for layer in layers]}
+        if name == "Sequential":
+            _tell_apart(own["layers"])
         if name in catalog.FUNCTIONAL and not self.by_path and not self.era.is_keras_3:
             topology.renumber_calls(own)
         return name, own
@@ -205,8 +234,14 @@ class _Translator:
         if change:
             self.result.changes[change] = None
         self.result.upsamples |= name == "UpSampling2D" and settings.get("interpolation") == "bilinear"
+        self.result.has_state |= bool(settings.get("stateful"))
         if refusal := operations.refusal(name, settings, self.era):
             self.result.refusals.append((layer, refusal))
+        is_adapted = "vocabulary_size" in settings and settings.get("vocabulary") is None
+        if is_adapted and self.era.is_keras_3 and not self.by_path:
+            self.result.refusals.append(
+                (layer, "has lost its vocabulary, which Keras 3 leaves out of an .h5")
+            )
         return name, settings
 
     def _settings(self, settings: dict[str, Any], layer: str, is_built_in: bool) -> dict[str, Any]:
@@ -271,6 +306,13 @@ class _Translator:
             self.result.refusals.append((layer, f"has {what} in its settings"))
             return None
         return self.entry(value)
+
+
+def _tell_apart(layers: list[Entry]) -> None:
+    """Until Keras 2.2.3 a Sequential stored no name. The new ones must not match any stored weights."""
+    unnamed = [each["config"] for each in layers if each["config"].get("name") == "sequential"]
+    for number, settings in enumerate(unnamed[:-1], 1):
+        settings["name"] = f"sequential_part_{number}"
 
 
 def _only(settings: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:

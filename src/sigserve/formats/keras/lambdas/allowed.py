@@ -79,6 +79,8 @@ FUNCTIONS: dict[str, frozenset[str]] = {
     "ops": _ARRAYS | ACTIVATIONS | words("cast convert_to_tensor norm normalize one_hot slice top_k unstack"),
     "ops.image": words("resize rgb_to_grayscale"),
     "keras.activations": ACTIVATIONS,
+    "keras.layers": words("add average concatenate maximum minimum multiply subtract"),
+    "keras.losses": words("mae mean_absolute_error mean_squared_error mse"),
     "keras.random": words("normal truncated_normal uniform"),
     "math": words("atan ceil cos exp floor log log10 log2 pow prod sin sqrt tan tanh"),
 }
@@ -86,6 +88,8 @@ FUNCTIONS |= {f"tf.compat.v1{space[2:]}": names for space, names in FUNCTIONS.it
 APPLICATIONS = words("""densenet efficientnet efficientnet_v2 imagenet_utils inception_resnet_v2 inception_v3
     mobilenet mobilenet_v2 mobilenet_v3 nasnet resnet resnet50 resnet_v2 vgg16 vgg19 xception""")
 FUNCTIONS |= {f"keras.applications.{name}": words("preprocess_input") for name in APPLICATIONS}
+MAPS = words("K.map_fn tf.map_fn tf.compat.v1.map_fn tf.vectorized_map")
+"""These take a function, which is read like the Lambda's own."""
 SETTINGS = words("backend epsilon floatx image_data_format image_dim_ordering learning_phase")
 """Functions of `K` that only report how Keras was set up."""
 BUILTINS = words("""abs all any bool dict enumerate float int isinstance len list map max min pow print
@@ -102,7 +106,9 @@ GLOBALS = {
     **dict.fromkeys(("keras", "tf_keras"), "keras"),
     "activations": "keras.activations",
     "applications": "keras.applications",
-    "imagenet_utils": "keras.applications.imagenet_utils",
+    **{name: f"keras.applications.{name}" for name in APPLICATIONS},
+    "layers": "keras.layers",
+    "losses": "keras.losses",
     "math": "math",
 }
 MODULES = words("keras math numpy tensorflow tf_keras")
@@ -114,6 +120,7 @@ _SAME = {
     "ops.nn": "ops",
     "ops.numpy": "ops",
     "tf.keras": "keras",
+    "tf.spectral": "tf.signal",
     "tf.compat.v1.keras": "keras",
 }
 _NAMESPACES = {
@@ -146,7 +153,8 @@ def member(space: str, name: str) -> Any:
         return _CONSTANTS[path]
     if space.endswith("ResizeMethod") and name in _RESIZE_METHODS:
         return name.lower().removesuffix("_neighbor")
-    if path in _SAME or path in _NAMESPACES or is_function(path) or (space == "K" and name in SETTINGS):
+    is_special = path in _SAME or path in MAPS or (space == "K" and name in SETTINGS)
+    if is_special or path in _NAMESPACES or is_function(path):
         return Listed(_SAME.get(path, path))
     return NOT_LISTED
 

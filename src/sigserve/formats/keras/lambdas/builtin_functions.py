@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from sigserve.formats.keras.lambdas import allowed
-from sigserve.formats.keras.lambdas.expression import Expression, Listed, expressions_in
+from sigserve.formats.keras.lambdas.expression import EACH, MAP, Expression, Listed, expressions_in
 from sigserve.formats.keras.lambdas.refusal import Refused
 from sigserve.formats.keras.lambdas.semantics import Semantics
 
@@ -25,6 +25,8 @@ def call_listed(world: Semantics, call: Caller, path: str, args: list[Any], kwar
         return world.make("call", path, *args, **kwargs)
     if path.removeprefix("K.") in allowed.SETTINGS:
         return world.settings[path.removeprefix("K.")]
+    if path in allowed.MAPS:
+        return _map_rows(world, call, *args, **kwargs)
     if path not in allowed.BUILTINS:
         raise Refused(f"calls {path}, which is a module")
     builtins = _Builtins(world, call)
@@ -34,6 +36,19 @@ def call_listed(world: Semantics, call: Caller, path: str, args: list[Any], kwar
     if function is None:
         raise Refused(f"passes keywords to {path}")
     return function(*args, **kwargs)
+
+
+def _map_rows(world: Semantics, call: Caller, fn: Any, elems: Any, *hints: Any, **options: Any) -> Any:
+    """The other arguments only declare the result's type, or tune the loop."""
+    if world.is_mapping:  # each level would double the work
+        raise Refused("has a map_fn inside another")
+    rows = [
+        world.make("call", EACH, each) for each in (elems if isinstance(elems, list | tuple) else [elems])
+    ]
+    world.is_mapping = True
+    result = call(fn, [type(elems)(rows) if isinstance(elems, list | tuple) else rows[0]], {})
+    world.is_mapping = False
+    return world.make("call", MAP, result, *rows)
 
 
 class _Builtins:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 Kind = Literal["input", "global", "call", "apply", "operator", "index", "attribute", "method"]
+EACH, MAP = "each_row", "stack_rows"
+"""`tf.map_fn(f, x)` becomes `stack_rows(f(each_row(x)), each_row(x))`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,15 @@ from typing import Any
 from sigserve.formats.keras.lambdas import allowed
 from sigserve.formats.keras.lambdas.arithmetic import MOST_ITEMS, operate
 from sigserve.formats.keras.lambdas.builtin_functions import NUMERIC
-from sigserve.formats.keras.lambdas.expression import Calculator, Call, Expression, TensorType, substitute
+from sigserve.formats.keras.lambdas.expression import (
+    EACH,
+    MAP,
+    Calculator,
+    Call,
+    Expression,
+    TensorType,
+    substitute,
+)
 from sigserve.formats.keras.lambdas.refusal import Refused, Undecided
 
 Size = int | None
@@ -94,6 +102,10 @@ class Inference(Calculator):
         )
         leaves: list[Any] = []
         substitute(tuple(call), leaves.append)
+        if name == EACH and kind == "call":
+            return _indexed(first, 0)
+        if name == MAP and kind == "call":
+            return TensorType((self.values[expression.args[1].args[0]].shape[0], *first.shape), first.dtype)
         if name == "@":
             return TensorType(None, first.dtype)
         if kind == "operator" and any(isinstance(arg, TensorType) for arg in call.args):

@@ -25,6 +25,7 @@ from sigserve.text import one_line, quoted, shorten
 
 # What Python raises when constants are misused, or when bytecode is damaged.
 _MISUSE = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
+_ONLY_A_WRAPPER = "and Keras did not store which"
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,16 @@ def explain_refusal(layer: str, recovery: Recovery) -> tuple[str, str]:
     found = f" Recovered: {shorten(recovery.text, 600)}" if recovery.text else ""
     flag = shlex.quote(f"{one_line(shorten(layer))}=module:function")
     names = f"Define {quoted(recovery.missing)} in a module and pass --custom-objects MODULE, or write"
-    return (
-        f"The function of the Lambda layer {quoted([layer])} {reason}.{found}",
-        f"{names if recovery.missing else 'Write'} the function again and pass --lambda {flag}.",
-    )
+    remedy = f"{names if recovery.missing else 'Write'} the function again and pass --lambda {flag}."
+    if recovery.missing == ("preprocess_input",):
+        remedy = (
+            "Each of Keras's applications has its own. Name the one that the model was trained with, as in "
+            "--custom-objects tensorflow.keras.applications.resnet50."
+        )
+    elif reason.endswith(_ONLY_A_WRAPPER):
+        example = shlex.quote(f"{one_line(shorten(layer))}=tensorflow:abs")
+        remedy = f"The file does not tell. Name the function, as in --lambda {example} for tf.abs."
+    return f"The function of the Lambda layer {quoted([layer])} {reason}.{found}", remedy
 
 
 def _may_be_altered(program: Program) -> bool:
@@ -129,7 +136,7 @@ class Recipe:
         paths = (listed_function(str(module or code.filename), name) for name in names)
         found = next(filter(None, paths), function)
         if found is function and "op_dispatch_handler" in names:
-            raise Refused(f"is one of {quoted([module or 'TensorFlow'])}, and Keras did not store which")
+            raise Refused(f"is one of {quoted([module or 'TensorFlow'])}, {_ONLY_A_WRAPPER}")
         return found
 
 

@@ -40,6 +40,7 @@ class Semantics:
     is_supplied: Callable[[str], bool]
     """Whether the user gave a value for this global."""
     is_python_2: bool = False
+    is_mapping: bool = False
     steps: int = 0
     missing: dict[str, None] = field(default_factory=dict)
     forbidden: dict[str, None] = field(default_factory=dict)
@@ -121,7 +122,7 @@ class Semantics:
     def load_global(self, name: str) -> Any:
         if name in allowed.GLOBALS and not self.is_supplied(name):
             return Listed(allowed.GLOBALS[name])
-        if name in allowed.BUILTINS:
+        if name in allowed.BUILTINS or allowed.is_function(name):
             return Listed(name)
         if name in ("True", "False"):  # mere globals in Python 2
             return name == "True"

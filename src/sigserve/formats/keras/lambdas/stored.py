@@ -11,6 +11,7 @@ from typing import Any
 
 from sigserve.formats.keras.lambdas.dialects import Program, read_programs
 from sigserve.formats.keras.lambdas.expression import Expression
+from sigserve.formats.keras.lambdas.library import listed_function
 from sigserve.formats.keras.lambdas.refusal import Refused
 from sigserve.formats.keras.lambdas.unmarshal import MOST_BYTES, Malformed
 
@@ -80,6 +81,8 @@ def plain(value: Any) -> Any:
             return tuple(map(plain, items))
         case {"class_name": "TensorShape", "items": [*items]}:
             return tuple(items)
+        case {"class_name": "function", "config": str(name)}:
+            return listed_function(str(value.get("module")), name) or name
         case {"class_name": "__ellipsis__"}:
             return Ellipsis
         case {"class_name": "__slice__", "config": {"start": start, "stop": stop, "step": step}}:
