@@ -109,3 +109,14 @@ import tensorflow as tf
 assert tf.add(1, 2) == 3 and repr(model.run()) == first
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("kind", [SessionRunner, CSessionRunner])
+def test_the_tiniest_floats_are_zero_as_on_tensorflow_s_own_threads(tmp_path, kind):
+    with v1_session() as (v1, session):
+        x = v1.placeholder("float32", [None], "x")
+        y, feeds = x * 1e-20, {"x:0": np.array([1, 1e-20], "float32")}
+        save_v1(v1, session, tmp_path / "m", {"x": x}, {"y": y})
+        expected = session.run(y, feeds)
+    np.testing.assert_array_equal(kind(opened(tmp_path / "m")).run(feeds, (y.name,))[0], expected)
+    assert np.float32(1e-38) / np.float32(10) > 0  # the caller's own arithmetic is as it was

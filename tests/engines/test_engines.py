@@ -63,6 +63,7 @@ def path(tmp_path_factory, tf):
         serving_default=(embed, *specs),
         checked=(checked, x),
         noisy=(lambda x: {"y": x + tf.random.normal([])}, x),
+        rounded=(lambda x: {"y": tf.floor(x / 10)}, x),
         text=(lambda x: {"y": tf.strings.as_string(x)}, x),
     )
 
@@ -98,6 +99,7 @@ def test_each_engine_is_timed_and_what_must_stay_says_why(plan):
     for key, reason in {
         "checked": "errors of some values",
         "noisy": "random",
+        "rounded": "last digits",
         "text": "plain numbers",
     }.items():
         assert reason in plan[key].note and not plan[key].engines
@@ -164,6 +166,14 @@ def test_an_engine_that_differs_is_refused_or_kept_to_where_it_agrees(spoil, out
     else:
         guarded = verifier.admit(backend)[0]
         assert guarded.bound == outcome and guarded([IDS, SCALE]) and guarded([IDS, SCALE * np.nan]) is None
+
+
+def test_a_new_length_is_checked_before_it_is_answered(path, plan, reference, tmp_path, monkeypatch):
+    load, model = backends.load, opened(path)
+    monkeypatch.setattr(backends, "load", lambda *given: lambda *call: [x + 1 for x in load(*given)(*call)])
+    monkeypatch.setattr(Planner, "forbid", lambda *_: None)
+    with contextlib.closing(fastest_runner(model, "litert")) as engine:
+        assert not tolerance.disagreement(ask(reference, model), ask(engine, model))
 
 
 def test_a_live_disagreement_ends_an_engine_for_good(path, plan, reference, cache_folder, monkeypatch):

@@ -2,8 +2,9 @@
 
 import contextlib
 
+import numpy as np
 import pytest
-from builders import save_functions
+from builders import save_functions, v1_session
 from support import model_path
 
 from sigserve.doctor.diagnosis import open_model
@@ -18,7 +19,7 @@ def looped(tf, x):
 
 
 APART = {
-    "dense": lambda tf, x: tf.nn.softmax(tf.nn.relu(x @ tf.ones([4, 3]))),
+    "dense": lambda tf, x: tf.nn.softmax(tf.nn.relu(x @ tf.eye(4, 3))),
     "normalised": lambda tf, x: x / tf.reduce_sum(x, -1, keepdims=True),
     "reshaped": lambda tf, x: tf.reduce_max(
         tf.transpose(tf.reshape(x, [tf.shape(x)[0], 2, 2]), [1, 0, 2]), 0
@@ -26,6 +27,8 @@ APART = {
     "sliced": lambda tf, x: tf.concat([x[:, 1:3], x[..., :1], x[:, None, 0]], 1),
     "attention": lambda tf, x: tf.einsum("bi,bj->bij", x, x) @ x[:, :, None],
     "looped": looped,
+    "from_zeros": lambda tf, x: tf.concat([x, tf.zeros([tf.shape(x)[0], 2])], 1) + 1,
+    "looked_up": lambda tf, x: tf.gather(tf.eye(4), tf.argmax(x, 1)) * x,
     "ranked": lambda tf, x: tf.argmax(x, 1),
 }
 # Those up to `drawn` would pass any trial on ordinary values and a few rows.
@@ -34,6 +37,12 @@ TOGETHER = {
     "branch_on_any": lambda tf, x: tf.cond(tf.reduce_any(x > 1e6), lambda: 0 * x, lambda: x),
     "scaled_in_large_batches": lambda tf, x: x * tf.cast(tf.shape(x)[0] < 100, "float32"),
     "first_hundred": lambda tf, x: x[:100],
+    "counted_by_ones": lambda tf, x: x / tf.maximum(tf.reduce_sum(tf.ones([tf.shape(x)[0]])) / 8, 1.0),
+    "placed_by_ones": lambda tf, x: x + tf.nn.relu(x - 1e6) * tf.cumsum(tf.ones([tf.shape(x)[0], 1])),
+    "rarely_scrambled": lambda tf, x: x + tf.reshape(tf.transpose(tf.nn.relu(x - 1e6)), [-1, 4]),
+    "crossed": lambda tf, x: x + tf.reduce_max(tf.nn.relu(x[:, None] - 1e6) * x, 1),
+    "never_seen_to_vary": lambda tf, x: tf.nn.relu(x - 1e6),
+    "rounded": lambda tf, x: tf.floor(100 * x @ tf.eye(4)),
     "drawn": lambda tf, x: x + 0 * tf.random.normal([]),
     "centred": lambda tf, x: x - tf.reduce_mean(x, 0),
     "softmax_over_rows": lambda tf, x: tf.nn.softmax(x, 0),
@@ -75,7 +84,8 @@ def test_only_independent_rows_are_joined(verdict, key):
     [
         ("checkpoint_training", True),
         ("nchw_conv", True),
-        ("table_no_init", True),
+        ("checkpoint_inverted_flag", True),
+        ("table_no_init", False),  # every made-up word is unknown to it, so the trial shows nothing
         ("counter_ref_variable", False),
         ("edward_linear_regression", False),
     ],
@@ -83,3 +93,15 @@ def test_only_independent_rows_are_joined(verdict, key):
 def test_models_of_their_era(case, expected):
     with verdicts(model_path(case)) as verdict:
         assert verdict("serving_default") is expected
+
+
+@pytest.mark.parametrize("is_crossed", [False, True])
+def test_a_frozen_graph_records_no_ranks_and_may_still_cross_its_rows(tmp_path, is_crossed):
+    with v1_session() as (v1, session):
+        table = v1.constant(np.random.default_rng(0).normal(size=(300, 4)), "float32")
+        users, items = (v1.gather(table, v1.placeholder("int32", [None], name)) for name in ("user", "item"))
+        pairs = users[:, None] * (items if is_crossed else items[:, None])
+        v1.reduce_max(v1.reduce_sum(pairs, 2), 1, name="score")
+        (tmp_path / "frozen.pb").write_bytes(session.graph_def.SerializeToString())
+    with verdicts(tmp_path / "frozen.pb") as verdict:
+        assert verdict("serving_default") is not is_crossed

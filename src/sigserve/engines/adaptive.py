@@ -29,7 +29,7 @@ REFERENCE_DELAY = 2.0
 _FIRST_CHECKS = 3
 _SHORTEST_PAUSE = 1.0
 _PAUSE_FOR_EACH_SECOND_SPENT = 100
-_MOST_CHECKED_SHAPES = 64
+_MOST_CHECKED_SHAPES = 4096
 _MOST_LOOKUPS = 256
 _checker = ThreadPoolExecutor(1, "sigserve-check")
 
@@ -120,9 +120,11 @@ class AdaptiveRunner:
             if rows >= fewest:
                 break
         shapes = None
-        if (checked := route.checked_shapes) is not None and self._reference:
+        if (checked := route.checked_shapes) is not None:
             shapes = tuple(value.shape[1:] for value in values)
-            shapes = None if shapes in checked or len(checked) >= _MOST_CHECKED_SHAPES else shapes
+            shapes = None if shapes in checked else shapes
+            if shapes and len(checked) >= _MOST_CHECKED_SHAPES:
+                return None
         if guarded is None or (shapes and not may_wait) or (results := guarded(values, may_wait)) is None:
             return None
         if shapes and checked is not None:

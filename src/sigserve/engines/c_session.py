@@ -9,7 +9,7 @@ from typing import Any
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
-from sigserve.engines import c_api, callables
+from sigserve.engines import c_api, callables, denormals
 from sigserve.engines.c_api import Buffer, Endpoint, Refusal, checked
 from sigserve.engines.session import Errors, SessionRunner
 from sigserve.errors import Code
@@ -114,5 +114,5 @@ class CSessionRunner(SessionRunner):
             return lambda values, timeout: call(
                 inputs, values, outputs, c_api.buffer_of(callables.run_options(timeout))
             )
-        options = c_api.buffer_of(RunOptions(inter_op_thread_pool=callables.CALLING_THREAD * self._inline))
-        return lambda values, timeout: call(inputs, values, outputs, options)
+        options, flushed = c_api.buffer_of(callables.thread_options(self._inline)), denormals.flushed(call)
+        return lambda values, timeout: flushed(inputs, values, outputs, options)

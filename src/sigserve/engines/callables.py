@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sigserve.codecs.arrays import Array
+from sigserve.engines import denormals
 from sigserve.protos.serving import RunOptions
 
 Call = Callable[[Sequence[Array], float | None], Sequence[Any]]
-CALLING_THREAD = -1
+_CALLING_THREAD = -1
 
 
 def direct(session: Any, feeds: Sequence[str], fetches: Sequence[str], inline: bool) -> Call:
@@ -20,9 +21,8 @@ def direct(session: Any, feeds: Sequence[str], fetches: Sequence[str], inline: b
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
     options = CallableOptions(feed=feeds, fetch=fetches)
-    if inline:
-        options.run_options.inter_op_thread_pool = CALLING_THREAD
-    function = session._make_callable_from_options(options)
+    options.run_options.CopyFrom(thread_options(inline))
+    function = denormals.flushed(session._make_callable_from_options(options))
     return lambda values, timeout: function(*values)
 
 
@@ -50,6 +50,11 @@ def public(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Call:
     return lambda values, timeout: session.run(
         list(fetches), dict(zip(feeds, values, strict=True)), run_options(timeout)
     )
+
+
+def thread_options(inline: bool) -> Any:
+    """With `inline`, ops run on the caller's thread, so the call must be `denormals.flushed`."""
+    return RunOptions(inter_op_thread_pool=_CALLING_THREAD if inline and denormals.can_flush() else 0)
 
 
 def run_options(timeout: float | None) -> Any:

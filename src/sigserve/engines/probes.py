@@ -64,6 +64,19 @@ class Prober:
                 feeds[name] = np.asarray(self.random.choice(choices, shape))
         return feeds
 
+    def spread(self, rows: int, reach: int) -> dict[str, Array]:
+        """Whole numbers below `reach`, and floats of either sign and about that size."""
+        feeds = self.ordinary(rows)
+        for name in self._numeric():
+            shape, dtype = feeds[name].shape, feeds[name].dtype
+            drawn = (
+                self.random.normal(0, reach, shape)
+                if dtype.kind == "f"
+                else self.random.integers(0, reach, shape)
+            )
+            feeds[name] = _as(drawn, dtype)
+        return feeds
+
     def _shape(self, name: str, rows: int, longer: int) -> tuple[int, ...]:
         sizes = zip(self.shapes[name], self.example[name].shape, strict=True)
         return tuple(

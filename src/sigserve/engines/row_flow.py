@@ -5,11 +5,14 @@ This finds what a trial can miss: rows that affect each other only for some valu
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from sigserve.engines.row_rules import CLEAN, MIXED, Flow, Rows, Step, holds_values, joined, through
-from sigserve.model.graph import CALL_OPS, Body, Graph, Tensor, attr, data_inputs
+from sigserve.doctor.inference import branches
+from sigserve.engines.row_marks import CLEAN, MIXED, Flow, Rows, Step, holds_values, joined
+from sigserve.engines.row_rules import through
+from sigserve.model.graph import CALL_OPS, PASS_THROUGH_OPS, Body, Graph, Tensor, attr, data_inputs
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.protos.core import NodeDef
@@ -18,6 +21,19 @@ _MOST_PASSES = 8
 _DEEPEST_CALL = 100
 _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
 _FLOAT_TYPES = (1, 2, 14, 19)
+_BOOL_TYPE = 10
+_ROUNDING = re.compile(r"Floor|Ceil|Round|Rint|(Floor|Truncate)(Div|Mod)|Mod|Bucketize|Cast")
+_QUANTIZING = re.compile(r"FakeQuant.*|Quantize.*")
+_REARRANGING = PASS_THROUGH_OPS | {"Reshape", "StridedSlice", "Slice", "ExpandDims", "Squeeze", "Transpose"}
+# For each kind of op, the inputs that say how large its result is.
+_SIZING = {
+    re.compile(r"Range|LinSpace|Decode(Jpeg|Png|Gif|Bmp|Image|Compressed)|DecodeAndCropJpeg"): slice(None),
+    re.compile(r"Fill|Empty|Random.*|TruncatedNormal|Stateless(Random|Truncated).*"): slice(0, 1),
+    re.compile(r"Tile|BroadcastTo|(Mirror)?Pad(V2)?|Resize.*|OneHot|SparseToDense|(Dense)?Bincount"): slice(
+        1, 2
+    ),
+    re.compile(r"ScatterNd|UnsortedSegment.*|CropAndResize|Multinomial"): slice(-1, None),
+}
 
 
 @dataclass
@@ -27,6 +43,10 @@ class RowFlow:
     """How often a loop runs depends on the values of the inputs."""
     checks_values: bool = False
     """Some values of the inputs are an error: by an assertion, or as a whole-number divisor."""
+    rounds_values: bool = False
+    """A float that was computed from the inputs is rounded, so its last digit can decide a whole step."""
+    sizes_on_values: bool = False
+    """The values of the inputs set the size of a tensor, and so the time that a call takes."""
 
 
 def row_flow(model: Model, signature: Signature, ranks: Mapping[str, int]) -> RowFlow:
@@ -35,7 +55,8 @@ def row_flow(model: Model, signature: Signature, ranks: Mapping[str, int]) -> Ro
     fed: dict[str, list[Flow]] = {
         Tensor.parse(name).node: [Rows(0, rank) if rank else MIXED] for name, rank in ranks.items()
     }
-    flows = tracer.trace(model.graph, model.nodes_for(signature), fed, 0)
+    live = branches.effective(model.graph, signature.fetched_nodes, dict.fromkeys(fed))
+    flows = tracer.trace(model.graph, [node.name for body, node in live if body is model.graph], fed, 0)
     outputs = [_flow_of(flows, spec.tensor) for spec in signature.dense_outputs.values()]
     tracer.found.keeps_rows_apart = all(isinstance(flow, Rows) and not flow.axis for flow in outputs)
     return tracer.found
@@ -65,6 +86,19 @@ def _in_order(body: Body, names: Iterable[str]) -> list[NodeDef]:
     return ordered
 
 
+def _rounds(body: Body, node: NodeDef) -> bool:
+    if not _ROUNDING.fullmatch(node.op):
+        return bool(_QUANTIZING.fullmatch(node.op))
+    source, target = (getattr(attr(node, name), "type", 0) for name in ("SrcT", "DstT"))
+    if node.op == "Cast":
+        is_rounding = source in _FLOAT_TYPES and target not in (*_FLOAT_TYPES, _BOOL_TYPE)
+    else:
+        is_rounding = getattr(attr(node, "T"), "type", 0) in _FLOAT_TYPES
+    # An input as it was given, such as ids that Keras takes as floats, is the same on every engine.
+    maker = body.ops.get(body.origin(node.input[0], _REARRANGING).node, "Placeholder")
+    return is_rounding and (node.op in _DIVISIONS or not maker.startswith("Placeholder"))
+
+
 class _Tracer:
     def __init__(self, graph: Graph) -> None:
         self._graph, self.found = graph, RowFlow()
@@ -87,7 +121,11 @@ class _Tracer:
 
     def _outputs(self, body: Body, node: NodeDef, inputs: list[Flow], depth: int) -> list[Flow]:
         op = node.op
-        self._note_checks(node, inputs)
+        if any(map(holds_values, inputs)):
+            self._note_checks(node, inputs)
+            self.found.rounds_values |= _rounds(body, node)
+            sizes = (flow for kind, slots in _SIZING.items() if kind.fullmatch(op) for flow in inputs[slots])
+            self.found.sizes_on_values |= any(map(holds_values, sizes))
         if op == "IdentityN":
             return inputs
         if op in CALL_OPS or op in self._graph.functions:

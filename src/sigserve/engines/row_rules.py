@@ -4,37 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from enum import Enum
-from typing import Any, NamedTuple
 
+from sigserve.engines.row_marks import CLEAN, MIXED, SIZED, Flow, Rows, ShapeOf, Step, holds_values, joined
 from sigserve.model import tensors
-from sigserve.model.graph import Body, attr, data_inputs
-from sigserve.protos.core import NodeDef
-
-
-class Whole(Enum):
-    """A value with no axis of rows."""
-
-    CLEAN = "the same however many rows there are, or filled with one such value"
-    SIZED = "computed from the number of rows"
-    MIXED = "computed from the inputs, and not known to keep rows apart"
-
-
-class Rows(NamedTuple):
-    """Each slice along `axis` comes from one row alone."""
-
-    axis: int
-    rank: int | None
-
-
-class ShapeOf(NamedTuple):
-    """A shape, whose element `axis` is the number of rows."""
-
-    axis: int
-
-
-Flow = Whole | Rows | ShapeOf
-CLEAN, SIZED, MIXED = Whole.CLEAN, Whole.SIZED, Whole.MIXED
+from sigserve.model.graph import data_inputs
 
 _ELEMENTWISE = re.compile(
     r"Abs|A?(Cos|cos|Sin|sin|Tan|tan)h?|Atan2|Add(N|V2)?|AsString|BiasAdd|Bucketize|Cast|Ceil|ClipByValue"
@@ -54,51 +27,6 @@ _BY_IMAGE = re.compile(
 )
 
 
-class Step:
-    """A node, with what flows into it."""
-
-    def __init__(self, body: Body, node: NodeDef, flows: Sequence[Flow]) -> None:
-        self.body, self.node, self.flows = body, node, flows
-
-    def constant(self, slot: int) -> list[Any] | None:
-        reference = data_inputs(self.node)[slot]
-        maker = self.body.nodes.get(self.body.origin(reference).node)
-        if maker is None or maker.op != "ConcatV2":
-            return tensors.constant(self.body, reference)
-        # That is how tensordot, and so a Dense layer on a sequence, writes an order of axes.
-        parts = [tensors.constant(self.body, item) for item in data_inputs(maker)[:-1]]
-        return None if None in parts else [value for part in parts for value in part or ()]
-
-    def setting(self, name: str, kind: str, default: Any = 0) -> Any:
-        value = attr(self.node, name)
-        return default if value is None else getattr(value, kind)
-
-    def only(self, slot: int, *shape_slots: int) -> Rows | None:
-        """The rows of input `slot`, if the other inputs are clean or else just say what shape to give."""
-        others = (
-            flow is CLEAN or (index in shape_slots and not holds_values(flow))
-            for index, flow in enumerate(self.flows)
-            if index != slot
-        )
-        return rows if isinstance(rows := self.flows[slot], Rows) and all(others) else None
-
-
-def holds_values(flow: Flow) -> bool:
-    return flow is MIXED or isinstance(flow, Rows)
-
-
-def joined(flows: Sequence[Flow]) -> Flow:
-    """A value that is any one of these, or is put together from them element by element."""
-    marked = {flow for flow in flows if flow is not CLEAN}
-    if not any(map(holds_values, marked)):
-        return SIZED if len(marked) > 1 else next(iter(marked), CLEAN)
-    rows = [flow for flow in marked if isinstance(flow, Rows)]
-    ranks = {flow.rank for flow in rows} - {None}
-    if len(rows) < len(marked) or len({flow.axis for flow in rows}) > 1 or len(ranks) > 1:
-        return MIXED
-    return Rows(rows[0].axis, next(iter(ranks), None))
-
-
 def through(step: Step) -> Flow:
     op, flows = step.node.op, step.flows
     if all(flow is CLEAN for flow in flows):
@@ -108,20 +36,45 @@ def through(step: Step) -> Flow:
     if not any(map(holds_values, flows)):
         return _from_sizes(step)
     if op in ("Shape", "Size", "Rank") and isinstance(flows[0], Rows):
-        return {"Shape": ShapeOf(flows[0].axis), "Size": SIZED, "Rank": CLEAN}[op]  # type: ignore[return-value]
-    if op in ("Merge", "RefMerge", "Select") or _ELEMENTWISE.fullmatch(op):
+        return {"Shape": ShapeOf(*flows[0]), "Size": SIZED, "Rank": CLEAN}[op]  # type: ignore[return-value]
+    if op in ("Merge", "RefMerge", "Select", "AddN"):
         return joined(flows)
+    if _ELEMENTWISE.fullmatch(op):
+        return _broadcast(step)
     rule = _by_image if _BY_IMAGE.fullmatch(op) else _RULES.get(op)
     return (rule and rule(step)) or MIXED
 
 
-def _from_sizes(step: Step) -> Flow:
-    op, first = step.node.op, step.flows[0]
-    is_filled = (op == "Fill" and step.flows[1] is CLEAN) or (
-        op in ("BroadcastTo", "Tile") and first is CLEAN
+def _broadcast(step: Step) -> Flow:
+    """Operands are lined up by their last axes, so one of greater rank moves the rows of another."""
+    ranks = [step.rank(slot) for slot in range(len(step.flows))]
+    rows = [flow for flow in step.flows if isinstance(flow, Rows)]
+    if any(flow.rank is None for flow in rows):
+        sources = zip(data_inputs(step.node), step.flows, strict=True)
+        is_alone = len({step.body.origin(name) for name, flow in sources if isinstance(flow, Rows)}) == 1
+        return joined(step.flows) if is_alone else MIXED
+    rank = max(filter(None, ranks), default=0)
+    return joined(
+        [
+            Rows(flow.axis + rank - (flow.rank or 0), rank) if isinstance(flow, Rows) else flow
+            for flow in step.flows
+        ]
     )
-    if is_filled or op.startswith("Random") or op in ("TensorListReserve", "TensorArrayV3"):
+
+
+def _from_sizes(step: Step) -> Flow:
+    op, flows, first = step.node.op, step.flows, step.flows[0]
+    if op.startswith("Random") or op in ("TensorListReserve", "TensorArrayV3"):
         return CLEAN
+    if op in ("Fill", "BroadcastTo", "Tile"):  # its length counts the rows, so it has an axis of them
+        sizes, value = flows if op == "Fill" else reversed(flows)
+        return Rows(sizes.axis, sizes.rank) if isinstance(sizes, ShapeOf) and value is CLEAN else SIZED
+    if op == "Pack" and set(flows) <= {SIZED, CLEAN} and flows.count(SIZED) == 1:
+        return ShapeOf(flows.index(SIZED), len(flows))
+    if op == "ConcatV2" and all(flow is CLEAN for flow in flows[1:]):
+        return ShapeOf(first.axis if isinstance(first, ShapeOf) else 0, None)
+    if op == "Cast":
+        return first
     if op == "StridedSlice" and isinstance(first, ShapeOf) and step.setting("shrink_axis_mask", "i") == 1:
         (index,) = step.constant(1) or [-1]
         return CLEAN if 0 <= index != first.axis else SIZED
@@ -164,11 +117,13 @@ def _by_image(step: Step) -> Rows | None:
 
 
 def _batch_norm(step: Step) -> Rows | None:
-    rows = step.only(0)
     if not step.setting("is_training", "b", True):
-        return rows
-    # Layer normalisation puts each row in a channel of its own.
-    return rows if rows and rows.axis == 1 and step.setting("data_format", "s") == b"NCHW" else None
+        return step.only(0)
+    # Layer normalisation puts each row in a channel of its own, with a scale and an offset for each.
+    rows, *others = step.flows
+    is_by_channel = all(flow in (CLEAN, Rows(0, 1)) for flow in others)
+    is_by_channel &= step.setting("data_format", "s") == b"NCHW"
+    return rows if isinstance(rows, Rows) and rows.axis == 1 and is_by_channel else None
 
 
 def _reduce(step: Step) -> Rows | None:
@@ -176,16 +131,22 @@ def _reduce(step: Step) -> Rows | None:
 
 
 def _reshape(step: Step) -> Rows | None:
-    rows, target = step.only(0, 1), step.constant(1)
+    """Rows stay whole only if nothing but axes of size one stand before them, on both sides."""
+    rows, target, shape = step.only(0, 1), step.constant(1), step.flows[1]
+    if rows is None or (rows.axis and set((step.recorded_shape(0) or [-1])[: rows.axis]) != {1}):
+        return None
     maker = step.body.nodes.get(step.body.origin(step.node.input[1]).node)
     if target is None and maker is not None and maker.op == "Pack":
-        target = [tensors.scalar(step.body, item) or -1 for item in data_inputs(maker)]
-    if rows is None or target is None:
-        return rows and Rows(step.flows[1].axis if isinstance(step.flows[1], ShapeOf) else 0, None)
-    if -1 not in target:
-        return None
-    is_in_order = rows.axis == 0 and set(target[: target.index(-1)]) <= {1}
-    return Rows(target.index(-1), len(target)) if is_in_order or rows.axis else None
+        target = [tensors.scalar(step.body, item) for item in data_inputs(maker)]
+    if isinstance(shape, ShapeOf):
+        axis, rank = shape.axis, shape.rank
+    elif target is None:
+        axis, rank = 0, None
+    else:
+        free = -1 if shape is CLEAN or None not in target else None
+        axis, rank = target.index(free) if free in target else len(target), len(target)
+    is_in_order = not axis or (target is not None and axis < len(target) and set(target[:axis]) == {1})
+    return Rows(axis, rank) if is_in_order else None
 
 
 def _strided_slice(step: Step) -> Rows | None:
@@ -233,6 +194,13 @@ def _axes(step: Step, name: str) -> list[int] | None:
     return list(getattr(step.setting(name, "list", None), "i", ())) or None
 
 
+def _broadcast_to(step: Step) -> Rows | None:
+    rows, shape = step.only(0, 1), step.flows[1]
+    if rows and rows.rank and isinstance(shape, ShapeOf) and shape.rank:
+        return Rows(shape.axis, shape.rank) if shape.rank - shape.axis == rows.rank - rows.axis else None
+    return rows
+
+
 def _transpose(step: Step) -> Rows | None:
     rows, order = step.only(0), step.constant(1)
     return Rows(order.index(rows.axis), len(order)) if rows and order and rows.axis in order else None
@@ -246,7 +214,7 @@ def _matmul(step: Step) -> Rows | None:
 def _batch_matmul(step: Step) -> Rows | None:
     if (rows := step.only(0)) and not step.setting("adj_x", "b"):
         return _along(rows, [-1])
-    return _along(joined(step.flows), [-1, -2])
+    return _along(_broadcast(step), [-1, -2])
 
 
 def _einsum(step: Step) -> Rows | None:
@@ -271,11 +239,13 @@ def _gather(step: Step) -> Rows | None:
             if all(isinstance(flow, Rows) and not flow.axis for flow in step.flows[:2])
             else None
         )
+    table, ids = step.rank(0), step.rank(1)
+    rank = table + ids - 1 if table and ids is not None else None  # a handle is recorded as a scalar
     if rows := step.only(1):
-        return Rows(rows.axis, None) if axis == [0] else None
+        return Rows(rows.axis, rank) if axis == [0] else None
     rows = step.only(0)
     others = _others(rows, axis)
-    return Rows(rows.axis, None) if rows and others and others[0] > rows.axis else None
+    return Rows(rows.axis, rank) if rows and others and others[0] > rows.axis else None
 
 
 def _parse_examples(step: Step) -> Rows | None:
@@ -306,7 +276,7 @@ _RULES: dict[str, Callable[[Step], Flow | None]] = {
     **dict.fromkeys(
         ("TensorListGetItem", "TensorListSetItem", "TensorArrayReadV3", "TensorArrayWriteV3"), _of_elements
     ),
-    "BroadcastTo": lambda step: step.only(0, 1),
+    "BroadcastTo": _broadcast_to,
     "Concat": lambda step: _along(joined(step.flows[1:]), step.constant(0)),
     "ConcatV2": lambda step: _along(joined(step.flows[:-1]), step.constant(-1)),
     "Conv2DBackpropInput": lambda step: Rows(0, 4) if (rows := step.only(2, 0)) and not rows.axis else None,

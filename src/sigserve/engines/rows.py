@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 
+from sigserve.codecs.arrays import Array
 from sigserve.engines import probes, purity, tolerance
 from sigserve.engines.row_flow import row_flow
 from sigserve.engines.runner import Runner
-from sigserve.errors import SigserveError
+from sigserve.errors import InputError, SigserveError
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 
 _TRIAL_SIZES = (1, 3, 1, 2)
+_REACHES = (2, 8, 256)
+_SLACK_FOR_LARGE_VALUES = 100
 _TIMEOUT = 60.0
 
 
@@ -23,7 +28,9 @@ def joinable_shapes(model: Model, signature: Signature, runner: Runner) -> dict[
         example = probes.sampled(model, signature, seed=0)
         shapes = probes.free_axes(signature, example)
         ranks = {name: len(shape) for name, shape in shapes.items()}
-        if not probes.takes_rows(shapes) or not row_flow(model, signature, ranks).keeps_rows_apart:
+        flow = row_flow(model, signature, ranks)
+        # Joining can change a float's last digits, which rounding would make a whole step.
+        if not probes.takes_rows(shapes) or not flow.keeps_rows_apart or flow.rounds_values:
             return None
         return shapes if _passes_trial(model, signature, runner, example) else None
     except SigserveError:
@@ -31,18 +38,37 @@ def joinable_shapes(model: Model, signature: Signature, runner: Runner) -> dict[
 
 
 def _passes_trial(model: Model, signature: Signature, runner: Runner, example: probes.Feeds) -> bool:
+    """Rows that are all alike would hide a mix-up, so each output must be seen to vary."""
     fetches, prober = probes.fetches_of(signature), probes.Prober(signature, example)
     is_numeric = all(value.dtype.kind in "fiub" for value in example.values())
     requests = [
         prober.ordinary(rows) if is_numeric else probes.sampled(model, signature, seed, rows)
         for seed, rows in enumerate(_TRIAL_SIZES)
     ]
+    trials = [_same_joined(runner, requests, fetches, 1)]
+    for reach in _REACHES if is_numeric else ():
+        with contextlib.suppress(InputError):  # such ids may be out of range
+            requests = [prober.spread(rows, reach) for rows in _TRIAL_SIZES]
+            trials.append(_same_joined(runner, requests, fetches, _SLACK_FOR_LARGE_VALUES))
+    if None in trials:
+        return False
+    outputs = list(zip(*filter(None, trials), strict=True))
+    scores = [seen for seen in outputs if seen[0].dtype.kind == "f"]  # a class may well be the same for all
+    return all(any((each != each[:1]).any() for each in seen) for seen in scores or outputs)
+
+
+def _same_joined(
+    runner: Runner, requests: list[dict[str, Array]], fetches: tuple[str, ...], slack: float
+) -> list[Array] | None:
+    """The outputs for all the rows, if they are the same joined as alone."""
     alone = [runner.run(request, fetches, _TIMEOUT) for request in requests]
     for rows, results in zip(_TRIAL_SIZES, alone, strict=True):
         if any(
             result.shape != (rows, *first.shape[1:]) for result, first in zip(results, alone[0], strict=True)
         ):
-            return False
-    joined = {name: np.concatenate([request[name] for request in requests]) for name in example}
+            return None
+    joined = {name: np.concatenate([request[name] for request in requests]) for name in requests[0]}
     expected = [np.concatenate(parts) for parts in zip(*alone, strict=True)]
-    return not tolerance.disagreement(expected, runner.run(joined, fetches, _TIMEOUT))
+    return (
+        None if tolerance.disagreement(expected, runner.run(joined, fetches, _TIMEOUT), slack) else expected
+    )

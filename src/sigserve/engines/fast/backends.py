@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sigserve.codecs.arrays import Array
-from sigserve.engines import callables, names, runtime
+from sigserve.engines import callables, denormals, names, runtime
 from sigserve.protos.core import GraphDef
 
 
@@ -58,6 +58,7 @@ class _LiteRT:
             self._owner.allocate_tensors()
         self._inputs = [details["index"] for details in self._owner.get_input_details()]
         self._outputs = [details["index"] for details in self._owner.get_output_details()]
+        self._invoke = denormals.flushed(self._owner.invoke)
         self._shapes: list[tuple[int, ...]] | None = None
         self._lock = threading.Lock()  # an interpreter holds one call's tensors
 
@@ -73,7 +74,7 @@ class _LiteRT:
                 interpreter.allocate_tensors()
             for index, value in zip(self._inputs, values, strict=True):
                 interpreter.set_tensor(index, value)
-            interpreter.invoke()
+            self._invoke()
             self._shapes = shapes
             return list(map(interpreter.get_tensor, self._outputs))
         finally:
@@ -111,6 +112,7 @@ class _OnnxRuntime:
             content, options, ["CPUExecutionProvider"], enable_fallback=False
         )
         self._session._model_bytes = None  # kept only to start again on another provider
+        self._run = denormals.flushed(self._session.run)
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._outputs = [each.name for each in self._session.get_outputs()]
 
@@ -119,7 +121,7 @@ class _OnnxRuntime:
             name: value if value.flags.aligned else value.copy()
             for name, value in zip(self._inputs, values, strict=True)
         }
-        return self._session.run(self._outputs, feeds)  # type: ignore[no-any-return]
+        return self._run(self._outputs, feeds)  # type: ignore[no-any-return]
 
 
 class _FrozenSession:

@@ -11,6 +11,7 @@ from sigserve.engines.fast.backends import Backend
 
 _SMALL = 8192
 _LARGEST_OUTPUT = 1e37
+_LARGEST_ID = 2**31 - 1  # converters narrow some 64-bit operands to 32
 
 
 class Guarded:
@@ -29,7 +30,7 @@ class Guarded:
                 return None
             self._fitting = shapes
         for value in values:
-            if not is_within(value, self.bound):
+            if not is_within(value, self.bound if value.dtype.kind == "f" else min(self.bound, _LARGEST_ID)):
                 return None
         try:
             results = self._backend(values, may_wait)

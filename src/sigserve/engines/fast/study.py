@@ -118,6 +118,8 @@ class _Study:
                     )
                 if flow.checks_values:
                     raise Refused("It makes errors of some values, which other engines would let through.")
+                if flow.rounds_values:
+                    raise Refused("It rounds computed values, so their last digits can change the answer.")
                 self._reference.run(feeds, self._fetches, _FIRST_CALL_TIMEOUT)
                 return feeds
             except SigserveError as error:

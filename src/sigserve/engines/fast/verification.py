@@ -20,6 +20,7 @@ from sigserve.errors import SigserveError
 # Rounding grows with the inputs, so an engine may agree on small values only. It then gets only those.
 BOUNDS = (8.0, 256.0, 1e6, 1e12)
 _MOST_PROBES_OF_A_KIND = 8
+_FEW_VALUES = 100
 # The absolute tolerance would pass anything at all for an output whose every value is tiny.
 _SHARE_OF_LARGEST = 0.01
 
@@ -55,11 +56,15 @@ class Verifier:
 
     def _extremes(self) -> Iterator[Feeds]:
         prober, random = self._prober, self._prober.random
+        many = 64 if sum(value.size for value in prober.example.values()) <= _FEW_VALUES else 1
         kinds: list[Iterable[Feeds]] = [
             prober.filled(2, np.zeros),
             prober.filled(2, lambda shape: random.normal(size=shape).clip(-4, 4)),
             prober.filled(2, lambda shape: random.integers(0, 8, shape)),
             prober.filled(2, lambda shape: random.integers(0, 256, shape)),
+            # Round numbers, which land on thresholds and ties, and switch whole layers off.
+            prober.filled(many, lambda shape: random.integers(-16, 16, shape) / 2),
+            prober.filled(many, lambda shape: random.choice([-250, -100, -1, 0, 1, 10, 25.5, 100], shape)),
             prober.filled(1, lambda shape: random.uniform(-1e6, 1e6, shape)),
             *(
                 prober.spiked(1, value)
