@@ -107,6 +107,40 @@ def test_one_slip_does_not_turn_decimals_into_thousands(score):
     assert [reject.line for reject in done.rejects if "could mean" in reject.reason] == [2, 3, 4]
 
 
+def test_a_mark_that_is_read_as_thousands_is_a_guess(score, caplog):
+    text = "x_0,x_1,x_2\n1.234,0,0\n" + '"1,5",0,0\n'
+    assert score(text).table["y"].to_pylist() == [1234, 1.5] and '"1.234" is read as 1234' in caplog.text
+    with pytest.raises(InputError, match="--strict refuses"):
+        score(text, strict=True)
+
+
+def test_columns_that_differ_in_their_decimal_mark_each_keep_their_own(score):
+    done = score("x_0;x_1;x_2\n12,5;0.25;0\n13,5;1.125;0\n14,5;0;2.375\n")
+    assert done.table["y"].to_pylist() == [15, 24.75] and "could mean 2.375 or 2375" in done.rejects[0].reason
+
+
+def test_numbers_with_spaces_between_are_not_run_together_where_a_list_would_fit(score):
+    assert "one number or several" in score("x\n101 205 102\n", "sequence").rejects[0].reason
+    assert score("x_0,x_1,x_2\n1 205,0,0\n").table["y"].to_pylist() == [1205]
+
+
+def test_a_row_of_years_is_a_header(score, caplog):
+    done = score("region,2019,2020,2021\nnorth,1,2,3\nsouth,4,5,6\n")
+    assert done.table["y"].to_pylist() == SUMS and "is taken for the header" in caplog.text
+    assert score("2019,2020,2021\n2001,2002,2003\n").scored == 2
+
+
+def test_a_later_file_with_one_more_numbered_column_is_refused(score, tmp_path):
+    (tmp_path / "a.csv").write_text("x_0,x_1\n1,2\n")
+    (tmp_path / "b.csv").write_text("x_0,x_1,x_2\n1,2,3\n")
+    with pytest.raises(InputError, match=r'b\.csv has a column "x_2"'):
+        score([tmp_path / "a.csv", tmp_path / "b.csv"], "sequence")
+
+
+def test_a_whole_number_that_a_float_has_rounded_is_rejected(score):
+    assert "int64 cannot hold" in score('key\n"[9007199254740993, 1.0]"\n', "lookup").rejects[0].reason
+
+
 def test_code_pages(score, caplog):
     cities = "Москва Казань Новосибирск Самара Пермь Иванов Петров Сидорова Екатеринбург"
     text = "price,item_count,city\n1,1,{}\n"

@@ -55,6 +55,16 @@ class Slot:
         return arranged is not None and not (arranged.is_whole and -1 in (self.shape or ()))
 
 
+def continuations(slots: Sequence[Slot], first: Chunk) -> list[str]:
+    """For each slot that takes `name_0` to `name_N`, the name that would come next, if the chunk lacks it."""
+    following = [
+        f"{last[1]}{int(last[2]) + 1:0{len(last[2])}}"
+        for slot in slots
+        if (last := _NUMBERED.fullmatch(slot.columns[-1])) and fold(last[1]) == fold(slot.name)
+    ]
+    return [name for name in following if fold(name) not in map(fold, first.columns)]
+
+
 def find_column(name: str, names: Collection[str], file: str) -> str | None:
     if name in names:
         return name

@@ -7,6 +7,7 @@ import datetime
 import decimal
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,7 @@ Problems = dict[int, str]
 EMPTY = "is empty"
 _STRIP_ROWS = 2000  # transposed within the processor's cache, where a power of two would collide
 _EXACT_FLOATS = 2**53
+_SPACED_NUMBERS = re.compile(r"[0-9] +[0-9]")
 _PLAIN_INTEGER = r"^-?[0-9]{1,18}$"
 _PLAIN_FLOAT = {
     "point": r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$",
@@ -53,6 +55,8 @@ class Converter:
     trims: bool = False
     reads_lists: bool = True
     """Whether text in square brackets is a JSON list."""
+    takes_many: bool = False
+    """Whether one cell may give several numbers."""
 
     def values(self, column: Column) -> tuple[Values, Problems]:
         """For a column whose cells may be lists."""
@@ -192,6 +196,8 @@ class Converter:
                 raise ValueError(EMPTY)
             cell = value = self.fill
         elif isinstance(value, str):
+            if self.takes_many and _SPACED_NUMBERS.search(value):
+                raise ValueError(_holds(cell, "could be one number or several: write a list as [1, 2]"))
             try:
                 value = numerals.parse(value, self.marks)
             except ValueError as error:
@@ -227,7 +233,7 @@ class Converter:
             else:
                 lost = plain != found
                 if found.dtype.kind == "f":  # beyond this, digits were lost before we saw the number
-                    lost |= np.abs(found) > 2.0 ** (np.finfo(found.dtype).nmant + 1)
+                    lost |= np.abs(found) >= 2.0 ** (np.finfo(found.dtype).nmant + 1)
         why = f"{self.dtype.name} cannot hold"
         return converted, {int(row): _holds(found[row].item(), why) for row in np.flatnonzero(lost)}
 

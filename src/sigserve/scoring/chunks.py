@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -72,6 +72,8 @@ class Chunk:
     """Rows that could not be read, by position. Their cells are empty."""
     notes: list[Note] = field(default_factory=list)
     marks: Marks = "no commas"
+    own_marks: Mapping[str, Marks] = field(default_factory=dict)
+    """By column, where columns differ in their decimal mark."""
     is_typed_in: bool = False
     """From CSV or a sheet, where spaces around a cell are most likely strays."""
     is_keyed: bool = False

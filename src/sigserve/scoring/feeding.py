@@ -93,15 +93,16 @@ class Feeder:
         for row, problem in problems.items():
             self.faults.setdefault(row, f"Column {quoted([name])} {problem}.")
 
-    def _converter(self, slot: Slot) -> Converter:
+    def _converter(self, slot: Slot, column: str) -> Converter:
         takes_one = not slot.takes(2) and slot.takes(1) and all(size == 1 for size in (slot.shape or ())[1:])
         is_text_slot = slot.dtype is dtypes.STRING
         return Converter(
             slot.dtype,
-            self._chunk.marks,
+            self._chunk.own_marks.get(column, self._chunk.marks),
             self._plan.choices.fill if slot.is_required else None,
             self._chunk.is_typed_in,
             reads_lists=not is_text_slot or (self._chunk.is_typed_in and not takes_one),
+            takes_many=len(slot.columns) == 1 and not takes_one,
         )
 
     def _input(self, slot: Slot) -> Values:
@@ -120,7 +121,7 @@ class Feeder:
 
     def _values(self, slot: Slot) -> tuple[Values, set[int]]:
         """With the rows that leave an optional feature out."""
-        converter, columns = self._converter(slot), self._chunk.columns
+        converter, columns = self._converter(slot, slot.columns[0]), self._chunk.columns
         if slot.dtype is dtypes.STRING:
             for name in slot.columns:
                 self._note_odd_text(name, columns[name])
@@ -129,8 +130,8 @@ class Feeder:
             and (matrix := converter.matrix([columns[name] for name in slot.columns])) is not None
         ):
             return matrix, set()
-        read = converter.values if len(slot.columns) == 1 else converter.scalars
-        found = [read(columns[name]) for name in slot.columns]
+        read = Converter.values if len(slot.columns) == 1 else Converter.scalars
+        found = [read(self._converter(slot, name), columns[name]) for name in slot.columns]
         absent: set[int] = set()
         if slot.is_feature and not slot.is_required:
             absent = set.intersection(
@@ -208,7 +209,7 @@ class Feeder:
                     cell = json.loads(cell)
             if slot.layout == "sparse" and isinstance(cell, list | np.ndarray):
                 try:
-                    dense = self._converter(slot).nested(cell)
+                    dense = self._converter(slot, slot.columns[0]).nested(cell)
                 except ValueError as error:
                     self._reject(slot.columns[0], {row: str(error)})
                     continue

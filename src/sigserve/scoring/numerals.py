@@ -65,7 +65,7 @@ def parse(text: str, marks: Marks) -> int | float:
     value = comma if marks == "comma" or (marks == "unknown" and point is None) else point
     if value is None:
         used = "comma" if marks == "comma" else "point"
-        raise ValueError(f"is not a number with a decimal {used}, as this file is read (see --decimal)")
+        raise ValueError(f"is not a number with a decimal {used}, as its column is read (see --decimal)")
     return value
 
 

@@ -46,6 +46,8 @@ class Plan:
     signature: str
     slots: Sequence[Slot]
     kept: Sequence[str]
+    beyond: Sequence[str]
+    """The names that would continue a run of numbered columns, which later rows must not have."""
     output_names: Mapping[str, str]
     batch_rows: int
     expected_rows: int
@@ -89,7 +91,8 @@ def make_plan(
                 f"The model does not say what range of pixel values {slot} takes, and a wrong one gives "
                 "wrong scores. Choose with --pixel-range: 0..1, 0..255 or -1..1."
             )
-    needed = frozenset(map(fold, [*kept, *(name for slot in slots for name in slot.columns)]))
+    beyond = binding.continuations([slot for slot in slots if slot.name not in choices.columns], first)
+    needed = frozenset(map(fold, [*kept, *beyond, *(name for slot in slots for name in slot.columns)]))
     as_written = [*kept, *(name for slot in slots if slot.dtype.kind != "float" for name in slot.columns)]
     read_bytes = max(first.share * sources[0].size, 1)
     return Plan(
@@ -98,6 +101,7 @@ def make_plan(
         signature=signature.key,
         slots=slots,
         kept=kept,
+        beyond=beyond,
         output_names=_output_names(signature, kept, notes),
         batch_rows=batch_rows or _batch_rows(model, slots, first),
         expected_rows=round(len(first) * sum(source.size for source in sources) / read_bytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from sigserve.text import quoted, shorten
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 50
+_YEAR = re.compile(r"(19|20)[0-9]{2}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt\w*:?|totale?:?|totaal:?", re.IGNORECASE)
 
 
@@ -118,16 +120,25 @@ def _is_header(file: str, row: Row, below: Sequence[Row], reading: Reading, note
     if not numbers and (has_label or not below):
         return True
     is_counting = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
+    is_counting |= _are_years(numbers) and not any(_are_years(other.filled[-2:]) for other in below[:20])
     if numbers and not is_counting and not (has_label and all(map(str.isdigit, numbers))):
         return False
     shown = quoted([shorten(cell, 30) for cell in row.filled], 4)
     advice = f"Pass --header {row.line} if it is the header, or --header 0 if there is none."
     is_like_data = all(cell.isdigit() for other in below for cell in other.filled if is_number(cell))
-    if is_counting and not has_label and is_like_data:
+    if is_counting and not has_label and is_like_data and numbers[0] == "0":
         raise InputError(f"{file}, line {row.line}: {shown} could be names or values. {advice}")
     sentence = f"{file}, line {row.line}: {shown} is taken for the header, which is a guess. {advice}"
     notes.append(Note("header", reading.guess(sentence)))
     return True
+
+
+def _are_years(cells: Sequence[str]) -> bool:
+    """Evenly spaced, as over the columns of a table that spreads them."""
+    if len(cells) < 2 or not all(map(_YEAR.fullmatch, cells)):
+        return False
+    steps = {int(later) - int(earlier) for earlier, later in itertools.pairwise(cells)}
+    return len(steps) == 1 and 0 < abs(*steps) <= 10
 
 
 def likely_marks(rows: Sequence[Row]) -> Marks:

@@ -1,0 +1,56 @@
+"""Which decimal mark a file has, by the columns that feed numbers: in any other, 1,2 may be a list."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sigserve.model import dtypes
+from sigserve.scoring import numerals
+from sigserve.scoring.cell_text import is_text
+from sigserve.scoring.chunks import Chunk, Column, Marks, Note
+from sigserve.scoring.plan import Plan
+from sigserve.text import quoted
+
+_MOST_CELLS = 5000
+_LIKE_THOUSANDS = {
+    "comma": re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}"),
+    "point": re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}"),
+}
+
+
+def decide(chunk: Chunk, plan: Plan) -> tuple[Marks, Mapping[str, Marks]]:
+    """The file's mark, and those of columns that have their own. A guess is added to the chunk's notes."""
+    if plan.reading.decimal:
+        return "comma" if plan.reading.decimal == "," else "point", {}
+    names = [name for slot in plan.slots if slot.dtype is not dtypes.STRING for name in slot.columns]
+    most = max(_MOST_CELLS // max(len(names), 1), 20)
+    cells = {name: _marked(chunk.columns[name], most) for name in names}
+    own = {name: marks for name, texts in cells.items() if (marks := numerals.shown_marks(texts))}
+    common: Marks = "unknown"
+    if len(set(own.values())) < 2:
+        common, own = numerals.shown_marks(itertools.chain(*cells.values())) or chunk.marks, {}
+    for name, texts in cells.items():
+        marks = own.get(name, common)
+        form = _LIKE_THOUSANDS.get(marks)
+        if form and (text := next(filter(form.fullmatch, map(str.strip, texts)), None)):
+            sentence = (
+                f"{chunk.file}, column {quoted([name])}: {quoted([text])} is read as "
+                f"{numerals.parse(text, marks)}, since other numbers have a decimal {marks}. "
+                "That is a guess. Choose with --decimal."
+            )
+            chunk.notes = [*chunk.notes, Note("thousands", plan.reading.guess(sentence))]
+            break
+    return common, own
+
+
+def _marked(column: Column, most: int) -> list[str]:
+    if isinstance(column, list):
+        column = pa.array([cell for cell in column if type(cell) is str and cell.isascii()], pa.string())
+    if not is_text(column.type):
+        return []
+    return list(column.filter(pc.match_substring_regex(column, r"^[^\[]*[.,]"))[:most].to_pylist())
