@@ -7,9 +7,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-def certificate(name, issuer=None):
+def certificate(name, issuer=None, curve=None):
     """A key and a certificate as PEM, and the two as objects for signing others."""
-    key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={name}")
+    key, subject = (
+        ec.generate_private_key(curve or ec.SECP256R1()),
+        x509.Name.from_rfc4514_string(f"CN={name}"),
+    )
     signer, signer_name = issuer[2] if issuer else (key, subject)
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(1)
     builder = x509.CertificateBuilder(

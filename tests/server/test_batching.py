@@ -41,6 +41,7 @@ def batching(tmp_path_factory, tf):
             (root / name / "1/batching_params.pbtxt").write_text(text)
     (root / "config").write_text(config_text(**{name: root / name for name in PARAMETERS}))
     flags = ["--enable_batching", "--enable_per_model_batching_parameters", "--rest_api_timeout_in_ms=1500"]
+    flags.append("--limits=buffered_bytes=1MB")
     with stock_server(f"--model_config_file={root}/config", *flags) as server:
         yield server
 
@@ -88,6 +89,14 @@ def test_padding_uses_the_requests_own_first_element(batching):
 def test_a_large_request_is_split_and_rejoined(batching):
     (call,) = send(batching, "split", range(8))
     assert (output(call, "y"), output(call, "rows")) == (list(range(8)), [3] * 6 + [2] * 2)
+
+
+def test_the_bytes_that_wait_are_bounded(batching):
+    calls = send(batching, "padded", np.ones((1, 200_000)), np.ones((1, 200_000)))
+    turned_away = eventually(lambda: next((call for call in calls if call.done()), None))
+    assert "overloaded" in turned_away.exception().details()
+    send(batching, "padded", [[1]])[0].result()
+    assert sum(call.exception() is None for call in calls) == 1
 
 
 def test_the_queue_is_bounded_and_a_wait_can_time_out(batching):

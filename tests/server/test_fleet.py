@@ -83,6 +83,15 @@ def test_a_broken_model_blocks_no_other_and_says_why(fleet):
     assert statuses == [200, 200, 400] and json.loads(fleet.http("GET", "/readyz").body)["models_down"] == 1
 
 
+def test_a_numbered_folder_hides_no_other_model(tmp_path):
+    from sigserve.serving.fleet import Fleet
+
+    save_adder(tmp_path / "old/2019", 1)
+    save_adder(tmp_path / "old/other/1", 2)
+    assert sorted(config.name for config in Fleet([tmp_path / "old"]).configs()) == ["old", "other"]
+    assert [config.name for config in Fleet([tmp_path / "old"], "one").configs()] == ["one"]
+
+
 def test_models_come_change_and_go(fleet, root, tmp_path):
     shutil.copy(
         model_path("frozen_pb") / "frozen_graph.pb"

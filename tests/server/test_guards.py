@@ -1,9 +1,12 @@
 """Tokens, TLS, limits, overload and the log, on one server that has them all."""
 
+import asyncio
 import contextlib
 import gzip
 import http.client
 import json
+import logging
+import math
 import os
 import socket
 import ssl
@@ -14,8 +17,20 @@ import grpc
 import pytest
 from builders import publish, save_functions
 from certificates import certificate
+from cryptography.hazmat.primitives.asymmetric import ec
 from servers import eventually, own_server, predict_request, refused, stock_server
 from support import cli
+
+from sigserve import Overrides
+from sigserve.doctor.diagnosis import open_model
+from sigserve.engines import probes
+from sigserve.engines.choice import fastest_runner
+from sigserve.formats.locate import locate
+from sigserve.serving.dispatch import Dispatcher, Job
+from sigserve.serving.metrics import Metrics
+from sigserve.serving.servable import Servable
+from sigserve.serving.settings import Settings
+from sigserve.transports.tls import read_tls
 
 CALLER, ADMIN = ({"Authorization": f"Bearer {token}"} for token in ("for-callers", "for-admins"))
 LIMITS = ["body_bytes=10k", "inflated_bytes=20k", "header_bytes=2k", "json_depth=5", "tensor_elements=100"]
@@ -28,7 +43,7 @@ def guarded(tmp_path_factory):
 
     folder, authority = tmp_path_factory.mktemp("guarded"), certificate("authority")
     for name, content in zip(("key", "cert"), certificate("localhost", authority), strict=False):
-        (folder / name).write_bytes(content)
+        (folder / name).write_text(content.decode(), "utf-16", newline="\r\n")  # as PowerShell's > does
     (folder / "tokens").write_text("retiring\r\nfor-callers\r\n")
     publish(folder / "m", 1)
     flags = [
@@ -173,6 +188,36 @@ def test_a_faulty_option_stops_the_start(guarded, flag, text):
     assert (
         text in cli("serve", "m", flag, "--rest-port=0", "--grpc-port=0", cwd=guarded.folder, status=1).stderr
     )
+
+
+def test_a_key_that_grpc_clients_cannot_use_is_named(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("sigserve"), "propagate", True)
+    for curve in (ec.SECP384R1(), ec.SECP521R1()):
+        assert "cannot connect" not in caplog.text
+        (tmp_path / "both").write_bytes(b"".join(certificate("localhost", curve=curve)[:2]))
+        read_tls(f"{tmp_path}/both", f"{tmp_path}/both", None)
+    assert "type P-521" in caplog.text
+
+
+def test_a_request_whose_values_set_its_cost_never_runs_on_the_loop(tmp_path, tf):
+    def sized(n):
+        return {"y": tf.reduce_sum(tf.range(n))}
+
+    n = tf.TensorSpec([], tf.int32, "n")
+    save_functions(tmp_path, serving_default=(lambda n: {"y": n + 1}, n), sized=(sized, n))
+    model = open_model(locate(tmp_path), Overrides()).model
+
+    async def runs_on_loop(key):
+        servable = Servable("m", 1, model, fastest_runner(model), 1)
+        feeds, fetches = probes.sampled(model, model.signatures[key]), servable.fetches[key]
+        lane = Dispatcher(Settings(), Metrics()).lane(servable, feeds, fetches)
+        for _ in range(200):
+            done = asyncio.get_running_loop().create_future()
+            lane.add(Job(feeds, math.inf, done.set_result))
+            await done
+        return lane.run_now(feeds, 1) is not None
+
+    assert [asyncio.run(runs_on_loop(key)) for key in ("serving_default", "sized")] == [True, False]
 
 
 def test_overload_is_shed_and_work_for_a_caller_that_has_gone_is_dropped(tmp_path, tf):

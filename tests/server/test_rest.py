@@ -180,6 +180,7 @@ def test_gzip(server):
     def send(body):
         return server.http("POST", "/v1/models/adder:predict", body, {"Content-Encoding": "gzip"})
 
+    assert send(gzip.compress(b'{"instan') + gzip.compress(b'ces": [1]}')).status == 200
     packed = gzip.compress(b'{"instances": [1]}')
     assert json.loads(send(packed).body) == {"predictions": [8.0]}
     for body, reason in (

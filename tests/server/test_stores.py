@@ -69,7 +69,10 @@ def upload(store, folder, prefix):
     store.client.put_object(Bucket="models", Key=f"{prefix}/", Body=b"")
     for file in filter(lambda path: path.is_file(), folder.rglob("*")):
         store.client.put_object(
-            Bucket="models", Key=f"{prefix}/{file.relative_to(folder)}", Body=file.read_bytes()
+            Bucket="models",
+            Key=f"{prefix}/{file.relative_to(folder)}",
+            Body=file.read_bytes(),
+            ACL="public-read",
         )
 
 
@@ -105,7 +108,7 @@ def test_a_google_url_and_a_worker_that_starts_again(store, tmp_path, monkeypatc
     with own_server("gs://models/google") as server:
         assert server.post("m:predict", {"instances": [0]}) == {"predictions": [1]}
         os.kill(*children(server.process.pid), signal.SIGKILL)
-        eventually(lambda: "is serving again" in server.log())
+        eventually(lambda: "is started again" in server.log())
         assert server.post("m:predict", {"instances": [1]}) == {"predictions": [2]}
 
 

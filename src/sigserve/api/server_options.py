@@ -14,7 +14,8 @@ from sigserve.serving import limits
 from sigserve.serving.settings import Settings
 from sigserve.text import quoted
 from sigserve.transports.access import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, read_tokens
-from sigserve.transports.listening import Listening, read_tls
+from sigserve.transports.listening import Listening
+from sigserve.transports.tls import read_tls
 
 MOST_WORKERS = 256
 _LEAST_MEMORY = 2**20

@@ -17,7 +17,9 @@ import numpy as np
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines import rows
+from sigserve.engines.row_flow import row_flow
 from sigserve.errors import Code, SigserveError
+from sigserve.model.signature import Signature
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.servable import Fetches, Servable
 from sigserve.serving.settings import Settings
@@ -70,6 +72,18 @@ class Dispatcher:
         self.settings, self.metrics, self.loop = settings, metrics, asyncio.get_running_loop()
         self.waiting_bytes = 0
 
+    def has_room(self, size: int) -> bool:
+        return not 0 < self.waiting_bytes > self.settings.limits.buffered_bytes - size
+
+    def hold(self, size: int, until: asyncio.Future[list[Array]]) -> None:
+        """Count the inputs of a call that waits elsewhere."""
+
+        def release(_: object) -> None:
+            self.waiting_bytes -= size
+
+        self.waiting_bytes += size
+        until.add_done_callback(release)
+
     def lane(self, servable: Servable, feeds: Feeds, fetches: Fetches) -> Lane:
         key = (tuple(feeds), fetches)
         lane: Lane | None = servable.lanes.get(key)
@@ -97,7 +111,7 @@ class Lane:
         self._stalled = self._stalled_until = 0.0
         self._joinable: dict[str, tuple[int, ...]] | None = None
         self._is_examined = False
-        self._names, self._labels = tuple(feeds), (servable.name,)
+        self._ranks, self._labels = {name: value.ndim for name, value in feeds.items()}, (servable.name,)
 
     def add(self, job: Job) -> None:
         if self._running:
@@ -134,8 +148,7 @@ class Lane:
         dispatcher, limits = self._dispatcher, self._dispatcher.settings.limits
 
         def is_full() -> bool:
-            waiting = dispatcher.waiting_bytes
-            return len(self._queue) >= limits.queue_length or 0 < waiting > limits.buffered_bytes - job.size
+            return len(self._queue) >= limits.queue_length or not dispatcher.has_room(job.size)
 
         if is_full():
             dispatcher.waiting_bytes -= sum(each.size for each in self._queue if not each.on_done)
@@ -143,11 +156,7 @@ class Lane:
             self._queue.clear()
             self._queue.extend(wanted)
         if is_full():
-            raise SigserveError(
-                f"The server is overloaded: {len(self._queue):,} requests are waiting for this model. "
-                "Try again later.",
-                Code.UNAVAILABLE,
-            )
+            raise overloaded(f"{len(self._queue):,} requests are waiting for this model")
 
     def _advance(self) -> None:
         self._is_scheduled, queue = False, self._queue
@@ -199,12 +208,16 @@ class Lane:
     def _examine(self) -> None:
         """Find out whether rows are independent. Only a model that has a queue pays for that."""
         self._is_examined, servable = True, self._servable
-        for key, signature in servable.signatures.items():
+        if signature := self._signature():
+            work = functools.partial(rows.joinable_shapes, servable.model, signature, servable.runner)
+            on_thread(servable.pool, servable, work).add_done_callback(self._examined)
+
+    def _signature(self) -> Signature | None:
+        for key, signature in self._servable.signatures.items():
             fed = {spec.tensor for spec in signature.dense_inputs.values()}
-            if fed == set(self._names) and set(self._fetches) <= set(servable.fetches[key]):
-                work = functools.partial(rows.joinable_shapes, servable.model, signature, servable.runner)
-                on_thread(servable.pool, servable, work).add_done_callback(self._examined)
-                return
+            if fed == self._ranks.keys() and set(self._fetches) <= set(self._servable.fetches[key]):
+                return signature
+        return None
 
     def _examined(self, done: asyncio.Future[dict[str, tuple[int, ...]] | None]) -> None:
         if not done.cancelled() and not done.exception():
@@ -274,17 +287,27 @@ class Lane:
         for job, outcome in zip(jobs, outcomes, strict=True):
             job.finish(outcome)
 
+    @functools.cached_property
+    def _costs_by_size(self) -> bool:
+        """Where values set the size of a tensor, a small request can be a slow one."""
+        found = self._signature()
+        return found is not None and not row_flow(self._servable.model, found, self._ranks).sizes_on_values
+
     def _account(self, calls: int, size: int, seconds: float) -> None:
         if calls > 1:
             self._dispatcher.metrics.joined_requests.observe(self._labels, calls)
         if size * _GREATEST_EXTRAPOLATION <= self._cheap_up_to:
             return
         seconds = max(seconds, 1e-9)
-        if seconds < _CHEAP_SECONDS and perf_counter() > self._stalled_until:
+        if seconds < _CHEAP_SECONDS and perf_counter() > self._stalled_until and self._costs_by_size:
             headroom = min(_CHEAP_SECONDS / seconds, _GREATEST_EXTRAPOLATION)
             self._cheap_up_to = max(self._cheap_up_to, size * headroom)
         if seconds < _JOINED_SECONDS:
             self._joins_up_to = max(self._joins_up_to, size * _JOINED_SECONDS / seconds)
+
+
+def overloaded(why: str) -> SigserveError:
+    return SigserveError(f"The server is overloaded: {why}. Try again later.", Code.UNAVAILABLE)
 
 
 def size_of(feeds: Feeds) -> int:

@@ -89,7 +89,9 @@ class _Root:
         else:
             root = Path(os.path.abspath(as_path(path)))
             self.place = str(root)
-            self.found = _in_folder(root) if root.is_dir() and _is_tree(path) else [_only(path, root)]
+            self.found = (
+                _in_folder(root) if root.is_dir() and _is_tree(path, not watches) else [_only(path, root)]
+            )
         self.is_watched = watches and [place for _, place in self.found] != [self.place]
 
     def look_again(self) -> bool:
@@ -118,17 +120,17 @@ class _Root:
         return False
 
 
-def _is_tree(path: PathLike) -> bool:
+def _is_tree(path: PathLike, is_named: bool) -> bool:
     if holds_several(path):
         return True
     try:
         location = locate(path)
     except UnreadableModel:
         return False
-    # A file that is a model by itself may have folders of models beside it.
-    return len(
-        {_base_of(each, as_path(path)) for each in discover(path) if isinstance(each, Location)}
-    ) > 1 and (location.version is None or location.folder.parent != as_path(path))
+    if is_named and location.version is not None and location.folder.parent == as_path(path):
+        return False
+    # A file that is a model by itself, or a numbered folder, may have other models beside it.
+    return len({_base_of(each, as_path(path)) for each in discover(path) if isinstance(each, Location)}) > 1
 
 
 def _only(path: PathLike, root: Path) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from sigserve.protos import serving
 from sigserve.serving import advice, overview
 from sigserve.serving.batching import Batcher
 from sigserve.serving.catalog import Catalog
-from sigserve.serving.dispatch import Dispatcher, Feeds, Job, Outcome
+from sigserve.serving.dispatch import Dispatcher, Feeds, Job, Outcome, overloaded, size_of
 from sigserve.serving.loading import Loader
 from sigserve.serving.manager import ModelManager
 from sigserve.serving.metrics import Metrics, Snapshot
@@ -80,7 +80,11 @@ class Service:
     ) -> Cancellable:
         """Run the graph. `on_done` is called later, unless this raises or what it returns is cancelled."""
         if self._batcher and servable.batching:
+            size = size_of(feeds)
+            if not self.dispatcher.has_room(size):
+                raise overloaded("too many large requests are waiting")
             batched = self._batcher.run(servable, feeds, fetches, servable.batching, timeout)
+            self.dispatcher.hold(size, batched)
             batched.add_done_callback(functools.partial(_pass_on, on_done))
             return batched
         job = Job(feeds, math.inf if timeout is None else perf_counter() + timeout, on_done)

@@ -32,6 +32,9 @@ class TooLarge(InputError):
     pass
 
 
+_GZIP_MARK, _MOST_MEMBERS = b"\x1f\x8b", 16
+
+
 def refusal(problem: SigserveError, headers: bytes = JSON) -> Response:
     status = 413 if isinstance(problem, TooLarge) else _HTTP_STATUS.get(problem.code, 500)
     return Response(
@@ -58,9 +61,13 @@ def body_of(request: Request, limits: Limits) -> bytes:
     encoding = request.headers.get(b"content-encoding", b"").lower()
     if b"gzip" not in encoding and b"deflate" not in encoding:
         return request.body
-    inflater, most = zlib.decompressobj(zlib.MAX_WBITS | 32), limits.inflated_bytes
+    most, inflated, rest = limits.inflated_bytes, b"", request.body
     try:
-        inflated = inflater.decompress(request.body, most + 1)
+        for _ in range(_MOST_MEMBERS):  # gzip files that were joined are one
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            inflated += inflater.decompress(rest, most + 1 - len(inflated))
+            if len(inflated) > most or not (rest := inflater.unused_data).startswith(_GZIP_MARK):
+                break
     except zlib.error as error:
         reason = f"it is not valid gzip ({error})"
     else:

@@ -8,11 +8,9 @@ import ssl
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from sigserve.errors import InputError
-from sigserve.protos.serving import SSLConfig
 from sigserve.transports.access import Access
 from sigserve.transports.port_group import steer_to_workers
 from sigserve.transports.ui.settings import PageSettings
@@ -42,43 +40,6 @@ class Listening:
     has_health_service: bool = True
     page: PageSettings | None = None
     """None for a server with no page at /ui."""
-
-
-class Tls(NamedTuple):
-    for_grpc: Any
-    for_rest: ssl.SSLContext
-
-
-def read_tls(certificate: str, key: str, client_authority: str | None) -> Tls:
-    """From PEM files. With an authority, each client must show a certificate that it signed."""
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.set_alpn_protocols(["http/1.1"])
-    texts = []
-    for file in (certificate, key, client_authority):
-        try:
-            texts.append(Path(file).read_text("utf-8-sig", "replace") if file else "")
-        except OSError as error:
-            raise InputError(f"{file} cannot be read: {error.strerror}.") from error
-        if file and "-----BEGIN" not in texts[-1]:
-            raise InputError(f"{file} is not PEM text, which starts with -----BEGIN. openssl can convert it.")
-    if "ENCRYPTED" in texts[1]:
-        raise InputError(
-            f"{key} has a passphrase, which a server cannot type. Remove it with `openssl pkey`."
-        )
-    try:
-        context.load_cert_chain(certificate, key)
-        if client_authority:
-            context.load_verify_locations(client_authority)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except ssl.SSLError as error:
-        raise InputError(
-            f"TLS cannot be set up ({error.reason or 'a file is not valid'}). Check that {certificate} is a "
-            f"certificate, and that {key} is its private key."
-        ) from error
-    config = SSLConfig(
-        server_cert=texts[0], server_key=texts[1], custom_ca=texts[2], client_verify=bool(texts[2])
-    )
-    return Tls(config, context)
 
 
 def address(host: str, port: int) -> str:

@@ -1,0 +1,77 @@
+"""The certificate, key and client authority, for both protocols."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import logging
+import re
+import ssl
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sigserve import text
+from sigserve.errors import InputError
+from sigserve.protos.serving import SSLConfig
+
+# The encoded object identifiers of the kinds of key that gRPC's C core does not offer to verify.
+_NOT_FOR_GRPC = {"Ed25519": "06032b6570", "Ed448": "06032b6571", "P-521": "06052b81040023"}
+
+
+class Tls(NamedTuple):
+    for_grpc: Any
+    for_rest: ssl.SSLContext
+
+
+def read_tls(certificate: str, key: str, client_authority: str | None) -> Tls:
+    """From PEM files. With an authority, each client must show a certificate that it signed."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
+    chain, secret, authority = (_pem(file) if file else "" for file in (certificate, key, client_authority))
+    if "ENCRYPTED" in secret:
+        raise InputError(
+            f"{key} has a passphrase, which a server cannot type. Remove it with `openssl pkey`."
+        )
+    try:
+        try:
+            context.load_cert_chain(certificate, key)
+        except ssl.SSLError:  # OpenSSL takes only files, and not in every encoding
+            with tempfile.TemporaryDirectory(prefix="sigserve-") as private:
+                Path(private, "both").write_text(f"{chain}\n{secret}")
+                context.load_cert_chain(Path(private, "both"))
+        if authority:
+            context.load_verify_locations(cadata=authority)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except ssl.SSLError as error:
+        raise InputError(
+            f"TLS cannot be set up ({error.reason or 'a file is not valid'}). Check that {certificate} is a "
+            f"certificate, and that {key} is its private key."
+        ) from error
+    _warn_of_rare_key(key, secret)
+    config = SSLConfig(
+        server_cert=chain, server_key=secret, custom_ca=authority, client_verify=bool(authority)
+    )
+    return Tls(config, context)
+
+
+def _pem(file: str) -> str:
+    try:
+        content = text.decode(Path(file).read_bytes(), "replace")
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
+    if "-----BEGIN" not in content:
+        raise InputError(f"{file} is not PEM text, which starts with -----BEGIN. openssl can convert it.")
+    return "\n".join(content.splitlines()).encode("ascii", "ignore").decode() + "\n"
+
+
+def _warn_of_rare_key(file: str, pem: str) -> None:
+    for body in re.findall(r"PRIVATE KEY-----([^-]+)-----END", pem):
+        with contextlib.suppress(ValueError):
+            head = base64.b64decode(body)[:100]
+            for kind in (kind for kind, mark in _NOT_FOR_GRPC.items() if bytes.fromhex(mark) in head):
+                logging.getLogger("sigserve").warning(
+                    "%s is a key of type %s, with which Python's and C++'s gRPC clients cannot connect. "
+                    "For them, use RSA, P-256 or P-384.",
+                    *(file, kind),
+                )
