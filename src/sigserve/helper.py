@@ -16,6 +16,7 @@ from typing import IO, Any, TypeVar
 
 from sigserve import machine
 from sigserve.errors import ModelError
+from sigserve.text import one_line, shorten
 
 Result = TypeVar("Result")
 TIME_LIMIT = 1800.0
@@ -54,9 +55,12 @@ class Helper:
         try:
             _send(process.stdin, (function, arguments))
             while not (reason := self._wait_for_message(process)):
-                is_result, value = _receive(process.stdout)
-                if is_result:
+                kind, value = _receive(process.stdout)
+                if kind == "result":
                     return value  # type: ignore[no-any-return]
+                if kind == "error":
+                    reason = f"failed ({value})"
+                    break
                 stage = value
         except (EOFError, OSError, ValueError):
             status = process.wait()
@@ -93,7 +97,7 @@ class Helper:
 def announce_stage(name: str) -> None:
     """From inside the helper: what to blame if it dies now."""
     if _answers:
-        _send(_answers, (False, name))
+        _send(_answers, ("stage", name))
 
 
 def _send(pipe: IO[bytes], message: object) -> None:
@@ -133,4 +137,8 @@ def _serve(yields: bool) -> None:
     with contextlib.suppress(EOFError):
         while True:
             function, arguments = _receive(sys.stdin.buffer)
-            _send(_answers, (True, function(*arguments)))
+            try:
+                answer = "result", function(*arguments)
+            except Exception as error:
+                answer = "error", one_line(shorten(f"{type(error).__name__}: {error}"))
+            _send(_answers, answer)

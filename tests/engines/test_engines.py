@@ -264,3 +264,9 @@ def test_the_cache_is_bounded_and_deletes_only_its_own(tmp_path, monkeypatch):
 def test_the_helper_is_held_to_its_memory():
     with pytest.raises(HelperDied, match="more than 1 MB"):
         Helper(memory=2**20).call(time.sleep, 60)
+
+
+def test_an_error_in_the_helper_is_told_in_its_own_words():
+    with pytest.raises(HelperDied, match=r"failed \(ValueError: invalid literal") as caught:
+        Helper().call(int, "x")
+    assert not caught.value.is_crash
