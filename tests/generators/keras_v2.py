@@ -9,6 +9,7 @@ tf2.4                3.8     tensorflow==2.4.4 (LIBRARY=tf)
 tf2.8                3.9     tensorflow-cpu==2.8.4 (LIBRARY=tf; only `table` and `unmasked`)
 tf2.13               3.10    tensorflow-cpu==2.13.1 (LIBRARY=tf; only `numbered`)
 tf2.15               3.10    tensorflow==2.15.1 (LIBRARY=tf)
+keras3.2             3.11    keras==3.2.1 tensorflow==2.22.0 (only `early`)
 keras3.3             3.12    keras==3.3.3 tensorflow==2.16.2
 """
 
@@ -282,6 +283,20 @@ def library():
         L.Dense(1)(L.Lambda(tf.nn.softmax)(x)),
     ]
     return Model(x, ends), rand(2, 2, 2, 3)
+
+
+@case(RELEASE == (3, 2))
+def early():
+    """Masks went through an RNN but not through a merge, and RandomCrop resized outside training."""
+    words, image = L.Input((5,), dtype="int32", name="words"), L.Input((4, 6, 1), name="image")
+    masked = L.Embedding(5, 3, mask_zero=True)(words)
+    ends = [
+        L.SimpleRNN(2)(L.SimpleRNN(2, return_sequences=True)(masked)),
+        L.SimpleRNN(2)(L.Multiply()([masked, masked])),
+        L.RandomCrop(3, 3)(L.RandomRotation(0.1)(image)),
+        L.Discretization([-0.5, 0.5])(image),
+    ]
+    return Model([words, image], ends), [tokens(), rand(2, 4, 6, 1)], save_archive
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Files that Keras 3 writes, and then loads wrongly or not at all."""
 
+import h5py
 import numpy as np
 import pytest
 from keras_files.making import finding
@@ -48,3 +49,14 @@ def test_a_vocabulary_that_an_h5_file_lacks_is_named(keras, tmp_path):
     keras.Sequential([keras.Input((1,), dtype="string"), lookup]).save(tmp_path / "model.h5")
     (report,) = sigserve.check(tmp_path)
     assert '"words" has lost its vocabulary' in finding(report, "keras-custom-layer").cause
+
+
+def test_a_call_that_an_early_release_left_unread_is_refused(keras, tmp_path):
+    shared, x = keras.layers.Dense(3, name="shared"), keras.Input((3,))
+    keras.Model(x, [shared(x), shared(x * 2)]).save(tmp_path / "model.h5")
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        file.attrs["keras_version"] = "3.2.1"
+        file.attrs["model_config"] = file.attrs["model_config"].replace(
+            '["shared", 1, 0]', '["shared", 0, 0]'
+        )
+    assert "which result goes where" in finding(sigserve.check(tmp_path)[0], "keras-custom-layer").cause

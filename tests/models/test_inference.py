@@ -81,10 +81,22 @@ def test_an_input_may_have_a_default_and_a_metric_is_no_output(tmp_path):
         x = v1.placeholder_with_default(v1.zeros([1, 4]), [None, 4], "x")
         mask, truth = v1.sigmoid(x @ weights(v1, 4, 3), "mask"), v1.placeholder("float32", [None, 3])
         v1.metrics.mean_iou(truth, mask, 2)
+        v1.metrics.auc(truth, mask)
         v1.train.GradientDescentOptimizer(0.1).minimize(-v1.reduce_sum(mask * truth) / v1.reduce_sum(mask))
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(tmp_path / "model"))
     assert signature_of(tmp_path) == [{"x:0"}, {"mask:0"}]
+
+
+def test_a_margin_is_an_output_beside_its_sign(tmp_path):
+    with v1_session() as (v1, session):
+        x, truth = v1.placeholder("float32", [None, 4], "x"), v1.placeholder("float32", [None, 1])
+        margin = v1.matmul(x, weights(v1, 4, 1), name="margin")
+        v1.reduce_mean(v1.cast(v1.equal(v1.sign(margin), truth), "float32"))
+        v1.train.GradientDescentOptimizer(0.1).minimize(v1.reduce_mean(v1.maximum(0.0, 1 - margin * truth)))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+    assert signature_of(tmp_path) == [{"x:0"}, {"margin:0"}]
 
 
 def test_a_decoder_that_is_fed_its_labels_gives_way_to_one_that_is_not(tmp_path):

@@ -24,10 +24,11 @@ from sigserve.protos.core import NodeDef
 
 MOST_OUTPUTS = 12
 _MOST_CANDIDATES = 200
-_DECISION_OPS = {"ArgMax", "ArgMin", "TopKV2", "TopK", "Round", "Greater", "GreaterEqual"}
+_DECISION_OPS = {"ArgMax", "ArgMin", "TopKV2", "TopK", "Round", "Sign", "Greater", "GreaterEqual"}
 _UNDER_A_LOG = {"Add", "AddV2", "Sub", "Maximum", "Minimum", "ClipByValue", "RealDiv", "Div"}
 # A contrastive loss multiplies the label by the square of a distance, or of what it lacks to a margin.
 _PENALTY_OPS = {"Pow", "Square", "Maximum", "Sub"}
+_COUNTING_OPS = {"Cast", "Greater", "LogicalNot", "Tile"}
 _PLUMBING = (
     "Switch",
     "RefSwitch",
@@ -56,7 +57,8 @@ def choose_outputs(roles: Roles) -> Choice:
     if roles.is_training and not predictions and not ends:
         predictions = _generated(roles) or _last_layers(roles)
     predictions = {tensor for tensor in predictions if tensor.node not in roles.unfetchable}
-    candidates = sorted(predictions | ends, key=lambda tensor: (order[tensor.node], tensor.output))
+    results = {tensor for tensor in predictions | ends if not _is_part_of_a_metric(roles, tensor.node)}
+    candidates = sorted(results or predictions | ends, key=lambda tensor: (order[tensor.node], tensor.output))
     if len(candidates) > _MOST_CANDIDATES:
         return Choice([], candidates[-MOST_OUTPUTS:])
     kept = _without_leftovers(roles, candidates, predictions)
@@ -67,6 +69,11 @@ def choose_outputs(roles: Roles) -> Choice:
     if len(kept) > MOST_OUTPUTS:
         return Choice([], kept)
     return Choice(kept, [tensor for tensor in candidates if tensor not in kept])
+
+
+def _is_part_of_a_metric(roles: Roles, name: str) -> bool:
+    """People compute probabilities and classes under such a scope too."""
+    return roles.is_training and in_loss_scope(name) and roles.graph.ops[name] in _COUNTING_OPS
 
 
 def _predictions(roles: Roles, comparison: str) -> list[Tensor]:

@@ -18,6 +18,7 @@ from sigserve.text import quoted
     "specified in either feed_devices or fetch_devices was not found in the Graph",
     "refers to an Operation not in the graph",
     "cannot be interpreted as a Tensor",
+    "refers to a Tensor which does not exist",
 )
 def dangling_signature(exam: Examination) -> Iterator[Fault]:
     """A signature names a tensor that the graph does not have.

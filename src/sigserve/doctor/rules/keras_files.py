@@ -46,6 +46,7 @@ keras_compile_objects = Rule(
         "Unknown metric function",
         "Invalid objective",
         "Could not locate function 'X'",
+        "because it is not a KerasSaveable subclass",
     ),
 )
 keras_h5py_decode = Rule(
@@ -60,6 +61,7 @@ keras_h5py_decode = Rule(
     "File format not supported: filepath=X",
     "Keras 3 only supports V3",
     "'_UserObject' object has no attribute 'add_slot'",
+    "object has no attribute 'predict'",
 )
 def keras3_legacy_savedmodel(exam: Examination) -> Iterator[Fault]:
     """The model is a SavedModel from Keras 2, which Keras 3 does not load.

@@ -29,6 +29,8 @@ _CHANGED_IN_TENSORFLOW_2 = {"tf.image.resize", "tf.nn.dropout", "tf.where", "=="
     "Unknown layer: Functional",
     "Unknown layer: 'TrueDivide'",
     "Keyword argument not understood",
+    "Could not deserialize class 'X' because its parent module X cannot be imported",
+    "Error when deserializing class 'InputLayer'",
 )
 def keras_version_config(model: KerasModel) -> Iterator[Fault]:
     """The layers' settings are those of another Keras, and some of them have changed their meaning.

@@ -17,6 +17,7 @@ from typing import Any
 from sigserve.engines import runtime
 from sigserve.engines.keras import user_code
 from sigserve.engines.keras.classes import class_table
+from sigserve.engines.keras.corrections import restore_masking
 from sigserve.engines.keras.lambda_layer import Evaluator
 from sigserve.engines.keras.libraries import keras_for, tf
 from sigserve.engines.keras.weights import load_weights
@@ -123,7 +124,6 @@ def _from_config(model: KerasModel, evaluator: Evaluator) -> Built:
             built = keras.saving.load_model(
                 str(archive), custom_objects=classes, compile=False, safe_mode=True
             )
-        _finalize(built, study.era)
     else:
         with keras.utils.custom_object_scope(classes):
             if study.era.is_keras_3:
@@ -131,6 +131,7 @@ def _from_config(model: KerasModel, evaluator: Evaluator) -> Built:
             else:
                 built = keras.layers.deserialize(config, classes, use_legacy_format=True)
         load_weights(built, source, study.era, by_order=False)
+    _finalize(built, study.era)
     declared = study.outline.inputs
     specs = [tf.TensorSpec(each.shape, each.dtype) for each in declared.values()]
     if len(getattr(built, "inputs", None) or ()) == len(specs):
@@ -141,8 +142,11 @@ def _from_config(model: KerasModel, evaluator: Evaluator) -> Built:
 
 
 def _finalize(built: Any, era: Era) -> None:
-    """Keras 2 loads what an adapted Discretization has seen, but does not work out its bins again."""
-    for layer in () if era.is_keras_3 else built._flatten_layers():
+    if era.is_keras_3:
+        restore_masking(built, era)
+        return
+    # Keras 2 loads what an adapted Discretization has seen, but does not work out its bins again.
+    for layer in built._flatten_layers():
         if isinstance(layer, keras_for(era).layers.Discretization):
             layer.finalize_state()
 
@@ -158,9 +162,9 @@ def _from_builder(model: KerasModel, builder: str) -> Built:
         with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
             repack.write_weights(source, Path(scratch, "model.weights.h5"))
             built.load_weights(str(Path(scratch, "model.weights.h5")))
-        _finalize(built, model.study.era)
     else:
         load_weights(built, source, model.study.era, by_order=True)
+    _finalize(built, model.study.era)
     inputs, outputs = (
         [each._keras_history[0].name for each in side] for side in (built.inputs, built.outputs)
     )

@@ -66,7 +66,7 @@ def _built_in(name: str, keras: Any, era: Era) -> Any:
     if found is None and name not in catalog.WITHDRAWN:
         raise ModelError(f"Keras {keras.__version__} has no layer {quoted([name])}. Install a newer Keras.")
     if era.is_keras_3:
-        return corrected_layer(name, found)
+        return corrected_layer(name, found, era)
     from sigserve.engines.keras.variants import variant
 
     return variant(name, found, era)

@@ -1,30 +1,65 @@
-"""Classes of Keras 3 that give wrong numbers once they are loaded from a config or traced."""
+"""Classes of Keras 3 that give other numbers than the writer did, or wrong ones once loaded or traced."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from sigserve.engines.keras.libraries import tf
+from sigserve.engines.keras.libraries import keras_3, tf
+from sigserve.formats.keras.era import Era
+
+_Mixin: Any = object
+_MERGES = ("Add", "Average", "Concatenate", "Dot", "Maximum", "Minimum", "Multiply", "Subtract")
 
 
-def corrected_layer(name: str, base: Any) -> Any:
-    if name != "TimeDistributed":
-        return base
+def corrected_layer(name: str, base: Any, era: Era) -> Any:
+    behaviour: type | None = None
+    if name == "TimeDistributed":
+        behaviour = _StepsAsRows
+    elif name in _MERGES and era.release < (3, 4):
+        behaviour = _MaskBlindMerge
+    elif name == "RandomCrop" and era.release < (3, 8):
+        behaviour = _ResizingCrop
+    return base if behaviour is None else type(base.__name__, (behaviour, base), {})
 
-    class TimeDistributed(base):
-        """With an open number of steps Keras uses `tf.vectorized_map`, which can mix up the axes."""
 
-        def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-            if inputs.shape[1] is not None:
-                return super().call(inputs, training=training, mask=mask)
-            options = {"training": training} if self.layer._call_has_training_arg else {}
-            if mask is not None and self.layer._call_has_mask_arg:
-                options["mask"] = _steps_as_rows(mask)
-            rows = self.layer.call(_steps_as_rows(inputs), **options)
-            outputs = tf.reshape(rows, tf.concat([tf.shape(inputs)[:2], tf.shape(rows)[1:]], 0))
-            return tf.ensure_shape(outputs, [*inputs.shape[:2], *rows.shape[1:]])
+def restore_masking(model: Any, era: Era) -> None:
+    """Until Keras 3.16 these layers passed a mask on, as to the second of two LSTMs."""
+    layers = keras_3().layers
+    for layer in model._flatten_layers() if era.release < (3, 16) else ():
+        if isinstance(layer, layers.RNN | layers.Bidirectional | layers.TimeDistributed):
+            layer.supports_masking = True
 
-    return TimeDistributed
+
+class _MaskBlindMerge(_Mixin):
+    """It saw no mask on a list of inputs, and so gave none."""
+
+    def call(self, inputs: Any) -> Any:
+        return super().call([tf.identity(each) for each in inputs])
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+
+class _ResizingCrop(_Mixin):
+    """Outside training it resized the centre, where it now does nothing."""
+
+    def call(self, data: Any, training: Any = None) -> Any:
+        size = (self.height, self.width)
+        return keras_3().ops.image.resize(data, size, crop_to_aspect_ratio=True, data_format=self.data_format)
+
+
+class _StepsAsRows(_Mixin):
+    """With an open number of steps Keras uses `tf.vectorized_map`, which can mix up the axes."""
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if inputs.shape[1] is not None:
+            return super().call(inputs, training=training, mask=mask)
+        options = {"training": training} if self.layer._call_has_training_arg else {}
+        if mask is not None and self.layer._call_has_mask_arg:
+            options["mask"] = _steps_as_rows(mask)
+        rows = self.layer.call(_steps_as_rows(inputs), **options)
+        outputs = tf.reshape(rows, tf.concat([tf.shape(inputs)[:2], tf.shape(rows)[1:]], 0))
+        return tf.ensure_shape(outputs, [*inputs.shape[:2], *rows.shape[1:]])
 
 
 def _steps_as_rows(tensor: Any) -> Any:

@@ -17,6 +17,8 @@ _CUDNN = {"activation": "tanh", "recurrent_activation": "sigmoid"}
 def spell_out(name: str, settings: dict[str, Any], era: Era) -> tuple[str, str]:
     """Changes `settings`. Returns the class to use, and a word on any change that decides the numbers."""
     if era.is_keras_3:
+        if name == "RandomRotation":
+            settings.pop("value_range", None)  # it never had an effect, and is now rejected
         return name, ""
     if not era.ran_on((2, 2)) or era.is_standalone:
         _separate_input_type(name, settings, era)

@@ -103,6 +103,19 @@ def renumber_calls(graph: dict[str, Any]) -> None:
                 reference[1] += wanted - stored
 
 
+def with_unread_calls(graph: dict[str, Any]) -> list[str]:
+    """The layers that have a call whose result nothing reads. Keras stores no such call on purpose."""
+    calls = [layer.get("inbound_nodes") or [] for layer in graph["layers"]]
+    read = {port[:2] for port in ports(plain([calls, graph["output_layers"]]))}
+    return [
+        name_of(layer)
+        for layer, own in zip(graph["layers"], calls, strict=True)
+        if layer["class_name"] not in MODELS
+        and len(own) > 1
+        and any((name_of(layer), number) not in read for number in range(len(own)))
+    ]
+
+
 def restore_sharing(model: Entry) -> None:
     """Keras marks each copy of a shared layer with one number, but loses the mark inside a nested model."""
     entries, pending = list[Entry](), [model]

@@ -173,6 +173,9 @@ class _Translator:
             layers = self._with_input(layers, built_for if is_top else None)
         own = {key: value for key, value in settings.items() if key not in ("layers", "batch_input_shape")}
         own = {**self.value(own, title), "name": title, "layers": [self.entry(layer) for layer in layers]}
+        if name in catalog.FUNCTIONAL and (3,) <= self.era.release < (3, 4):
+            reason = f"is called several times, and {self.era} did not store which result goes where"
+            self.result.refusals += [(layer, reason) for layer in topology.with_unread_calls(own)]
         if name == "Sequential":
             _tell_apart(own["layers"])
         if name in catalog.FUNCTIONAL and not self.by_path and not self.era.is_keras_3:
@@ -281,7 +284,9 @@ class _Translator:
             return value
         if value.get("type") == "ndarray" and "value" in value:
             return self.value(value["value"], layer)
-        if value.get("training") is True:
+        if value.get("training") is True and (3,) <= self.era.release < (3, 16):
+            value = {**value, "training": False}  # `predict` overrode what a call stored
+        elif value.get("training") is True:
             self.result.in_training.append(layer)
             value = {**value, "training": not self.inference_mode}
         name = value.get("class_name")
