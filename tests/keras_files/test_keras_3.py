@@ -60,3 +60,11 @@ def test_a_call_that_an_early_release_left_unread_is_refused(keras, tmp_path):
             '["shared", 1, 0]', '["shared", 0, 0]'
         )
     assert "which result goes where" in finding(sigserve.check(tmp_path)[0], "keras-custom-layer").cause
+
+
+def test_random_crop_as_keras_3_6_computed_it(keras, tmp_path):
+    keras.Sequential([keras.Input((8, 4, 1)), keras.layers.RandomCrop(3, 3)]).save(tmp_path / "model.h5")
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        file.attrs["keras_version"] = "3.6.0"
+    (got,) = sigserve.run(tmp_path, np.arange(32).reshape(1, 8, 4, 1)).values()
+    assert got.ravel().tolist() == [8, 9, 10, 12, 13, 14, 16, 17, 18]

@@ -18,7 +18,7 @@ def corrected_layer(name: str, base: Any, era: Era) -> Any:
     elif name in _MERGES and era.release < (3, 4):
         behaviour = _MaskBlindMerge
     elif name == "RandomCrop" and era.release < (3, 8):
-        behaviour = _ResizingCrop
+        behaviour = _ResizingCrop if era.release < (3, 6) else _CornerCrop
     return base if behaviour is None else type(base.__name__, (behaviour, base), {})
 
 
@@ -46,6 +46,19 @@ class _ResizingCrop(_Mixin):
     def call(self, data: Any, training: Any = None) -> Any:
         size = (self.height, self.width)
         return keras_3().ops.image.resize(data, size, crop_to_aspect_ratio=True, data_format=self.data_format)
+
+
+class _CornerCrop(_Mixin):
+    """For two releases it took the top left of that centre, and resized only what was too small."""
+
+    def call(self, data: Any, training: Any = None) -> Any:
+        is_last = self.data_format == "channels_last"
+        height, width = tf.unstack(tf.shape(data)[-3:-1] if is_last else tf.shape(data)[-2:], 2)
+        top = (height - tf.clip_by_value(width * self.height // self.width, 1, height)) // 2
+        left = (width - tf.clip_by_value(height * self.width // self.height, 1, width)) // 2
+        rows, columns = slice(top, top + self.height), slice(left, left + self.width)
+        part = data[..., rows, columns, :] if is_last else data[..., rows, columns]
+        return keras_3().ops.image.resize(part, (self.height, self.width), data_format=self.data_format)
 
 
 class _StepsAsRows(_Mixin):
