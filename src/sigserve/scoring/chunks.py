@@ -20,8 +20,8 @@ Column = Any
 Marks = Literal["point", "comma", "no commas", "unknown"]
 """The decimal mark. "no commas" is a point that nothing has confirmed, so that 1,234 stays ambiguous."""
 
-CHUNK_BYTES = 4 << 20
-MOST_CHUNK_ROWS = 16_384
+CHUNK_BYTES = 8 << 20
+MOST_CHUNK_ROWS = 32_768
 _REPEAT = re.compile(r"#\d+$")
 _UNNAMED = "unnamed "
 

@@ -23,7 +23,7 @@ from sigserve.scoring.readers import detect, image_files
 from sigserve.scoring.sources import Source
 from sigserve.text import quoted
 
-_BATCHES_PER_PIECE = 16
+_BATCHES_PER_PIECE = 32
 _ENCODED_IMAGE_VALUES = 1 << 16
 
 

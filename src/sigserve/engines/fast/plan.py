@@ -67,7 +67,7 @@ class SignaturePlan:
         usable = [each for each in others if each.seconds and engine in (names.AUTO, each.engine)]
         sizes = sorted(reference.seconds)
         if rows is not None:
-            sizes = [size for size in sizes if size <= 4 * rows][-1:] or sizes[:1]
+            sizes = [size for size in sizes if size < 4 * rows][-1:] or sizes[:1]
         tiers: list[tuple[int, Candidate]] = []
         for size in sizes:
             able = [each for each in usable if size in each.seconds]

@@ -26,7 +26,7 @@ from sigserve.text import count
 _DELIMITERS = (",", "\t", ";", "|")
 _ONE_COLUMN = "\x1f"
 _HINT = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])', re.IGNORECASE)
-_THREADS = 4
+_THREADS = 8
 _SAMPLE_CHARACTERS = 1 << 17
 
 
