@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from sigserve.codecs import json_document, predict_json, predict_wire, tensor_proto
-from sigserve.codecs.predict_bulk import BulkReader
+from sigserve.codecs.predict_bulk import BulkReader, punctuation
 from sigserve.codecs.predict_pattern import pattern_of
 from sigserve.errors import InputError
 from sigserve.model import dtypes
@@ -187,3 +187,9 @@ def test_contents_stay_in_place_and_the_rest_is_what_protobuf_parses(small, chan
     for key, content in contents.items():
         request.inputs[key].tensor_content = bytes(content)
     assert request == expected
+
+
+@given(st.binary(min_size=1, max_size=300))
+def test_the_punctuation_of_a_large_body_is_that_of_its_pieces(piece):
+    times = 300_000 // len(piece)
+    assert punctuation(piece * times) == punctuation(piece) * times

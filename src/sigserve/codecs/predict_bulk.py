@@ -24,11 +24,12 @@ try:
 except ImportError:  # it has no wheel for the newest Python
     simdjson = None  # type: ignore[assignment,unused-ignore]
 
-__all__ = ["BUFFERS", "BulkReader", "Decoded", "Unusual", "narrowed", "simdjson"]
+__all__ = ["BUFFERS", "BulkReader", "Decoded", "Unusual", "narrowed", "punctuation", "simdjson"]
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"\\'))
 BUFFERS = {"float": ("d", np.float64), "int": ("i", np.int64)}
 _LARGEST_KEPT_PARSER = 2**24
 _LARGEST_CACHED_SKELETON = 4096
+_STRIP_BYTES = 2**17
 _FORMS = {"instances": True, "inputs": False}
 
 
@@ -57,7 +58,7 @@ class BulkReader:
             decoded, skeleton = self._document(parser.parse(body), signatures, len(body))
         except (Unusual, InputError, ValueError, TypeError, LookupError, RuntimeError, OverflowError):
             return None
-        return decoded if body.translate(None, _NOT_PUNCTUATION) == skeleton else None
+        return decoded if punctuation(body) == skeleton else None
 
     def _document(
         self, document: Any, signatures: Mapping[str, Signature], size: int
@@ -91,7 +92,7 @@ class BulkReader:
         if len(keys) != len(specs) or specs.keys() != set(keys) or "b64" in specs:
             raise Unusual
         read = {key: self._tensor(named[key], specs[key].dtype, size) for key in keys}
-        skeleton = b"{%b}" % b",".join(b'"":' + punctuation for _, punctuation in read.values())
+        skeleton = b"{%b}" % b",".join(b'"":' + marks for _, marks in read.values())
         return {key: read[key][0] for key in specs}, skeleton
 
     def _rows(self, listed: Any, signature: Signature, size: int) -> tuple[dict[str, Array], bytes]:
@@ -123,6 +124,18 @@ class BulkReader:
         fitted = narrowed(found, arrays.numpy_type(dtype))
         is_small = found.size <= _LARGEST_CACHED_SKELETON
         return fitted, (_cached_skeleton if is_small else _skeleton)(tuple(shape), b"")
+
+
+def punctuation(body: bytes) -> bytes:
+    if len(body) > _STRIP_BYTES:  # NumPy drops the digits sooner, in strips that stay in the cache
+        whole = np.frombuffer(body, np.uint8)
+        strips = np.split(whole, range(_STRIP_BYTES, len(whole), _STRIP_BYTES))
+        kept = (
+            each.take(((each > ord("9")) | (each == ord(",")) | (each == ord('"'))).nonzero()[0])
+            for each in strips
+        )
+        body = b"".join(each.tobytes() for each in kept)
+    return body.translate(None, _NOT_PUNCTUATION)
 
 
 def narrowed(found: Array, target: np.dtype[Any]) -> Array:
