@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from builders import save_functions, v1_session
+from builders import save_functions, save_v1, v1_session
 from support import model_path
 
 from sigserve.doctor.diagnosis import open_model
@@ -28,6 +28,8 @@ APART = {
     "attention": lambda tf, x: tf.einsum("bi,bj->bij", x, x) @ x[:, :, None],
     "looped": looped,
     "from_zeros": lambda tf, x: tf.concat([x, tf.zeros([tf.shape(x)[0], 2])], 1) + 1,
+    "float_ids": lambda tf, x: tf.function(lambda ids: tf.gather(tf.eye(8), tf.cast(ids, "int32")))(x),
+    "scaled_by_width": lambda tf, x: x / tf.cast(tf.shape(x)[-1], "float32"),
     "looked_up": lambda tf, x: tf.gather(tf.eye(4), tf.argmax(x, 1)) * x,
     "ranked": lambda tf, x: tf.argmax(x, 1),
 }
@@ -43,6 +45,7 @@ TOGETHER = {
     "crossed": lambda tf, x: x + tf.reduce_max(tf.nn.relu(x[:, None] - 1e6) * x, 1),
     "never_seen_to_vary": lambda tf, x: tf.nn.relu(x - 1e6),
     "rounded": lambda tf, x: tf.floor(100 * x @ tf.eye(4)),
+    "rounded_inside": lambda tf, x: tf.function(tf.floor)(100 * x @ tf.eye(4)),
     "drawn": lambda tf, x: x + 0 * tf.random.normal([]),
     "centred": lambda tf, x: x - tf.reduce_mean(x, 0),
     "softmax_over_rows": lambda tf, x: tf.nn.softmax(x, 0),
@@ -105,3 +108,18 @@ def test_a_frozen_graph_records_no_ranks_and_may_still_cross_its_rows(tmp_path, 
         (tmp_path / "frozen.pb").write_bytes(session.graph_def.SerializeToString())
     with verdicts(tmp_path / "frozen.pb") as verdict:
         assert verdict("serving_default") is not is_crossed
+
+
+@pytest.mark.parametrize("is_branching", [False, True])
+def test_constants_that_a_branch_chooses_depend_on_its_condition(tmp_path, tf, is_branching):
+    with v1_session() as (v1, session):
+        x = v1.placeholder("float32", [None, 4], "x")
+        scales = lambda: v1.constant(255.0), lambda: v1.constant(1.0)
+        v1.disable_control_flow_v2()
+        try:
+            scale = v1.cond(v1.reduce_max(x) > 1e6 if is_branching else v1.constant(True), *scales)
+        finally:
+            v1.enable_control_flow_v2()
+        save_v1(v1, session, tmp_path / "m", {"x": x}, {"y": x / scale})
+    with verdicts(tmp_path / "m") as verdict:
+        assert verdict("serving_default") is not is_branching

@@ -107,9 +107,10 @@ def test_one_slip_does_not_turn_decimals_into_thousands(score):
     assert [reject.line for reject in done.rejects if "could mean" in reject.reason] == [2, 3, 4]
 
 
-def test_a_mark_that_is_read_as_thousands_is_a_guess(score, caplog):
-    text = "x_0,x_1,x_2\n1.234,0,0\n" + '"1,5",0,0\n'
-    assert score(text).table["y"].to_pylist() == [1234, 1.5] and '"1.234" is read as 1234' in caplog.text
+def test_a_mark_that_is_read_as_thousands_is_a_guess(score, caplog, monkeypatch):
+    monkeypatch.setattr("sigserve.scoring.readers.text_blocks.CHUNK_BYTES", 100)
+    text = "x_0;x_1;x_2\n" + "1,5;0;0\n" * 50 + "1.234;0;0\n"
+    assert score(text).table["y"].to_pylist()[-2:] == [1.5, 1234] and '"1.234" is read as 1234' in caplog.text
     with pytest.raises(InputError, match="--strict refuses"):
         score(text, strict=True)
 

@@ -64,17 +64,13 @@ class Prober:
                 feeds[name] = np.asarray(self.random.choice(choices, shape))
         return feeds
 
-    def spread(self, rows: int, reach: int) -> dict[str, Array]:
-        """Whole numbers below `reach`, and floats of either sign and about that size."""
+    def spread(self, rows: int, reach: int, is_signed: bool) -> dict[str, Array]:
+        """Values below `reach`. Only floats are ever negative."""
         feeds = self.ordinary(rows)
         for name in self._numeric():
             shape, dtype = feeds[name].shape, feeds[name].dtype
-            drawn = (
-                self.random.normal(0, reach, shape)
-                if dtype.kind == "f"
-                else self.random.integers(0, reach, shape)
-            )
-            feeds[name] = _as(drawn, dtype)
+            least = -reach if is_signed and dtype.kind == "f" else 0
+            feeds[name] = _as(self.random.uniform(least, reach, shape), dtype)
         return feeds
 
     def _shape(self, name: str, rows: int, longer: int) -> tuple[int, ...]:

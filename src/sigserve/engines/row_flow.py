@@ -8,11 +8,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 from sigserve.doctor.inference import branches
-from sigserve.engines.row_marks import CLEAN, MIXED, Flow, Rows, Step, holds_values, joined
+from sigserve.doctor.inference.branches import MERGE_OPS, SWITCH_OPS
+from sigserve.engines.row_marks import CLEAN, MIXED, SIZED, Flow, Rows, Step, holds_values, joined
 from sigserve.engines.row_rules import through
-from sigserve.model.graph import CALL_OPS, PASS_THROUGH_OPS, Body, Graph, Tensor, attr, data_inputs
+from sigserve.model.graph import CALL_OPS, PASS_THROUGH_OPS, Body, Graph, Tensor, attr, data_inputs, node_name
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.protos.core import NodeDef
@@ -56,7 +58,9 @@ def row_flow(model: Model, signature: Signature, ranks: Mapping[str, int]) -> Ro
         Tensor.parse(name).node: [Rows(0, rank) if rank else MIXED] for name, rank in ranks.items()
     }
     live = branches.effective(model.graph, signature.fetched_nodes, dict.fromkeys(fed))
-    flows = tracer.trace(model.graph, [node.name for body, node in live if body is model.graph], fed, 0)
+    flows = tracer.trace(
+        model.graph, [node.name for body, node in live if body is model.graph], fed, set(fed), 0
+    )
     outputs = [_flow_of(flows, spec.tensor) for spec in signature.dense_outputs.values()]
     tracer.found.keeps_rows_apart = all(isinstance(flow, Rows) and not flow.axis for flow in outputs)
     return tracer.found
@@ -86,7 +90,8 @@ def _in_order(body: Body, names: Iterable[str]) -> list[NodeDef]:
     return ordered
 
 
-def _rounds(body: Body, node: NodeDef) -> bool:
+def _rounds(node: NodeDef, is_as_given: bool) -> bool:
+    """An input as it was given, such as ids that Keras takes as floats, is the same on every engine."""
     if not _ROUNDING.fullmatch(node.op):
         return bool(_QUANTIZING.fullmatch(node.op))
     source, target = (getattr(attr(node, name), "type", 0) for name in ("SrcT", "DstT"))
@@ -94,42 +99,57 @@ def _rounds(body: Body, node: NodeDef) -> bool:
         is_rounding = source in _FLOAT_TYPES and target not in (*_FLOAT_TYPES, _BOOL_TYPE)
     else:
         is_rounding = getattr(attr(node, "T"), "type", 0) in _FLOAT_TYPES
-    # An input as it was given, such as ids that Keras takes as floats, is the same on every engine.
-    maker = body.ops.get(body.origin(node.input[0], _REARRANGING).node, "Placeholder")
-    return is_rounding and (node.op in _DIVISIONS or not maker.startswith("Placeholder"))
+    return is_rounding and (node.op in _DIVISIONS or not is_as_given)
+
+
+def _condition(body: Body, node: NodeDef, inputs: list[Flow], conditions: Mapping[str, Flow]) -> Flow:
+    """What decides whether the node runs at all. A constant in a branch hangs on it by a control edge."""
+    if node.op in MERGE_OPS:
+        return CLEAN
+    found = [conditions.get(source, CLEAN) for source in body.sources[node.name]]
+    found += inputs[1:2] if node.op in SWITCH_OPS else []
+    return MIXED if any(map(holds_values, found)) else CLEAN if set(found) <= {CLEAN} else SIZED
 
 
 class _Tracer:
     def __init__(self, graph: Graph) -> None:
         self._graph, self.found = graph, RowFlow()
-        self._calls: dict[tuple[str, tuple[Flow, ...]], list[Flow]] = {}
+        self._calls: dict[tuple[str, tuple[Flow, ...], tuple[bool, ...]], list[Flow]] = {}
 
     def trace(
-        self, body: Body, names: Iterable[str], given: dict[str, list[Flow]], depth: int
+        self, body: Body, names: Iterable[str], given: dict[str, list[Flow]], unchanged: set[str], depth: int
     ) -> dict[str, list[Flow]]:
-        ordered, flows = _in_order(body, names), dict(given)
+        """`unchanged` has those of `given` that hold an input's own values."""
+        ordered, flows, conditions = _in_order(body, names), dict(given), dict[str, Flow]()
         has_loop = any(node.op == "LoopCond" for node in ordered)
         for _ in range(_MOST_PASSES):
             before = dict(flows)
             for node in ordered:
                 inputs = [_flow_of(flows, item) for item in data_inputs(node)]
-                flows[node.name] = self._outputs(body, node, inputs, depth)
+                as_given = tuple(node_name(item) in unchanged for item in data_inputs(node))
+                if node.op in _REARRANGING and any(as_given[:1]):
+                    unchanged.add(node.name)
+                conditions[node.name] = condition = _condition(body, node, inputs, conditions)
+                outputs = self._outputs(body, node, inputs, as_given, depth)
+                flows[node.name] = [condition if flow is CLEAN else flow for flow in outputs]
             if not has_loop or flows == before:
                 return flows
         self.found.loops_on_values = True
         return {name: [MIXED] for name in flows}
 
-    def _outputs(self, body: Body, node: NodeDef, inputs: list[Flow], depth: int) -> list[Flow]:
+    def _outputs(
+        self, body: Body, node: NodeDef, inputs: list[Flow], as_given: tuple[bool, ...], depth: int
+    ) -> list[Flow]:
         op = node.op
         if any(map(holds_values, inputs)):
             self._note_checks(node, inputs)
-            self.found.rounds_values |= _rounds(body, node)
+            self.found.rounds_values |= _rounds(node, as_given[0])
             sizes = (flow for kind, slots in _SIZING.items() if kind.fullmatch(op) for flow in inputs[slots])
             self.found.sizes_on_values |= any(map(holds_values, sizes))
         if op == "IdentityN":
             return inputs
         if op in CALL_OPS or op in self._graph.functions:
-            return self._call(node.attr["f"].func.name if op in CALL_OPS else op, inputs, depth)
+            return self._call(node.attr["f"].func.name if op in CALL_OPS else op, inputs, depth, as_given)
         if op in ("While", "StatelessWhile"):
             return self._loop(node, inputs, depth)
         if functions := self._graph.functions_of(node):
@@ -155,15 +175,16 @@ class _Tracer:
         elif node.op in _DIVISIONS and node.attr["T"].type not in _FLOAT_TYPES:
             self.found.checks_values |= holds_values(inputs[1])
 
-    def _call(self, name: str, inputs: list[Flow], depth: int) -> list[Flow]:
+    def _call(self, name: str, inputs: list[Flow], depth: int, as_given: tuple[bool, ...] = ()) -> list[Flow]:
         if depth > _DEEPEST_CALL or name not in self._graph.functions:
             self.found.loops_on_values = True
             return [MIXED]
-        key = (name, tuple(inputs))
+        key = (name, tuple(inputs), as_given)
         if key not in self._calls:
             function, body = self._graph.functions[name], self._graph.body(name)
-            arguments = zip(function.signature.input_arg, inputs, strict=False)
-            flows = self.trace(body, body.nodes, {each.name: [flow] for each, flow in arguments}, depth + 1)
+            arguments = [each.name for each in function.signature.input_arg]
+            given = {each: [flow] for each, flow in zip(arguments, inputs, strict=False)}
+            flows = self.trace(body, body.nodes, given, set(compress(arguments, as_given)), depth + 1)
             self._calls[key] = [
                 _flow_of(flows, function.ret[each.name]) for each in function.signature.output_arg
             ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from sigserve.engines.row_marks import CLEAN, MIXED, SIZED, Flow, Rows, ShapeOf, Step, holds_values, joined
 from sigserve.model import tensors
-from sigserve.model.graph import data_inputs
+from sigserve.model.graph import PASS_THROUGH_OPS, data_inputs
 
 _ELEMENTWISE = re.compile(
     r"Abs|A?(Cos|cos|Sin|sin|Tan|tan)h?|Atan2|Add(N|V2)?|AsString|BiasAdd|Bucketize|Cast|Ceil|ClipByValue"
@@ -17,6 +17,7 @@ _ELEMENTWISE = re.compile(
     r"|SquaredDifference|Sub|(Zeros|Ones)Like|String(Lower|Upper|Strip|Length|Join|ToNumber|ToHashBucket.*)"
     r"|StaticRegexReplace|LookupTableFind(V2)?|FakeQuantWithMinMax(Args|Vars)|Xlogy|Lgamma"
 )
+_BATCH_NORMS = {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
 _COPYING = re.compile(
     r"(Ref)?(Identity|Enter|Exit|NextIteration)|StopGradient|PreventGradient|Snapshot|EnsureShape|CheckNumerics"
     r"|PlaceholderWithDefault"
@@ -76,8 +77,8 @@ def _from_sizes(step: Step) -> Flow:
     if op == "Cast":
         return first
     if op == "StridedSlice" and isinstance(first, ShapeOf) and step.setting("shrink_axis_mask", "i") == 1:
-        (index,) = step.constant(1) or [-1]
-        return CLEAN if 0 <= index != first.axis else SIZED
+        index = _positive(begins[0], first.rank) if (begins := step.constant(1)) else None
+        return SIZED if index in (None, first.axis) else CLEAN
     return SIZED
 
 
@@ -133,7 +134,11 @@ def _reduce(step: Step) -> Rows | None:
 def _reshape(step: Step) -> Rows | None:
     """Rows stay whole only if nothing but axes of size one stand before them, on both sides."""
     rows, target, shape = step.only(0, 1), step.constant(1), step.flows[1]
-    if rows is None or (rows.axis and set((step.recorded_shape(0) or [-1])[: rows.axis]) != {1}):
+    if rows is None:
+        return None
+    source = step.body.origin(step.node.input[0], PASS_THROUGH_OPS | _BATCH_NORMS)
+    was_reshaped = step.body.ops.get(source.node) == "Reshape"  # and so has passed this rule
+    if rows.axis and not was_reshaped and set((step.recorded_shape(0) or [-1])[: rows.axis]) != {1}:
         return None
     maker = step.body.nodes.get(step.body.origin(step.node.input[1]).node)
     if target is None and maker is not None and maker.op == "Pack":
@@ -265,7 +270,7 @@ def _of_elements(step: Step) -> Flow | None:
 _NOT_DENSE = ("sparse_types", "ragged_value_types")
 _RULES: dict[str, Callable[[Step], Flow | None]] = {
     **dict.fromkeys(("Sum", "Mean", "Max", "Min", "Prod", "All", "Any", "ArgMax", "ArgMin"), _reduce),
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
+    **dict.fromkeys(_BATCH_NORMS, _batch_norm),
     **dict.fromkeys(("Softmax", "LogSoftmax", "TopKV2"), lambda step: _along(step.only(0), [-1])),
     **dict.fromkeys(("Cumsum", "Cumprod", "ReverseV2"), lambda step: _along(step.only(0), step.constant(1))),
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _batch_matmul),

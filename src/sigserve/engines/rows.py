@@ -47,9 +47,11 @@ def _passes_trial(model: Model, signature: Signature, runner: Runner, example: p
     ]
     trials = [_same_joined(runner, requests, fetches, 1)]
     for reach in _REACHES if is_numeric else ():
-        with contextlib.suppress(InputError):  # such ids may be out of range
-            requests = [prober.spread(rows, reach) for rows in _TRIAL_SIZES]
-            trials.append(_same_joined(runner, requests, fetches, _SLACK_FOR_LARGE_VALUES))
+        for is_signed in (True, False):
+            with contextlib.suppress(InputError):  # the values may be ids, and out of range
+                others = [prober.spread(rows, reach, is_signed) for rows in _TRIAL_SIZES[1:]]
+                trials.append(_same_joined(runner, [requests[0], *others], fetches, _SLACK_FOR_LARGE_VALUES))
+                break
     if None in trials:
         return False
     outputs = list(zip(*filter(None, trials), strict=True))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -18,39 +17,48 @@ from sigserve.text import quoted
 
 _MOST_CELLS = 5000
 _LIKE_THOUSANDS = {
-    "comma": re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}"),
-    "point": re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}"),
+    "comma": r"^\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$",
+    "point": r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$",
 }
 
 
 def decide(chunk: Chunk, plan: Plan) -> tuple[Marks, Mapping[str, Marks]]:
-    """The file's mark, and those of columns that have their own. A guess is added to the chunk's notes."""
+    """The file's mark, and those of columns that have their own."""
     if plan.reading.decimal:
         return "comma" if plan.reading.decimal == "," else "point", {}
-    names = [name for slot in plan.slots if slot.dtype is not dtypes.STRING for name in slot.columns]
+    names = _numeric(plan)
     most = max(_MOST_CELLS // max(len(names), 1), 20)
-    cells = {name: _marked(chunk.columns[name], most) for name in names}
+    cells = {name: _matching(chunk.columns[name], r"^[^\[]*[.,]", most) for name in names}
     own = {name: marks for name, texts in cells.items() if (marks := numerals.shown_marks(texts))}
     common: Marks = "unknown"
     if len(set(own.values())) < 2:
         common, own = numerals.shown_marks(itertools.chain(*cells.values())) or chunk.marks, {}
-    for name, texts in cells.items():
-        marks = own.get(name, common)
-        form = _LIKE_THOUSANDS.get(marks)
-        if form and (text := next(filter(form.fullmatch, map(str.strip, texts)), None)):
+    return common, own
+
+
+def thousands_note(chunk: Chunk, plan: Plan) -> Note | None:
+    """For the first cell that would be another number with the other mark."""
+    for name in () if plan.reading.decimal else _numeric(plan):
+        marks = chunk.own_marks.get(name, chunk.marks)
+        for text in (
+            _matching(chunk.columns[name], _LIKE_THOUSANDS[marks], 1) if marks in _LIKE_THOUSANDS else ()
+        ):
             sentence = (
                 f"{chunk.file}, column {quoted([name])}: {quoted([text])} is read as "
                 f"{numerals.parse(text, marks)}, since other numbers have a decimal {marks}. "
                 "That is a guess. Choose with --decimal."
             )
-            chunk.notes = [*chunk.notes, Note("thousands", plan.reading.guess(sentence))]
-            break
-    return common, own
+            return Note("thousands", plan.reading.guess(sentence))
+    return None
 
 
-def _marked(column: Column, most: int) -> list[str]:
+def _numeric(plan: Plan) -> list[str]:
+    return [name for slot in plan.slots if slot.dtype is not dtypes.STRING for name in slot.columns]
+
+
+def _matching(column: Column, pattern: str, most: int) -> list[str]:
     if isinstance(column, list):
         column = pa.array([cell for cell in column if type(cell) is str and cell.isascii()], pa.string())
     if not is_text(column.type):
         return []
-    return list(column.filter(pc.match_substring_regex(column, r"^[^\[]*[.,]"))[:most].to_pylist())
+    return list(column.filter(pc.match_substring_regex(column, pattern))[:most].to_pylist())

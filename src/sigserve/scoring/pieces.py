@@ -53,12 +53,14 @@ class Part(NamedTuple):
 
 def read_pieces(source: Source, start: Position, plan: Plan) -> Iterator[Piece]:
     """Skipped rows are still read, since what they show of the file holds for the rows after them."""
-    done, share, marks = 0, 0.0, None
+    done, share, marks, guess = 0, 0.0, None, None
     for found in detect.read(source, plan.reading):
         chunk = _planned_columns(found, plan)
         marks = marks or (decimal_marks.decide(chunk, plan) if len(chunk) else None)
         if marks:
             chunk.marks, chunk.own_marks = marks
+        if not guess and (guess := decimal_marks.thousands_note(chunk, plan)):
+            chunk.notes = [*chunk.notes, guess]
         skipped = max(start.rows - done, 0)
         for first in range(skipped, max(len(chunk), not done), plan.piece_rows):
             end = min(first + plan.piece_rows, len(chunk))

@@ -52,6 +52,8 @@ def on_lookup(manager: ModelManager, name: str) -> str:
     entry = manager.entries.get(name)
     if entry is None or entry.source is None:
         served = [other for other, listed in manager.entries.items() if listed.available]
+        if not served:
+            return "This server has no model that is available."
         return f"This server has the models {quoted(served, 20)}.{did_you_mean(name, served)}"
     labels = [label for model, label in manager.labels if model == name]
     known = f"Its available versions are {sorted(entry.available)}, and its labels {quoted(labels)}."

@@ -52,7 +52,9 @@ class Hooks:
             return {str(key): as_array(str(key), value) for key, value in returned.items()}
         except InputError as error:
             raise ModelError(
-                f"postprocess returned what is no tensor: {error.message}", Code.INTERNAL
+                "postprocess returned what is no tensor, whose values must be of one type and whose rows of "
+                f"one length: {error.message.replace('Input ', 'Output ', 1)}",
+                Code.INTERNAL,
             ) from error
 
     def _call(
