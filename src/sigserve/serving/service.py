@@ -139,9 +139,9 @@ class Service:
         config = self.logs(name)
         return config if config and random.random() < config.sampling_rate else None
 
-    def count_answered(self, servable: Servable, ran_at: float, starts: Sequence[float]) -> None:
+    def count_answered(self, servable: Servable, ran_at: float, now: float, starts: Sequence[float]) -> None:
         """REST predictions that were run together."""
-        now, name, metrics = perf_counter(), servable.name, self.metrics
+        name, metrics = servable.name, self.metrics
         metrics.requests.add((name, "OK"), len(starts))
         metrics.runtime_latency.observe((name, "Predict", "TF1"), (now - ran_at) * 1e6, len(starts))
         labels, observe = (name, "predict", "REST"), metrics.request_latency.observe

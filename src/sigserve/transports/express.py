@@ -15,7 +15,6 @@ from sigserve.codecs import predict_json
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.predict_bulk import Decoded
 from sigserve.codecs.predict_pattern import Pattern
-from sigserve.engines.fast.guard import is_within
 from sigserve.errors import SigserveError
 from sigserve.serving.servable import Servable
 from sigserve.serving.service import Service
@@ -25,6 +24,7 @@ from sigserve.transports.rest_routes import Route
 
 Ordinary = Callable[[Request], Response | Later]
 _AWAKE_SECONDS = 0.0003
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 
 
 class _Ticket(Later):
@@ -105,9 +105,10 @@ class ExpressLane:
                 results = lane.run_now({self._tensor: rows}, len(some))
                 bodies = results and self._bodies(results, len(some))
             if bodies:
-                self._service.count_answered(servable, began, [ticket.started for ticket in some])
+                ended = perf_counter()
                 for ticket, body in zip(some, bodies, strict=True):
                     ticket.deliver(Response(200, self._headers, body))
+                self._service.count_answered(servable, began, ended, [ticket.started for ticket in some])
             else:
                 self._reroute(some)
         servable.release()
@@ -136,11 +137,11 @@ class ExpressLane:
             is_plain = (
                 len(results) == 1 and first.ndim and first.dtype.char in "fdil" and first.flags.c_contiguous
             )
-            if is_plain and is_within(first, 1e37):
+            if is_plain:
                 shares = [first] if count == 1 else first.reshape(count, rows, *first.shape[1:])
-                return [
-                    self._form % orjson.dumps(share, option=orjson.OPT_SERIALIZE_NUMPY) for share in shares
-                ]
+                bodies = [self._form % orjson.dumps(share, option=_NUMPY) for share in shares]
+                if b"null" not in b"".join(bodies):  # which is how orjson writes NaN and infinity
+                    return bodies
             split = zip(
                 *(np.split(result, count) if count > 1 else [result] for result in results), strict=True
             )
