@@ -1,6 +1,6 @@
 """Fuzz the Lambda reader: `pip install atheris`, then `python fuzz_lambdas.py CORPUS -max_total_time=300`.
 
-Put each input that it finds in fixtures/fuzz/.
+Add each input that it finds to test_readers.py.
 """
 
 import base64

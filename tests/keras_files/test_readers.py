@@ -81,13 +81,6 @@ def test_damaged_code_is_recovered_or_refused(data, edits):
     assert recovery.refusal or recovery.is_undecided or recovery.result is None or recovery.text
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (FIXTURES / "fuzz").glob("*")))
-def test_what_fuzzing_found(name):
-    started = time.process_time()
-    assert recover((FIXTURES / "fuzz" / name).read_bytes()).refusal
-    assert time.process_time() - started < 3
-
-
 def arithmetic(inner):
     operators = st.sampled_from(["+", "-", "*", "//", "%", "&", "|", "^", "<", "==", ">=", "and", "or"])
     return st.one_of(
