@@ -13,6 +13,9 @@ from support import BIN, CORPUS, SHARED
 from sigserve.cli.stock_server.flags import FLAGS
 
 BASE = f"--model_base_path={CORPUS}/tf2_keras/model"
+OWN_FLAGS = {"admin_token_file", "enable_ui", "engine", "hooks", "host", "limits", "log_format", "max_memory"}
+OWN_FLAGS |= {"refuse_breaking_changes", "roots", "tls_cert", "tls_client_ca", "tls_key", "token_file"}
+OWN_FLAGS |= {"verbose", "version", "workers"}
 
 
 def start(*flags, cwd=None):
@@ -27,7 +30,7 @@ def test_every_stock_flag_is_known():
     )
     cells = [line.split("|")[1] if line.startswith("|") else line for line in section.splitlines()]
     stock = {name for cell in cells for name in re.findall(r"`(\w+)`", cell)}
-    assert len(stock) > 40 and stock <= FLAGS.keys()
+    assert stock == FLAGS.keys() - OWN_FLAGS
 
 
 @pytest.mark.parametrize(
