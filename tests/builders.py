@@ -17,6 +17,15 @@ def weights(v1, *shape, name=None):
     return v1.Variable(np.random.default_rng(sum(shape)).normal(size=shape).astype("float32"), name=name)
 
 
+def branched(v1, test, then, otherwise):
+    """`cond` as TensorFlow 1 built it, from Switch and Merge."""
+    v1.disable_control_flow_v2()
+    try:
+        return v1.cond(test, then, otherwise)
+    finally:
+        v1.enable_control_flow_v2()
+
+
 def save_v1(v1, session, folder, inputs=None, outputs=None, *, tags=("serve",), signatures=None, **options):
     session.run(v1.global_variables_initializer())
     signatures = signatures or {"serving_default": v1.saved_model.predict_signature_def(inputs, outputs)}

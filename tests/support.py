@@ -10,6 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from sigserve.doctor.diagnosis import open_model
+from sigserve.doctor.overrides import Overrides
+from sigserve.formats.locate import locate
+
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests/corpus"
 SHARED = ROOT.parent / "shared"
@@ -21,6 +25,10 @@ REPAIRABLE = [name for name in GRAPH_CASES if CASES[name]["repairable"]]
 
 def model_path(name):
     return CORPUS / name / CASES[name]["path"]
+
+
+def opened(path):
+    return open_model(locate(path), Overrides()).model
 
 
 def copy_of(name, target):

@@ -8,16 +8,13 @@ import sys
 import numpy as np
 import pytest
 from builders import save_v1, v1_session
-from support import REPAIRABLE, model_path
+from support import REPAIRABLE, model_path, opened
 
-from sigserve import Overrides
 from sigserve.codecs import arrays
-from sigserve.doctor.diagnosis import open_model
 from sigserve.engines import c_api, probes, purity
 from sigserve.engines.c_session import CSessionRunner
 from sigserve.engines.session import SessionRunner
 from sigserve.errors import Code, SigserveError
-from sigserve.formats.locate import locate
 from sigserve.machine import resident_bytes
 from sigserve.model import dtypes
 
@@ -26,10 +23,6 @@ from sigserve.model import dtypes
 def library():
     if not c_api.library():
         pytest.skip("the C library is used only on Linux, without a GPU")
-
-
-def opened(path):
-    return open_model(locate(path), Overrides()).model
 
 
 def outcome(runner, feeds, fetches, timeout=None):

@@ -10,11 +10,9 @@ import numpy as np
 import pytest
 from builders import save_functions
 from servers import eventually
-from support import model_path
+from support import model_path, opened
 
 from sigserve import InputError, cache
-from sigserve.doctor.diagnosis import open_model
-from sigserve.doctor.overrides import Overrides
 from sigserve.engines import probes, runner, tolerance
 from sigserve.engines.choice import fastest_runner
 from sigserve.engines.fast import backends
@@ -24,15 +22,10 @@ from sigserve.engines.fast.verification import Refused, Verifier
 from sigserve.engines.keras_cache import ensure_cached_graph
 from sigserve.engines.open import open_runner
 from sigserve.engines.portable import Portable
-from sigserve.formats.locate import locate
 from sigserve.helper import Helper, HelperDied
 
 IDS = np.array([[1, 4, 9]], "int32")
 SCALE = np.array([[0.5]], "float32")
-
-
-def opened(path):
-    return open_model(locate(path), Overrides()).model
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -4,14 +4,11 @@ import contextlib
 
 import numpy as np
 import pytest
-from builders import save_functions, save_v1, v1_session
-from support import model_path
+from builders import branched, save_functions, save_v1, v1_session
+from support import model_path, opened
 
-from sigserve.doctor.diagnosis import open_model
-from sigserve.doctor.overrides import Overrides
 from sigserve.engines.open import open_runner
 from sigserve.engines.rows import joinable_shapes
-from sigserve.formats.locate import locate
 
 
 def looped(tf, x):
@@ -60,7 +57,7 @@ TOGETHER = {
 
 @contextlib.contextmanager
 def verdicts(path):
-    model = open_model(locate(path), Overrides()).model
+    model = opened(path)
     with contextlib.closing(open_runner(model)) as runner:
         yield lambda key: joinable_shapes(model, model.signatures[key], runner) is not None
 
@@ -115,11 +112,7 @@ def test_constants_that_a_branch_chooses_depend_on_its_condition(tmp_path, tf, i
     with v1_session() as (v1, session):
         x = v1.placeholder("float32", [None, 4], "x")
         scales = lambda: v1.constant(255.0), lambda: v1.constant(1.0)
-        v1.disable_control_flow_v2()
-        try:
-            scale = v1.cond(v1.reduce_max(x) > 1e6 if is_branching else v1.constant(True), *scales)
-        finally:
-            v1.enable_control_flow_v2()
+        scale = branched(v1, v1.reduce_max(x) > 1e6 if is_branching else v1.constant(True), *scales)
         save_v1(v1, session, tmp_path / "m", {"x": x}, {"y": x / scale})
     with verdicts(tmp_path / "m") as verdict:
         assert verdict("serving_default") is not is_branching

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from builders import v1_session, weights
+from builders import branched, v1_session, weights
 
 import sigserve
 
@@ -19,15 +19,6 @@ def save(v1, session, folder, logits):
 
 def dropout(v1, x, keep):
     return x / keep * v1.floor(keep + v1.random_uniform(v1.shape(x)))
-
-
-def branched(v1, test, then, otherwise):
-    """`cond` as TensorFlow 1 built it, from Switch and Merge."""
-    v1.disable_control_flow_v2()
-    try:
-        return v1.cond(test, then, otherwise)
-    finally:
-        v1.enable_control_flow_v2()
 
 
 def flag(v1):

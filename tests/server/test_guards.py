@@ -19,13 +19,10 @@ from builders import publish, save_functions
 from certificates import certificate
 from cryptography.hazmat.primitives.asymmetric import ec
 from servers import eventually, own_server, predict_request, refused, stock_server
-from support import cli
+from support import cli, opened
 
-from sigserve import Overrides
-from sigserve.doctor.diagnosis import open_model
 from sigserve.engines import probes
 from sigserve.engines.choice import fastest_runner
-from sigserve.formats.locate import locate
 from sigserve.serving.dispatch import Dispatcher, Job
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.servable import Servable
@@ -205,7 +202,7 @@ def test_a_request_whose_values_set_its_cost_never_runs_on_the_loop(tmp_path, tf
 
     n = tf.TensorSpec([], tf.int32, "n")
     save_functions(tmp_path, serving_default=(lambda n: {"y": n + 1}, n), sized=(sized, n))
-    model = open_model(locate(tmp_path), Overrides()).model
+    model = opened(tmp_path)
 
     async def runs_on_loop(key):
         servable = Servable("m", 1, model, fastest_runner(model), 1)

@@ -14,6 +14,7 @@ from sigserve.doctor.inference import branches
 from sigserve.doctor.inference.branches import MERGE_OPS, SWITCH_OPS
 from sigserve.engines.row_marks import CLEAN, MIXED, SIZED, Flow, Rows, Step, holds_values, joined
 from sigserve.engines.row_rules import through
+from sigserve.model import dtypes
 from sigserve.model.graph import CALL_OPS, PASS_THROUGH_OPS, Body, Graph, Tensor, attr, data_inputs, node_name
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
@@ -23,7 +24,6 @@ _MOST_PASSES = 8
 _DEEPEST_CALL = 100
 _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
 _FLOAT_TYPES = (1, 2, 14, 19)
-_BOOL_TYPE = 10
 _ROUNDING = re.compile(r"Floor|Ceil|Round|Rint|(Floor|Truncate)(Div|Mod)|Mod|Bucketize|Cast")
 _QUANTIZING = re.compile(r"FakeQuant.*|Quantize.*")
 _REARRANGING = PASS_THROUGH_OPS | {"Reshape", "StridedSlice", "Slice", "ExpandDims", "Squeeze", "Transpose"}
@@ -96,7 +96,7 @@ def _rounds(node: NodeDef, is_as_given: bool) -> bool:
         return bool(_QUANTIZING.fullmatch(node.op))
     source, target = (getattr(attr(node, name), "type", 0) for name in ("SrcT", "DstT"))
     if node.op == "Cast":
-        is_rounding = source in _FLOAT_TYPES and target not in (*_FLOAT_TYPES, _BOOL_TYPE)
+        is_rounding = source in _FLOAT_TYPES and target not in (*_FLOAT_TYPES, dtypes.BOOL.number)
     else:
         is_rounding = getattr(attr(node, "T"), "type", 0) in _FLOAT_TYPES
     return is_rounding and (node.op in _DIVISIONS or not is_as_given)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+from sigserve.doctor.inference.branches import MERGE_OPS
 from sigserve.engines.row_marks import CLEAN, MIXED, SIZED, Flow, Rows, ShapeOf, Step, holds_values, joined
 from sigserve.model import tensors
 from sigserve.model.graph import PASS_THROUGH_OPS, data_inputs
@@ -38,7 +39,7 @@ def through(step: Step) -> Flow:
         return _from_sizes(step)
     if op in ("Shape", "Size", "Rank") and isinstance(flows[0], Rows):
         return {"Shape": ShapeOf(*flows[0]), "Size": SIZED, "Rank": CLEAN}[op]  # type: ignore[return-value]
-    if op in ("Merge", "RefMerge", "Select", "AddN"):
+    if op in MERGE_OPS or op in ("Select", "AddN"):
         return joined(flows)
     if _ELEMENTWISE.fullmatch(op):
         return _broadcast(step)

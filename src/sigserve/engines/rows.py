@@ -27,10 +27,11 @@ def joinable_shapes(model: Model, signature: Signature, runner: Runner) -> dict[
     try:
         example = probes.sampled(model, signature, seed=0)
         shapes = probes.free_axes(signature, example)
-        ranks = {name: len(shape) for name, shape in shapes.items()}
-        flow = row_flow(model, signature, ranks)
+        if not probes.takes_rows(shapes):
+            return None
+        flow = row_flow(model, signature, {name: len(shape) for name, shape in shapes.items()})
         # Joining can change a float's last digits, which rounding would make a whole step.
-        if not probes.takes_rows(shapes) or not flow.keeps_rows_apart or flow.rounds_values:
+        if not flow.keeps_rows_apart or flow.rounds_values:
             return None
         return shapes if _passes_trial(model, signature, runner, example) else None
     except SigserveError:

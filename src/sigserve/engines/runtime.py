@@ -18,7 +18,9 @@ from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
 
 _lock = threading.Lock()
-_quiet_lock, _quieting, _saved_stderr = threading.Lock(), 0, list[int]()
+_quiet_lock = threading.Lock()
+_saved_stderr: list[int] = []
+"""The real standard error, once for each thread that has it closed."""
 after_import: list[Callable[[], object]] = []
 _loaded_libraries: set[str] = set()
 
@@ -62,23 +64,20 @@ def native_logs_off() -> Iterator[None]:
     if is_verbose():
         yield
         return
-    global _quieting
     with _quiet_lock:  # threads overlap here, and the last to leave puts the descriptor back
-        if not _quieting:
-            sys.stderr.flush()
-            _saved_stderr.append(os.dup(2))
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), 2)
-        _quieting += 1
+        sys.stderr.flush()
+        _saved_stderr.append(_saved_stderr[0] if _saved_stderr else os.dup(2))
     try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
         yield
     finally:
         with _quiet_lock:
-            _quieting -= 1
-            if not _quieting:
+            saved = _saved_stderr.pop()
+            if not _saved_stderr:
                 sys.stderr.flush()
-                os.dup2(_saved_stderr[0], 2)
-                os.close(_saved_stderr.pop())
+                os.dup2(saved, 2)
+                os.close(saved)
 
 
 def is_pattern(path: str) -> bool:

@@ -84,6 +84,9 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def marks_of(self, column: str) -> Marks:
+        return self.own_marks.get(column, self.marks)
+
     def cut(self, start: int, end: int) -> Chunk:
         return dataclasses.replace(
             self,

@@ -39,13 +39,11 @@ def decide(chunk: Chunk, plan: Plan) -> tuple[Marks, Mapping[str, Marks]]:
 def thousands_note(chunk: Chunk, plan: Plan) -> Note | None:
     """For the first cell that would be another number with the other mark."""
     for name in () if plan.reading.decimal else _numeric(plan):
-        marks = chunk.own_marks.get(name, chunk.marks)
-        for text in (
-            _matching(chunk.columns[name], _LIKE_THOUSANDS[marks], 1) if marks in _LIKE_THOUSANDS else ()
-        ):
+        marks = chunk.marks_of(name)
+        if marks in _LIKE_THOUSANDS and (found := _matching(chunk.columns[name], _LIKE_THOUSANDS[marks], 1)):
             sentence = (
-                f"{chunk.file}, column {quoted([name])}: {quoted([text])} is read as "
-                f"{numerals.parse(text, marks)}, since other numbers have a decimal {marks}. "
+                f"{chunk.file}, column {quoted([name])}: {quoted(found)} is read as "
+                f"{numerals.parse(found[0], marks)}, since other numbers have a decimal {marks}. "
                 "That is a guess. Choose with --decimal."
             )
             return Note("thousands", plan.reading.guess(sentence))

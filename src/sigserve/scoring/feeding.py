@@ -8,6 +8,7 @@ import json
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,12 +94,13 @@ class Feeder:
         for row, problem in problems.items():
             self.faults.setdefault(row, f"Column {quoted([name])} {problem}.")
 
-    def _converter(self, slot: Slot, column: str) -> Converter:
+    def _converter(self, slot: Slot) -> Converter:
+        """For its first column."""
         takes_one = not slot.takes(2) and slot.takes(1) and all(size == 1 for size in (slot.shape or ())[1:])
         is_text_slot = slot.dtype is dtypes.STRING
         return Converter(
             slot.dtype,
-            self._chunk.own_marks.get(column, self._chunk.marks),
+            self._chunk.marks_of(slot.columns[0]),
             self._plan.choices.fill if slot.is_required else None,
             self._chunk.is_typed_in,
             reads_lists=not is_text_slot or (self._chunk.is_typed_in and not takes_one),
@@ -121,7 +123,7 @@ class Feeder:
 
     def _values(self, slot: Slot) -> tuple[Values, set[int]]:
         """With the rows that leave an optional feature out."""
-        converter, columns = self._converter(slot, slot.columns[0]), self._chunk.columns
+        converter, columns = self._converter(slot), self._chunk.columns
         if slot.dtype is dtypes.STRING:
             for name in slot.columns:
                 self._note_odd_text(name, columns[name])
@@ -131,7 +133,9 @@ class Feeder:
         ):
             return matrix, set()
         read = Converter.values if len(slot.columns) == 1 else Converter.scalars
-        found = [read(self._converter(slot, name), columns[name]) for name in slot.columns]
+        found = [
+            read(replace(converter, marks=self._chunk.marks_of(name)), columns[name]) for name in slot.columns
+        ]
         absent: set[int] = set()
         if slot.is_feature and not slot.is_required:
             absent = set.intersection(
@@ -209,7 +213,7 @@ class Feeder:
                     cell = json.loads(cell)
             if slot.layout == "sparse" and isinstance(cell, list | np.ndarray):
                 try:
-                    dense = self._converter(slot, slot.columns[0]).nested(cell)
+                    dense = self._converter(slot).nested(cell)
                 except ValueError as error:
                     self._reject(slot.columns[0], {row: str(error)})
                     continue

@@ -178,5 +178,5 @@ class Job:
 def _model_digest(model: Model) -> str:
     if not isinstance(model, KerasModel):
         return portable.content_name(model)
-    # Its graph is built anew for each job, and its bytes are not the same each time.
+    # Its graph may be built anew for a job, and its bytes are not the same each time.
     return portable.digest_of(model.location, source_files(model), repr(model.study.choices).encode())

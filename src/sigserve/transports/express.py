@@ -9,9 +9,8 @@ from collections.abc import Callable
 from time import perf_counter
 
 import numpy as np
-import orjson
 
-from sigserve.codecs import predict_json
+from sigserve.codecs import json_output, predict_json
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.predict_bulk import Decoded
 from sigserve.codecs.predict_pattern import Pattern
@@ -24,7 +23,6 @@ from sigserve.transports.rest_routes import Route
 
 Ordinary = Callable[[Request], Response | Later]
 _AWAKE_SECONDS = 0.0003
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 
 
 class _Ticket(Later):
@@ -139,9 +137,7 @@ class ExpressLane:
             )
             if is_plain:
                 shares = [first] if count == 1 else first.reshape(count, rows, *first.shape[1:])
-                bodies = [self._form % orjson.dumps(share, option=_NUMPY) for share in shares]
-                if b"null" not in b"".join(bodies):  # which is how orjson writes NaN and infinity
-                    return bodies
+                return [self._form % json_output.dumps(share) for share in shares]
             split = zip(
                 *(np.split(result, count) if count > 1 else [result] for result in results), strict=True
             )

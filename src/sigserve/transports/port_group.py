@@ -23,7 +23,7 @@ def steer_to_workers(standby: socket.socket, workers: int) -> None:
 
 def grpc_listeners(port: int, standby: socket.socket | None) -> Iterator[socket.socket]:
     """The sockets that grpcio opened on a port in this process. Each is lent for one turn of the loop."""
-    ours = f"socket:[{os.fstat(standby.fileno()).st_ino}]" if standby and standby.fileno() >= 0 else None
+    ours = f"socket:[{os.fstat(standby.fileno()).st_ino}]" if standby else None
     for name in os.listdir("/proc/self/fd") if sys.platform == "linux" else ():
         with contextlib.suppress(OSError):
             if (link := os.readlink(f"/proc/self/fd/{name}")).startswith("socket:") and link != ours:

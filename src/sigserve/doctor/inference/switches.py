@@ -28,13 +28,15 @@ def find_switches(graph: Graph, among: set[str]) -> dict[str, Switch]:
     """The switches among these nodes. Use decides; a name counts only where use does not tell."""
     found = {}
     steering = {name for name, op in graph.ops.items() if op in _STEERING_OPS}
+    masks = graph.with_op({"Floor", "GreaterEqual", "Greater", "Less", "LessEqual"}, among)
+    dropouts = [dropout for mask in masks if (dropout := training_ops.as_dropout(graph, mask))]
     for node in graph.with_op(PLACEHOLDER_OPS | {"PlaceholderWithDefault"}, among) + flag_reads(graph, among):
         dtype, shape = tensors.dtype_of(graph, Tensor(node.name)), tensors.shape_of(graph, Tensor(node.name))
         if dtype.kind not in ("bool", "int", "float") or len(shape or ()) > 1 or -1 in (shape or ()):
             continue
         if shape is None and any(use.node.op in ("StridedSlice", "Unpack") for use in graph.uses(node.name)):
             continue  # nothing says how many values to hold
-        if switch := _dropout_setting(graph, node, dtype.kind, among):
+        if switch := _dropout_setting(graph, node, dtype.kind, dropouts):
             found[node.name] = switch
         if switch or shape not in (None, (), (1,)):
             continue
@@ -65,9 +67,9 @@ def flag_reads(graph: Graph, among: set[str]) -> list[NodeDef]:
     return list(filter(is_flag, graph.with_op({"Identity", "ReadVariableOp"}, among)))
 
 
-def _dropout_setting(graph: Graph, node: NodeDef, kind: str, among: set[str]) -> Switch | None:
-    masks = graph.with_op({"Floor", "GreaterEqual", "Greater", "Less", "LessEqual"}, among)
-    dropouts = [dropout for mask in masks if (dropout := training_ops.as_dropout(graph, mask))]
+def _dropout_setting(
+    graph: Graph, node: NodeDef, kind: str, dropouts: list[training_ops.Dropout]
+) -> Switch | None:
     verdicts = {value: [d.is_idle(graph, {node.name: value}) for d in dropouts] for value in (0.0, 1.0)}
     steered = [
         (at_zero, at_one) for at_zero, at_one in zip(*verdicts.values(), strict=True) if at_zero != at_one

@@ -37,8 +37,6 @@ class _GraphFiles:
 
 
 def give_graph(model: KerasModel) -> None:
-    if model.graph_files is not None:
-        return
     files = _GraphFiles()
     with explaining(model):
         keys = _save(build(model), files.path)

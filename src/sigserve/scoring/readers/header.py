@@ -120,13 +120,13 @@ def _is_header(file: str, row: Row, below: Sequence[Row], reading: Reading, note
     if not numbers and (has_label or not below):
         return True
     is_counting = len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
-    is_counting |= _are_years(numbers) and not any(_are_years(other.filled[-2:]) for other in below[:20])
-    if numbers and not is_counting and not (has_label and all(map(str.isdigit, numbers))):
+    is_by_year = _are_years(numbers) and not any(_are_years(other.filled[-2:]) for other in below[:20])
+    if numbers and not is_counting and not is_by_year and not (has_label and all(map(str.isdigit, numbers))):
         return False
     shown = quoted([shorten(cell, 30) for cell in row.filled], 4)
     advice = f"Pass --header {row.line} if it is the header, or --header 0 if there is none."
     is_like_data = all(cell.isdigit() for other in below for cell in other.filled if is_number(cell))
-    if is_counting and not has_label and is_like_data and numbers[0] == "0":
+    if is_counting and not has_label and is_like_data:
         raise InputError(f"{file}, line {row.line}: {shown} could be names or values. {advice}")
     sentence = f"{file}, line {row.line}: {shown} is taken for the header, which is a guess. {advice}"
     notes.append(Note("header", reading.guess(sentence)))
