@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -19,6 +19,8 @@ class Frozen(NamedTuple):
     graph: GraphDef
     inputs: list[str]
     outputs: list[str]
+    large_weights: Mapping[str, Array] = {}
+    """The values of placeholders that stand for weights, where the graph would pass 2 GB with them in it."""
 
 
 class Backend(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Sequence
 
@@ -13,39 +12,12 @@ from sigserve.engines.engine import Engine, Frozen
 from sigserve.engines.runner import Runner
 from sigserve.engines.tensorflow import denormals, runtime
 from sigserve.model.model import Model
-from sigserve.protos.core import GraphDef
-
-_conversions = itertools.count()
 
 
 def convert(frozen: Frozen) -> bytes:
-    tf = runtime.tensorflow()
-    graph = _with_new_function_names(frozen.graph)
-    # The TensorFlow 1 converter would fix the batch size at 1.
-    imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
-    function = imported.prune(frozen.inputs, frozen.outputs)
-    return bytes(tf.lite.TFLiteConverter.from_concrete_functions([function]).convert())
+    from sigserve.engines.conversion.to_tflite import to_tflite  # only the helper process converts
 
-
-def _with_new_function_names(source: GraphDef) -> GraphDef:
-    """An imported function is known to the whole process, where another model may have had its name."""
-    if not source.library.function:
-        return source
-    graph = GraphDef.FromString(source.SerializeToString())
-    suffix = f"_{next(_conversions)}"
-    own = {function.signature.name for function in graph.library.function}
-    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    for function in graph.library.function:
-        function.signature.name += suffix
-    for node in nodes:
-        if node.op in own:
-            node.op += suffix
-        for value in node.attr.values():
-            if value.HasField("func"):
-                value.func.name += suffix
-            for called in value.list.func:
-                called.name += suffix
-    return graph
+    return to_tflite(frozen).content
 
 
 class LiteRTBackend:

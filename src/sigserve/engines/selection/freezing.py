@@ -12,6 +12,7 @@ from sigserve.engines.ties.watching import NEAR_TIES, Watch
 from sigserve.model.editing import subgraph
 from sigserve.model.graph import Graph, node_name
 from sigserve.model.model import Model
+from sigserve.model.shapes import Shape
 from sigserve.model.signature import Signature
 from sigserve.protos.core import GraphDef
 
@@ -40,11 +41,11 @@ class _Weights:
 def freeze(
     model: Model,
     signature: Signature,
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Mapping[str, Shape],
     reference: SessionRunner,
-    watch: Watch | None,
+    watch: Watch | None = None,
 ) -> Frozen:
-    """With a `watch`, the last output is NEAR_TIES."""
+    """`shapes` has that of each input's tensor. With a `watch`, the last output is NEAR_TIES."""
     tf = runtime.tensorflow()
     specs = list(signature.dense_inputs.values())
     fetches = [spec.tensor for spec in signature.dense_outputs.values()]
@@ -65,7 +66,7 @@ def freeze(
     with tf.Graph().as_default() as graph:
         fed = {
             spec.tensor: tf.compat.v1.placeholder(
-                spec.dtype.name, [None if size < 0 else size for size in shapes[spec.tensor]], node_name(name)
+                spec.dtype.name, _sizes(shapes[spec.tensor]), node_name(name)
             )
             for spec, name in zip(specs, inputs, strict=True)
         }
@@ -80,6 +81,10 @@ def freeze(
     frozen.versions.CopyFrom(flat.versions)
     folded = Graph(_optimized(frozen, kept, ["constfold", "loop", "function", "dependency", "constfold"]))
     return Frozen(subgraph(folded, folded.upstream(kept)), inputs, outputs)
+
+
+def _sizes(shape: Shape) -> list[int | None] | None:
+    return None if shape is None else [None if size < 0 else size for size in shape]
 
 
 def _optimized(graph: GraphDef, kept: Sequence[str], passes: Sequence[str]) -> GraphDef:
