@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,22 +38,28 @@ def difference(
         return Difference(False, detail=detail)
     kinds = {arrays.dtype_of(first).kind, arrays.dtype_of(second).kind}
     first, second = arrays.plain(first), arrays.plain(second)
-    if "string" in kinds:
-        close, largest = np.asarray(first == second), None
-    else:
-        wide = np.complex128 if "complex" in kinds else np.float64
-        with np.errstate(all="ignore"):
-            gaps = np.abs(first.astype(wide) - second.astype(wide))
-            if kinds <= {"int", "bool"}:
-                close = np.asarray(first == second)
-            else:
-                close = tolerance.close(first.astype(wide), second.astype(wide), rtol, atol, scale)
-        largest = float(np.max(gaps, initial=0, where=np.isfinite(gaps)))
+    close, largest = elements(first, second, kinds, rtol, atol, scale)
     if close.all():
         return Difference(True, largest)
     index = tuple(np.argwhere(~close)[0].tolist()) if close.ndim else ()
     example = f"at {list(index)}, {first[index]!s:.60} against {second[index]!s:.60}"
     return Difference(False, largest, f"{(~close).sum():,} of {close.size:,} values differ; {example}")
+
+
+def elements(
+    first: Array, second: Array, kinds: Set[str], rtol: float, atol: float, scale: Array | float = 1
+) -> tuple[Array, float | None]:
+    """For plain arrays of one shape, which values agree, and the largest difference between numbers."""
+    if "string" in kinds:
+        return np.asarray(first == second), None
+    wide = np.complex128 if "complex" in kinds else np.float64
+    with np.errstate(all="ignore"):
+        gaps = np.abs(first.astype(wide) - second.astype(wide))
+        if kinds <= {"int", "bool"}:
+            close = np.asarray(first == second)
+        else:
+            close = tolerance.close(first.astype(wide), second.astype(wide), rtol, atol, scale)
+    return close, float(np.max(gaps, initial=0, where=np.isfinite(gaps)))
 
 
 def differences(
