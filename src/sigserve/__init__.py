@@ -14,6 +14,7 @@ from sigserve._version import __version__
 if TYPE_CHECKING:
     from sigserve.api.check import Report, check
     from sigserve.api.compare import Comparison, compare
+    from sigserve.api.convert import Converted, convert
     from sigserve.api.evaluate import Evaluation, evaluate
     from sigserve.api.export import Endpoint, export
     from sigserve.api.fix import Fixed, fix
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BrokenModel",
     "Comparison",
+    "Converted",
     "Distribution",
     "Endpoint",
     "Evaluation",
@@ -48,6 +50,7 @@ __all__ = [
     "__version__",
     "check",
     "compare",
+    "convert",
     "evaluate",
     "export",
     "fix",
@@ -62,6 +65,7 @@ __all__ = [
 _HOMES = {
     "api.check": ("Report", "check"),
     "api.compare": ("Comparison", "compare"),
+    "api.convert": ("Converted", "convert"),
     "api.evaluate": ("Evaluation", "evaluate"),
     "api.export": ("Endpoint", "export"),
     "api.fix": ("Fixed", "fix"),

@@ -9,7 +9,7 @@ import click
 
 from sigserve._version import __version__
 
-_COMMANDS = ("show", "check", "fix", "run", "serve", "optimize", "compare", "score", "evaluate")
+_COMMANDS = ("show", "check", "fix", "convert", "run", "serve", "optimize", "compare", "score", "evaluate")
 _STOCK_HELP = {
     "saved_model_cli": "Drop-in replacement for saved_model_cli: show, run and scan.",
     "tensorflow_model_server": "Drop-in replacement for TensorFlow Serving, with the same flags.",

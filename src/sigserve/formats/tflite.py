@@ -17,7 +17,7 @@ from sigserve.formats.reader import Reader
 from sigserve.model import dtypes
 from sigserve.model.features import Content, Feature
 from sigserve.model.format import Format
-from sigserve.model.model import SERVE_TAG, Location, Model
+from sigserve.model.model import PACKED_RECIPE_KEY, SERVE_TAG, Location, Model
 from sigserve.model.signature import DEFAULT_KEY, PREDICT, Signature, TensorSpec, read_signature, tensor_info
 from sigserve.protos.core import MetaGraphDef, SignatureDef, TensorInfo
 
@@ -82,6 +82,7 @@ def _read(location: Location) -> LiteModel:
     signatures = embedded or _native_signatures(flat) or {DEFAULT_KEY: main}
     graph = MetaGraphDef(meta_info_def={"tags": [SERVE_TAG]}, signature_def=signatures)
     model = LiteModel(location, TFLITE, [graph], graph)
+    model.packed_recipe = _metadata(flat, PACKED_RECIPE_KEY.encode())
     if tflite_parsers.has_parsers(flat):
         model.parsed = _parsed_inputs(schema.ModelT.InitFromObj(flat))
     if not embedded:
@@ -102,18 +103,25 @@ def _parsed_inputs(model: Any) -> dict[str, Content]:
     return {name: Content(tuple(known[key] for key in sorted(known))) for name, known in features.items()}
 
 
+def _metadata(flat: Any, name: bytes) -> bytes | None:
+    for metadata in map(flat.Metadata, range(flat.MetadataLength())):
+        if metadata.Name() == name:
+            return bytes(flat.Buffers(metadata.Buffer()).DataAsNumpy().tobytes())
+    return None
+
+
 def _embedded_signatures(flat: Any) -> dict[str, SignatureDef]:
     """The SignatureDefs that TensorFlow Serving's tools store in the file's metadata."""
     from flatbuffers import flexbuffers
 
-    for metadata in map(flat.Metadata, range(flat.MetadataLength())):
-        if metadata.Name() == _SIGNATURES_METADATA:
-            stored = flexbuffers.GetRoot(flat.Buffers(metadata.Buffer()).DataAsNumpy().tobytes()).AsMap
-            keys = [key.AsKey for key in stored.Keys]
-            found = {key: SignatureDef.FromString(bytes(stored[key].AsStringBytes)) for key in keys}
-            _use_the_files_names(found.values(), _main_signature(flat))
-            return found
-    return {}
+    content = _metadata(flat, _SIGNATURES_METADATA)
+    if content is None:
+        return {}
+    stored = flexbuffers.GetRoot(content).AsMap
+    keys = [key.AsKey for key in stored.Keys]
+    found = {key: SignatureDef.FromString(bytes(stored[key].AsStringBytes)) for key in keys}
+    _use_the_files_names(found.values(), _main_signature(flat))
+    return found
 
 
 def _use_the_files_names(signatures: Iterable[SignatureDef], main: SignatureDef) -> None:

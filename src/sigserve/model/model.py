@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from sigserve.model.layers import LayerSummary
 
 SERVE_TAG = "serve"
+PACKED_RECIPE_KEY = "sigserve.recipe"
+"""The name of `Model.packed_recipe` in the metadata of an ONNX or TF Lite file."""
 _LISTED_MODELS = 8
 
 
@@ -153,6 +155,8 @@ class Model:
     """Why each of these cannot be run."""
     decisions: list[Decision] = field(default_factory=list)
     """What the readers chose, where the files can be read in more than one way."""
+    packed_recipe: bytes | None = None
+    """The JSON of the recipe that `convert` has put into the model's own file."""
 
     @cached_property
     def graph(self) -> Graph:

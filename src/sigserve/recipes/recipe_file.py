@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,23 @@ def is_recipe(path: Path) -> bool:
 
 
 def read_recipe(path: Path) -> Recipe:
-    document = _parse(_text_of(path), path)
+    return _recipe_of(_text_of(path), path, lambda name: _referred_to(path.parent, name))
+
+
+def pack_recipe(recipe: Recipe) -> str:
+    """The recipe as one JSON text that refers to no file, for the metadata of a converted model."""
+    return json.dumps({VERSION_KEY: VERSION, **to_json(recipe)})
+
+
+def unpack_recipe(content: bytes, model_file: Path) -> Recipe:
+    def no_file(name: str) -> object:
+        raise RecipeError(f"It refers to the file {text.quoted([name])}, which a packed recipe cannot do.")
+
+    return _recipe_of(content.decode(errors="replace"), f"The recipe in {model_file}", no_file)
+
+
+def _recipe_of(content: str, path: Path | str, read_file: Callable[[str], object]) -> Recipe:
+    document = _parse(content, path)
     if not isinstance(document, dict) or VERSION_KEY not in document:
         raise RecipeError(
             f'{path} is no recipe: it lacks "{VERSION_KEY}": {VERSION}. '
@@ -45,9 +62,7 @@ def read_recipe(path: Path) -> Recipe:
             f"{VERSION}. Upgrade sigserve."
         )
     try:
-        recipe: Recipe = SettingsReader(lambda name: _referred_to(path.parent, name)).read(
-            document, Recipe, ""
-        )
+        recipe: Recipe = SettingsReader(read_file).read(document, Recipe, "")
     except RecipeError as error:
         raise RecipeError(f"{path}: {error.message}") from error
     except RecursionError as error:
@@ -68,7 +83,7 @@ def _text_of(path: Path) -> str:
         raise RecipeError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from error
 
 
-def _parse(content: str, path: Path) -> object:
+def _parse(content: str, path: Path | str) -> object:
     def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         entries = dict(pairs)
         if len(entries) < len(pairs):

@@ -40,7 +40,7 @@ def assemble(model: Model, signature: Signature, choices: RecipeChoices, strict:
 
 def _has_recipe_file(case: Case) -> bool:
     try:
-        return edits.recipe_path(case) is not None
+        return edits.recipe_path(case) is not None or case.model.packed_recipe is not None
     except (RecipeError, OSError):
         return True
 
@@ -92,10 +92,12 @@ def _discover(case: Case, strict: bool) -> Discovery | None:
 
 def _from_file(case: Case) -> Recipe | None:
     path = edits.recipe_path(case)
-    if path is None:
+    stored = recipe_file.read_recipe(path) if path else edits.packed_recipe(case)
+    if stored is None:
         return None
+    path = path or case.model.location.file
     case.used.append(path)
-    recipe = edits.with_flags(recipe_file.read_recipe(path), case)
+    recipe = edits.with_flags(stored, case)
     if case.choices.scaled:
         recipe = replace(recipe, before=())
     try:

@@ -29,7 +29,8 @@ def recipe_path(case: Case) -> Path | None:
         case.used_choices.add("recipe")
         return Path(case.choices.recipe).expanduser()
     for place in [] if replaced else places_near(case.model.location):
-        names = [recipe_file.NAME]
+        # A recipe in the model's own file gives way only to one that bears the model's name.
+        names = [] if case.model.packed_recipe else [recipe_file.NAME]
         if place.entry:
             names.insert(0, f"{place.entry.stem}.{recipe_file.NAME}")
         for path in (place.folder / name for name in names):
@@ -42,6 +43,14 @@ def recipe_path(case: Case) -> Path | None:
                 )
             return path
     return None
+
+
+def packed_recipe(case: Case) -> Recipe | None:
+    """The recipe in the model's own file, unless a flag replaces its steps."""
+    content = case.model.packed_recipe
+    if content is None or any(getattr(case.choices, name) for name in _REPLACE_STEPS):
+        return None
+    return recipe_file.unpack_recipe(content, case.model.location.file)
 
 
 def with_flags(recipe: Recipe, case: Case) -> Recipe:

@@ -1,0 +1,66 @@
+"""`sigserve convert`: write a model in another format, and say what was proved."""
+
+from __future__ import annotations
+
+import click
+
+from sigserve.api.convert import QUANTIZATIONS, TARGETS, Converted, convert
+from sigserve.cli import console, options
+from sigserve.cli.console import say
+from sigserve.cli.reports.findings import REPAIRED, print_findings
+from sigserve.cli.reports.recipes import print_recipe
+from sigserve.doctor.overrides import Overrides
+from sigserve.text import one_line
+
+
+@click.command("convert")
+@click.argument("model")
+@click.option("--to", required=True, type=click.Choice(list(TARGETS)), help="The format to write.")
+@click.option("-o", "--output", required=True, metavar="PATH", help="Where to write it.")
+@click.option("--opset", type=int, metavar="N", help="The version of ONNX's operators.")
+@click.option("--quantize", type=click.Choice(QUANTIZATIONS), help="Make it smaller and less exact.")
+@click.option("--force", is_flag=True, help="Replace what is at PATH.")
+@options.requests
+@options.as_json
+@options.model_options
+@options.recipe_options
+def command(
+    model: str,
+    to: str,
+    output: str,
+    opset: int | None,
+    quantize: str | None,
+    force: bool,
+    requests: tuple[str, ...],
+    as_json: bool,
+    overrides: Overrides,
+) -> None:
+    """Convert a model to run without TensorFlow, and test the result against TensorFlow.
+
+    The model is repaired first, as by `fix`. If the result disagrees, nothing is written.
+
+    \b
+    sigserve convert model.h5 --to onnx --output model.onnx
+    sigserve convert saved_model/ --to tflite --output model.tflite --quantize int8 --request real.jsonl
+    """
+    converted = convert(
+        model, output, overrides, to=to, requests=requests, opset=opset, quantize=quantize, force=force
+    )
+    if as_json:
+        console.print_json(converted)
+    else:
+        _print(converted)
+
+
+def _print(converted: Converted) -> None:
+    say(one_line(converted.source), "bold")
+    shown = [each for each in converted.findings if each.severity != "note" or each.repair != "none"]
+    print_findings(shown, REPAIRED)
+    if converted.recipe and converted.recipe.result != "left-out":
+        print_recipe(converted.recipe.summary)
+    for proof in converted.proofs:
+        style = "green" if proof.result == "same" else "yellow"
+        say(f'Proof of "{one_line(proof.signature)}": {proof.detail}', style)
+    for note in converted.notes:
+        say(note)
+    say(f"Wrote {converted.output}", "bold")
