@@ -31,6 +31,7 @@ from sigserve.serving.versions.memory_budget import OnDemand
 from sigserve.serving.versions.servable import Servable
 from sigserve.transports.http import answers, bodies, uploads
 from sigserve.transports.http.messages import JSON, Later, Request, Response
+from sigserve.transports.joined_path import may_have_fast_path
 from sigserve.transports.listening import Listening
 from sigserve.transports.tf_serving import openapi, rest_advice, rest_routes
 from sigserve.transports.tf_serving.fast_path import FastPath
@@ -103,9 +104,8 @@ class RestApi:
             self._fast_paths.clear()
         self._next_considered[path] = now + _FAST_PATH_PAUSE
         servable, signature = request.lease(), decoded.signature
-        feeds = {spec.tensor: None for spec in signature.inputs.values()}
-        # A request that the fast path gives up on is run again, which only a model with no state can bear.
-        if servable.batching or servable.profile(feeds, servable.fetches[signature.key]).changes_state:
+        fed = [spec.tensor for spec in signature.inputs.values()]
+        if not may_have_fast_path(servable, fed, servable.fetches[signature.key]):
             return
         if pattern := pattern_of(body, decoded):
             ordinary = functools.partial(self._begin, path)

@@ -1,0 +1,131 @@
+"""What the fast paths of REST and gRPC share.
+
+Small predictions of a quick model that arrive in one turn of the event loop, and look like one that was
+answered before, are decoded, run and encoded together. On any doubt, each of them goes the ordinary way.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Generic, Protocol, TypeVar
+
+from sigserve.codecs.arrays import Array
+from sigserve.errors import SigserveError
+from sigserve.serving.life_cycle import ModelRequest
+from sigserve.serving.scheduling import batch_arrays
+from sigserve.serving.scheduling.batch_arrays import Feeds
+from sigserve.serving.scheduling.lanes import Lane
+from sigserve.serving.settings import CPUS
+from sigserve.serving.versions.servable import Fetches, Servable
+
+_AWAKE_SECONDS = 0.0003
+
+
+class _Waiting(Protocol):
+    """A request that waits for the end of this turn of the loop."""
+
+    started: float
+    is_wanted: bool
+
+
+Ticket = TypeVar("Ticket", bound=_Waiting)
+
+
+def may_have_fast_path(servable: Servable, fed: Iterable[str], fetches: Fetches) -> bool:
+    """A request that a fast path gives up on is run again, which only a model with no state can bear."""
+    return not servable.batching and not servable.profile(dict.fromkeys(fed), fetches).changes_state
+
+
+class JoinedPath(Generic[Ticket]):
+    """For requests of one form. A protocol says how they are read, answered, and sent the ordinary way.
+
+    It does not keep its version in memory, and closes when another takes that one's place.
+    """
+
+    def __init__(self, first: ModelRequest, example: Feeds, fetches: Fetches) -> None:
+        """`example` has the inputs of the request `first`. Those of all others have the same shapes."""
+        self.is_open = True
+        self._service = first.service
+        self._group = ModelRequest(first.service, first.api, first.target, None, 0)
+        """It stands for the requests of each turn, which share one lease and are counted together."""
+        self._serial = first.lease().serial
+        self._example = example
+        self._fetches = fetches
+        self._waiting: list[Ticket] = []
+        self._loop = asyncio.get_running_loop()
+        self._is_polling = False
+        self._answered_at = 0.0
+
+    def _read(self, tickets: list[Ticket]) -> Feeds | None:
+        """The inputs of them all, joined. None sends them the ordinary way."""
+        raise NotImplementedError
+
+    def _deliver(self, tickets: list[Ticket], results: list[Array]) -> bool:
+        """Give each its share of the results, or else answer none and return False."""
+        raise NotImplementedError
+
+    def _reroute(self, ticket: Ticket) -> None:
+        """Send it the ordinary way."""
+        raise NotImplementedError
+
+    def _add(self, ticket: Ticket) -> None:
+        if not self._waiting:
+            self._loop.call_soon(self._flush)
+        self._waiting.append(ticket)
+
+    def _flush(self) -> None:
+        tickets, self._waiting = self._waiting, []
+        try:
+            servable = self._group.lease()
+        except SigserveError:
+            self._give_up(tickets)
+            return
+        room = 0
+        if servable.serial == self._serial and not self._group.logging_config():
+            lane = self._service.dispatcher.lane(servable, self._example, self._fetches)
+            room = lane.room_now(self._example, len(tickets))
+        self.is_open = room > 0
+        if self.is_open:
+            for start in range(0, len(tickets), room):
+                self._answer(lane, tickets[start : start + room])
+            self._stay_awake(tickets[0].started)
+        else:
+            self._give_up(tickets)
+        self._group.release()
+
+    def _answer(self, lane: Lane, tickets: list[Ticket]) -> None:
+        began = perf_counter()
+        feeds = self._read(tickets)
+        results = None if feeds is None else lane.run_now(feeds, len(tickets))
+        if results and self._can_be_cut(results, len(tickets)) and self._deliver(tickets, results):
+            self._group.count_together([ticket.started for ticket in tickets], began, perf_counter())
+        else:
+            self._give_up(tickets)
+
+    def _can_be_cut(self, results: list[Array], count: int) -> bool:
+        if count == 1:
+            return True
+        rows_of_each = len(next(iter(self._example.values())))
+        return batch_arrays.have_rows(results, count * rows_of_each)
+
+    def _give_up(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            if ticket.is_wanted:
+                self._reroute(ticket)
+
+    def _stay_awake(self, arrived_at: float) -> None:
+        """While requests follow each other closely, the loop polls for the next and does not go to sleep.
+
+        Waking a processor takes longer than such a model does.
+        """
+        is_dense = arrived_at - self._answered_at < _AWAKE_SECONDS
+        self._answered_at = perf_counter()
+        if is_dense and not self._is_polling and self._service.settings.workers < CPUS:
+            self._poll()
+
+    def _poll(self) -> None:
+        self._is_polling = not self._waiting and perf_counter() - self._answered_at < _AWAKE_SECONDS
+        if self._is_polling:
+            self._loop.call_soon(self._poll)
