@@ -49,6 +49,8 @@ _PLAIN_DATA = {
 
 def goes_by_shapes(model: Model, feeds: Collection[str], fetches: Collection[str]) -> bool:
     """Whether no value that is fed can set the size of a tensor, choose a branch or prolong a loop."""
+    if not all(each.goes_by_shapes for each in model.traits_of(fetches)):
+        return False
     graph = model.graph
     fed = set(map(node_name, feeds))
     running = graph.upstream(fetches, fed) - fed

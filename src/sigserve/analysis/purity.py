@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from sigserve.analysis import branches, effects, seeds, training_ops
-from sigserve.model.model import Model
+from sigserve.model.model import Model, Traits
 from sigserve.model.signature import Signature
 from sigserve.protos import op_registry
 
@@ -21,6 +21,8 @@ def impurity(model: Model, signature: Signature) -> str:
     """Why the same inputs may give other outputs, to complete "The signature ...". Empty if they cannot."""
     if effects.changes_state(model.graph, model.nodes_for(signature)):
         return "changes the model's state"
+    if model.traits.get(signature.key, Traits()).is_random:
+        return "draws random numbers"
     calls = branches.calls(model.graph, signature.fetched_nodes, dict.fromkeys(signature.fed_nodes))
     ops = sorted({op for call in calls for op in _effective_ops(call)} - model.graph.functions.keys())
     if any(map(training_ops.is_random, ops)) or seeds.seeded_draws(model.graph, model.nodes_for(signature)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -136,7 +135,7 @@ def show(
     # These are taken first, because the diagnosis repairs the model in place.
     as_stored: dict[str, Any] = {
         "tag_sets": tuple(tuple(graph.meta_info_def.tags) for graph in model.stored_graphs),
-        "ops": dict(Counter(op for body in model.graph.bodies() for op in body.ops.values()).most_common()),
+        "ops": dict(model.op_counts().most_common()),
         "assets": tuple(
             {"name": asset.name, "tensor": asset.tensor, "present": asset.path.exists()}
             for asset in model.assets
@@ -161,7 +160,7 @@ def show(
         path=str(location),
         name=model_name(location),
         format=model.format.name,
-        written_by=_era(model),
+        written_by=model.written_by() or _era(model),
         signatures={
             key: _signature(model, signature, stored.get(key) != signature)
             for key, signature in model.signatures.items()

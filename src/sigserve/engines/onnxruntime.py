@@ -10,7 +10,9 @@ from typing import Any
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines.engine import Engine, Frozen
+from sigserve.engines.runner import Runner
 from sigserve.engines.tensorflow import denormals, runtime
+from sigserve.model.model import Model
 
 _PROVIDERS = ["CPUExecutionProvider"]
 _FATAL_ERRORS_ONLY = 4
@@ -68,6 +70,16 @@ class OnnxBackend:
         return self._run(self._outputs, feeds)  # type: ignore[no-any-return]
 
 
+def open_file(model: Model) -> Runner:
+    from sigserve.engines.onnx_runner import OnnxRunner  # a converted model needs none of its imports
+
+    return OnnxRunner(model, _onnxruntime())
+
+
 ENGINE = Engine(
-    title="ONNX Runtime", convert=convert, load=OnnxBackend, packages=("onnxruntime", "tf2onnx", "onnx")
+    title="ONNX Runtime",
+    open_file=open_file,
+    convert=convert,
+    load=OnnxBackend,
+    packages=("onnxruntime", "tf2onnx", "onnx"),
 )

@@ -21,7 +21,7 @@ from sigserve.model.model import PACKED_RECIPE_KEY, SERVE_TAG, Location, Model
 from sigserve.model.signature import DEFAULT_KEY, PREDICT, Signature, TensorSpec, read_signature, tensor_info
 from sigserve.protos.core import MetaGraphDef, SignatureDef, TensorInfo
 
-TFLITE = Format(name="tflite", title="TensorFlow Lite", engine="litert")
+TFLITE = Format(name="tflite", title="TensorFlow Lite", engine="litert", is_lite=True)
 _SIGNATURES_METADATA = b"signature_defs_metadata"
 
 

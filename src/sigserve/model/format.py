@@ -25,3 +25,5 @@ class Format:
 
     Only the signatures of such a model are known, so it cannot be edited, converted or written.
     """
+    is_lite: bool = False
+    """Whether TensorFlow Lite's customs hold: side files are packed into it, and objects count from 0."""

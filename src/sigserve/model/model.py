@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -134,6 +135,15 @@ class BundleSignature(NamedTuple):
     bindings: Mapping[str, str]
 
 
+class Traits(NamedTuple):
+    """How calls of a signature behave, for a model that has no TensorFlow graph to show it."""
+
+    goes_by_shapes: bool = True
+    """The values of a request cannot make a call slow."""
+    may_never_finish: bool = False
+    is_random: bool = False
+
+
 @dataclass
 class Model:
     """Repairs change `meta_graph` and the fields after it in memory, then call `changed`."""
@@ -157,6 +167,9 @@ class Model:
     """What the readers chose, where the files can be read in more than one way."""
     packed_recipe: bytes | None = None
     """The JSON of the recipe that `convert` has put into the model's own file."""
+
+    traits: dict[str, Traits] = field(default_factory=dict)
+    """By signature, from the reader of a format that is not read into a graph."""
 
     @cached_property
     def graph(self) -> Graph:
@@ -193,6 +206,14 @@ class Model:
             needs[signature.key] = self.graph.upstream(signature.fetched_nodes, fed) - fed
         return needs[signature.key]
 
+    def traits_of(self, fetches: Collection[str]) -> list[Traits]:
+        """Those of the signatures that give any of these tensors."""
+        return [
+            traits
+            for key, traits in self.traits.items()
+            if any(spec.tensor in fetches for spec in self.signatures[key].dense_outputs.values())
+        ]
+
     def serving_nodes(self) -> set[str]:
         return set().union(*map(self.nodes_for, self.signatures.values()))
 
@@ -217,6 +238,13 @@ class Model:
         if self.format.engine:
             files.append(self.location.file)
         return files
+
+    def op_counts(self) -> Counter[str]:
+        return Counter(op for body in self.graph.bodies() for op in body.ops.values())
+
+    def written_by(self) -> str | None:
+        """The program that wrote the file, if that was not TensorFlow."""
+        return None
 
     # A format whose files hold no graph, only what it takes to build one, overrides the rest.
 

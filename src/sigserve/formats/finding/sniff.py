@@ -14,13 +14,12 @@ from pathlib import Path
 
 from sigserve import text
 from sigserve.formats.checkpoint import sstable
-from sigserve.protos.wire import BYTES, VARINT, walk_fields
+from sigserve.protos.wire import walk_fields
 
 _HEAD_SIZE = 16384
 _LARGEST_LFS_POINTER = 1024
 _FIRST_TEXT_FIELD = re.compile(r"(?:\s+|#.*)*+([a-z_]+)\s*[:{<]")
 _WEB_PAGE = re.compile(r"\s*(<!doctype html|<html|<\?xml|<head)", re.IGNORECASE)
-_ONNX_PRODUCER = re.compile(rb"tf2onnx|pytorch|keras2onnx|onnx")
 
 
 class Content(StrEnum):
@@ -36,7 +35,6 @@ class Content(StrEnum):
     LFS_POINTER = "a Git LFS pointer"
     WEB_PAGE = "a web page"
     PICKLE = "a Python pickle, as PyTorch and scikit-learn write"
-    ONNX = "an ONNX model"
     EMPTY = "empty"
     UNKNOWN = "in no format that TensorFlow writes"
 
@@ -89,9 +87,6 @@ class File:
                 return content
         if self._tail == sstable.MAGIC:
             return Content.TABLE
-        fields = first_fields(self.head, 2)  # in ONNX, a version and then the producer's name
-        if (1, VARINT) in fields and _ONNX_PRODUCER.match(fields.get((2, BYTES), b"")):
-            return Content.ONNX
         if _WEB_PAGE.match(self.text):
             return Content.WEB_PAGE
         return _BY_TEXT_FIELD.get(self.first_text_field(), Content.UNKNOWN)

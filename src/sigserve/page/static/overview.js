@@ -12,6 +12,8 @@ const FORMATS = {
   checkpoint: "Training checkpoint",
   hub_module: "TensorFlow 1 Hub module",
   tflite: "TensorFlow Lite",
+  onnx: "ONNX model",
+  bundle: "Bundle",
   keras: "Keras file",
   hugging_face: "Hugging Face model",
 };
@@ -55,7 +57,7 @@ export function findingBlock({ rule, severity, cause, remedy, stock_error, repai
 }
 
 function tensorRows(model, side, { key, type, shape, tensors, holds, features }) {
-  const isDrawn = !["keras", "tflite"].includes(model.details.format);
+  const isDrawn = !["keras", "tflite", "onnx", "bundle"].includes(model.details.format);
   const link = (tensor) =>
     html("div", null, isDrawn ? html("a", { class: "mono", href: addressOf(model, "graph", { node: tensor.replace(/:\d+$/, "") }) }, tensor) : code(tensor));
   const kind = (text, size) => html("td", { class: "mono" }, `${text} ${size}`);

@@ -107,7 +107,7 @@ class Case:
 
     @cached_property
     def files(self) -> list[SideFile]:
-        found = list(_read(self.model.location.file, 0)) if self.model.format.engine else []
+        found = list(_read(self.model.location.file, 0)) if self.model.format.is_lite else []
         own_file = os.path.abspath(self.model.location.file)
         places = places_near(self.model.location)
         folders = [(place, place.folder) for place in places]

@@ -20,7 +20,7 @@ _ONE_FILE = (".tflite", ".json", ".h5")
 _PLAIN_WORDS = frozenset(
     """model models saved savedmodel export exported weights weight best final last latest new old trained my
     keras tf tflite tfjs lite web frozen graph checkpoint checkpoints ckpt epoch v version quant quantized
-    unquant converted fixed copy output outputs assets data artifacts""".split()  # noqa: SIM905
+    onnx unquant converted fixed copy output outputs assets data artifacts""".split()  # noqa: SIM905
 )
 _KINDS = re.compile(
     r"label(s|map)?|class(es)?|names?|index|indices|map|encoder|scaler|tokenizer|vocab|config"

@@ -166,7 +166,7 @@ def _detector_outputs(case: Case) -> dict[str, Any] | None:
     tensors = {spec.tensor: key for key, spec in outputs.items()}
     if f"{_LITE_DETECTOR}:3" in tensors:
         return {part: tensors.get(f"{_LITE_DETECTOR}:{at}") for at, part in enumerate(_DETECTOR_PARTS)}
-    if case.model.format.engine and outputs.keys() == {f"output_{at}" for at in range(4)}:
+    if case.model.format.is_lite and outputs.keys() == {f"output_{at}" for at in range(4)}:
         is_detector = (outputs["output_3"].shape or ())[2:] == (4,)
         keys = ("output_3", "output_2", "output_1", "output_0")  # as TensorFlow 2 converts one
         return dict(zip(_DETECTOR_PARTS, keys, strict=True)) if is_detector else None
@@ -180,7 +180,7 @@ def _detect(case: Case, clues: Clues, outputs: dict[str, Any]) -> Detect:
     if clues.support is not Support.CERTAIN:
         raise RecipeError(f"Nothing says that {clues.evidence} names the classes.")
     labels = clues.labels or ()
-    first_object = 0 if case.model.format.engine else 1
+    first_object = 0 if case.model.format.is_lite else 1
     has_background = labels[0].lower() in _NO_OBJECT
     case.used_choices.add("top")
     step = Detect(

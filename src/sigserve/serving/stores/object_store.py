@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("sigserve")
 MOST_OBJECTS = 200_000
-_OWN_FILES = re.compile(r".+\.(h5|hdf5|keras|pb|pbtxt|tflite|zip|tar|tgz|tar\.gz)")
+_OWN_FILES = re.compile(r".+\.(h5|hdf5|keras|onnx|pb|pbtxt|tflite|zip|tar|tgz|tar\.gz)")
 _FOLDER_MARKS = re.compile(r"saved_model\.pb(txt)?|checkpoint|.+\.meta")
 _SIDE_FILES = re.compile(
     r"[^.]+|[^.].*\.(txt|json|pkl|pickle|p|joblib|save?|gz|bin|dat|npy|npz|pbtxt|names|csv|tsv|py|ipynb)",
@@ -253,7 +253,11 @@ def _side_files(beside: Sequence[Object], model: Path) -> dict[str, Object]:
         if 0 < each.size <= _LARGEST_SIDE_FILE and _SIDE_FILES.fullmatch(name) and name not in models
         if not _is_version(name) and (not is_shared or re.search(rf"(^|[\W_]){re.escape(stem)}[\W_]", name))
     ]
-    return dict(found[:_MOST_SIDE_FILES])
+    # An ONNX file's external weights may be of any size.
+    weights = {
+        name: each for name, each in named.items() if name in (f"{model.name}.data", f"{model.name}_data")
+    }
+    return dict(found[:_MOST_SIDE_FILES]) | weights
 
 
 def _download(client: ObjectStore, key: str, listed: Object, target: Path) -> None:

@@ -52,6 +52,7 @@ class Profile:
         fed = set(map(node_name, feeds))
         nodes = model.graph.upstream(fetches, fed) - fed
         self.may_never_finish = effects.may_never_finish(model.graph, nodes)
+        self.may_never_finish |= any(each.may_never_finish for each in model.traits_of(fetches))
         self.changes_state = effects.changes_state(model.graph, nodes)
 
 

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sigserve.formats.onnx import ONNX
+from sigserve.formats.tflite import TFLITE
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 
 Ending = Literal["softmax", "sigmoid", "log_softmax", "linear", "sorted"]
+_WITHOUT_A_GRAPH = {
+    TFLITE: "sigserve.recipes.discovery.ends.flatbuffer:flatbuffer_ends",
+    ONNX: "sigserve.recipes.discovery.ends.onnx_graph:onnx_ends",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +40,8 @@ class Ends:
 def ends_of(model: Model, signature: Signature) -> Ends:
     # Each is imported only when it is needed, to keep `show` quick.
     if model.format.engine:
-        from sigserve.recipes.discovery.ends.flatbuffer import flatbuffer_ends
-
-        return flatbuffer_ends(model, signature)
+        reader = _WITHOUT_A_GRAPH.get(model.format)
+        return pkgutil.resolve_name(reader)(model, signature) if reader else Ends()
     if model.layer_summary():
         from sigserve.recipes.discovery.ends.layers import layer_ends
 
