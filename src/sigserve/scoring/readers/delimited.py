@@ -1,6 +1,7 @@
 """CSV and TSV. Cells stay text, so that kept columns pass through as they were written.
 
-Arrow parses each block whose lines are all regular, and any other is split record by record.
+A block of plain floats is read by `number_rows`. Arrow parses any other block whose lines are all regular, and
+the rest are split record by record.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ import pyarrow.csv
 
 from sigserve.scoring.chunks import Chunk, Marks, Note, ReadOptions, fold
 from sigserve.scoring.columns.numerals import is_number
-from sigserve.scoring.readers import csv_records, header, text_blocks
+from sigserve.scoring.readers import csv_records, header, number_rows, text_blocks
 from sigserve.scoring.readers.header import Row
 from sigserve.scoring.readers.stream import Stream
 from sigserve.text import count
@@ -120,18 +121,23 @@ class _Parser:
         self._wanted = [place for place, name in enumerate(self.names) if self.reading.needs(name)]
         self._floats: list[int] | None = None
         """The columns that Arrow may read as floats, once the first rows have shown no decimal commas."""
+        self._number_rows: number_rows.NumberRows | None = None
 
     def parse(self, block: bytes, is_last: bool) -> Chunk:
         block = self.unfinished + block
         self.unfinished = b""
         first_line = self.line
-        chunk = self._with_arrow(block, self._floats) if self._floats else None
+        chunk = self._as_number_rows(block)
+        if chunk is None and self._floats:
+            chunk = self._with_arrow(block, self._floats)
         if chunk is None:
             chunk = self._with_arrow(block, [])
         if chunk is None:
             chunk = self._by_record(block, is_last or len(block) > text_blocks.LONGEST_ROW)
         if self._floats is None and len(chunk):
             self._floats = self._plain_floats(chunk)
+            if not self.is_padded:
+                self._number_rows = number_rows.reader_for(self.delimiter, len(self.names), self._floats)
         if is_last and self.line > first_line and len(chunk):
             last = _decoded(block[-4096:]).rstrip(f"\r\n {self.delimiter}").splitlines()[-1:] or [""]
             cells = [cell.strip('" ') for cell in last[0].split(self.delimiter)]
@@ -160,6 +166,13 @@ class _Parser:
             marks=self.marks,
             is_typed_in=True,
         )
+
+    def _as_number_rows(self, block: bytes) -> Chunk | None:
+        columns = self._number_rows.columns(block) if self._number_rows else None
+        if columns is None:
+            return None
+        first, self.line = self.line, self.line + len(columns[0])
+        return self._chunk([columns[place] for place in self._wanted], range(first, self.line), {})
 
     def _with_arrow(self, block: bytes, floats: list[int]) -> Chunk | None:
         """The block as Arrow parses it, or None if it must be split record by record."""

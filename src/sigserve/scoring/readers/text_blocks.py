@@ -53,12 +53,12 @@ def _transcoded(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
 def _whole_lines(name: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for piece in pieces:
-        rest += piece
-        end = rest.rfind(b"\n") + 1 or rest.rfind(b"\r", 0, -1) + 1  # a last \r may be half of \r\n
+        end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1  # a last \r may be half of \r\n
         if end:
-            yield rest[:end]
-            rest = rest[end:]
-        elif len(rest) > LONGEST_ROW:
+            yield rest + memoryview(piece)[:end]
+            rest = b""
+        rest += piece[end:]
+        if len(rest) > LONGEST_ROW:
             raise InputError(
                 f"{name} has a line of more than {LONGEST_ROW >> 20} MiB. Put each row on its own."
             )
