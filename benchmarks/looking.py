@@ -30,7 +30,7 @@ def compile_sources():
 
 def show(folder):
     compile_sources()
-    for name in ("tiny", "mlp"):
+    for name in ("tiny", "mlp", "mobilenetv2"):
         version = model(folder, name) / "1"
         found = interleaved(5, ours=timer("sigserve", "show", version), stock=stock_show(version))
         yield Result(

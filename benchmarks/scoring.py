@@ -113,7 +113,7 @@ def csv(folder):
         f"{found['ours']:.1f} s",
         f"{found['peer']:.1f} s, a script with pandas and TensorFlow",
         found["peer"] / found["ours"],
-        2,
+        2.5,
     )
 
 

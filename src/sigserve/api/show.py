@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shlex
 from collections.abc import Mapping
@@ -237,7 +238,8 @@ def sample_request(model: Model, name: str, *, only_for_curl: bool = False) -> S
 
 def curl_command(request: SampleRequest, origin: str, show_arguments: list[str]) -> str:
     """A shell line. A body too long to read is piped in from `sigserve show --request`."""
-    body = json.dumps(request.body, separators=(",", ":"))
+    pieces = json.JSONEncoder(separators=(",", ":")).iterencode(request.body)
+    body = "".join(itertools.islice(pieces, _LONGEST_INLINE_BODY + 1))  # a photo has 150,000 pieces
     url = shlex.quote(origin + request.path)
     if request.body and len(body) <= _LONGEST_INLINE_BODY:
         return f"curl -d {shlex.quote(body)} {url}"

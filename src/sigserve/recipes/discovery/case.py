@@ -16,13 +16,13 @@ from sigserve.formats.read import read_model
 from sigserve.model.decision import Decision, Support
 from sigserve.model.model import Location, Model
 from sigserve.model.signature import Signature
-from sigserve.recipes import side_files
 from sigserve.recipes.choices import NO_FILE, RecipeChoices, flag_for
 from sigserve.recipes.clues import Clues
 from sigserve.recipes.discovery import sources
 from sigserve.recipes.discovery.ends import Ends, ends_of
 from sigserve.recipes.discovery.neighbours import places_near, telling_words, words_of
 from sigserve.recipes.discovery.scripts.evidence import Scripts
+from sigserve.recipes.side_file_names import side_file_paths
 from sigserve.recipes.step import RecipeError
 
 Built = TypeVar("Built")
@@ -113,7 +113,7 @@ class Case:
         folders = [(place, place.folder) for place in places]
         folders += [(place, folder) for place in places for folder in place.side_folders()]
         for distance, (place, folder) in enumerate(folders):
-            paths = [path for path in side_files.side_file_paths(folder) if str(path) != own_file]
+            paths = [path for path in side_file_paths(folder) if str(path) != own_file]
             read = [file for path in paths for file in _read(path, distance)]
             others = place.other_models() if read else {}
             for file in read:
@@ -205,6 +205,8 @@ class Case:
         self.clues_in_use.append(file.clues)
 
     def _from_flag(self, role: Role, path: Path, build: Callable[[Clues], Built]) -> Built:
+        from sigserve.recipes import side_files
+
         if not path.is_file():
             raise RecipeError(f"{role.flag} names {path}, and there is no such file.")
         # As it was found beside the model, a scaler has the encoders of its columns.
@@ -240,6 +242,8 @@ class Case:
 
 
 def _read(path: Path, distance: int) -> Iterator[SideFile]:
+    from sigserve.recipes import side_files  # the readers take a tenth of the time of `show` to import
+
     try:
         yield from (SideFile(path, clues, None, distance) for clues in side_files.read_side_file(path))
     except RecipeError as error:
@@ -248,6 +252,10 @@ def _read(path: Path, distance: int) -> Iterator[SideFile]:
 
 def _with_encoders_joined(files: list[SideFile]) -> list[SideFile]:
     """The encoders of single columns become part of their scaler, and are then not taken for labels."""
+    if not files:
+        return []
+    from sigserve.recipes import side_files
+
     joined = side_files.join_encoders([file.clues for file in files])
     by_clues = {id(file.clues): file for file in files}
 

@@ -23,6 +23,8 @@ _RENAMED = (
     (r"^bn(\d+)_conv_(\d+_)?bn_(\w+)", r"block_\1_\3_bn"),
     (r"reduction_1_", "reduction_right1_"),
 )
+_ANY_RENAMED = re.compile("|".join(pattern for pattern, _ in _RENAMED))
+_PUNCTUATION = re.compile(r"[^a-z0-9]")
 _OLD_RESNET = re.compile(r"(res|bn)([2-5])([a-f])_branch(1|2[abc])")
 _BRANCHES = ("1", "2a", "2b", "2c")
 _ANONYMOUS = re.compile(r"layer(_with_weights)?-\d+")
@@ -35,9 +37,10 @@ def plain_name(name: str) -> str:
     if old := _OLD_RESNET.fullmatch(name):
         block, branch = "abcdef".index(old[3]) + 1, _BRANCHES.index(old[4])
         name = f"conv{old[2]}_block{block}_{branch}_{'conv' if old[1] == 'res' else 'bn'}"
-    for pattern, replacement in _RENAMED:
-        name = re.sub(pattern, replacement, name)
-    return re.sub(r"[^a-z0-9]", "", name)
+    if _ANY_RENAMED.search(name):
+        for pattern, replacement in _RENAMED:
+            name = re.sub(pattern, replacement, name)
+    return _PUNCTUATION.sub("", name)
 
 
 def numbered(name: str) -> tuple[str, int]:
