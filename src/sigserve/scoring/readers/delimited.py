@@ -1,7 +1,7 @@
 """CSV and TSV. Cells stay text, so that kept columns pass through as they were written.
 
-A block of plain floats is read by `number_rows`. Arrow parses any other block whose lines are all regular, and
-the rest are split record by record.
+A block of plain floats is read by `number_rows`. Arrow parses any other block whose lines are all regular,
+and the rest are split record by record.
 """
 
 from __future__ import annotations
