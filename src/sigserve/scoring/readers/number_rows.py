@@ -46,15 +46,15 @@ class NumberRows:
 
     def _without_text(self, lines: Sequence[bytes], texts: list[list[bytes]]) -> Sequence[bytes]:
         """The floats of each line. The cells around them are added to `texts`."""
-        before: list[Sequence[bytes]] = []
-        after: list[Sequence[bytes]] = []
+        before: Sequence[Sequence[bytes]] = []
+        after: Sequence[Sequence[bytes]] = []
         if self._before:
             split = [line.split(self._delimiter, self._before) for line in lines]
             *before, lines = zip(*split, strict=True)
         if self._after:
             split = [line.rstrip(b"\r\n").rsplit(self._delimiter, self._after) for line in lines]
             lines, *after = zip(*split, strict=True)
-        for column, cells in zip(texts, before + after, strict=True):
+        for column, cells in zip(texts, [*before, *after], strict=True):
             column += cells
         return lines
 
