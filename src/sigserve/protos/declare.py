@@ -2,80 +2,112 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.descriptor import FileDescriptor
 
 _Described = descriptor_pb2.FieldDescriptorProto
+_NUMBERS = ("double", "float", "int32", "int64", "sint64", "uint32", "uint64")
 _SCALARS = {
-    name: getattr(_Described, f"TYPE_{name.upper()}")
-    for name in ("bool", "bytes", "double", "float", "int32", "int64", "string", "uint32", "uint64")
+    name: getattr(_Described, f"TYPE_{name.upper()}") for name in ("bool", "bytes", "string", *_NUMBERS)
 }
 
 
 class Field(NamedTuple):
-    """A field whose type is a scalar, or a message or enum of the same schema."""
+    """A field whose type is a scalar, a message or an enum."""
 
     name: str
     number: int
     type: str
+    """A name in the schema's package, or a full name that starts with a dot."""
     repeated: bool = False
     is_map: bool = False
     """Whether it maps strings to values of its type."""
+    one_of: str = ""
+    """The oneof that it is an alternative of. An optional field has its own: `_` and the field's name."""
+    json_name: str | None = None
+    """If it is not the name in camel case."""
 
 
 class Schema:
-    """What one .proto file would say. It gets a pool of its own, so that its names clash with nobody's."""
+    """What one .proto file would say. It gets a pool of its own, so that its names clash with nobody's.
 
-    def __init__(self, name: str, package: str) -> None:
+    The name of a nested message or enum has a dot. Add it after the message that it is in.
+    """
+
+    def __init__(self, name: str, package: str, imports: Iterable[FileDescriptor] = ()) -> None:
         self._file = descriptor_pb2.FileDescriptorProto(name=name, package=package, syntax="proto3")
+        self._imports = list(imports)
+        self._file.dependency.extend(file.name for file in self._imports)
+        self._messages: dict[str, descriptor_pb2.DescriptorProto] = {}
 
-    def add_enum(self, name: str, values: Iterable[str]) -> None:
-        """The values are numbered from 0. Add an enum before the messages that use it."""
-        enum = self._file.enum_type.add(name=name)
-        for number, value in enumerate(values):
+    def add_enum(self, name: str, values: Mapping[str, int]) -> None:
+        outer, _, own_name = name.rpartition(".")
+        enum = (self._messages[outer] if outer else self._file).enum_type.add(name=own_name)
+        for value, number in values.items():
             enum.value.add(name=value, number=number)
 
-    def add_message(self, name: str, fields: Iterable[Field], one_of: str | None = None) -> None:
-        """With `one_of`, the fields are the alternatives of a oneof of that name."""
-        message = self._file.message_type.add(name=name)
+    def add_message(self, name: str, fields: Iterable[Field]) -> None:
+        outer, _, own_name = name.rpartition(".")
+        siblings = self._messages[outer].nested_type if outer else self._file.message_type
+        message = self._messages[name] = siblings.add(name=own_name)
         for field in fields:
             if field.is_map:
-                entry = message.nested_type.add(name=f"{field.name.title()}Entry")
-                entry.options.map_entry = True
-                self._add_field(entry, Field("key", 1, "string"))
-                self._add_field(entry, Field("value", 2, field.type))
-                field = Field(field.name, field.number, f"{name}.{entry.name}", repeated=True)
+                entry = f"{name}.{field.name.title().replace('_', '')}Entry"
+                self.add_message(entry, [Field("key", 1, "string"), Field("value", 2, field.type)])
+                self._messages[entry].options.map_entry = True
+                field = Field(field.name, field.number, entry, repeated=True)
             self._add_field(message, field)
-        if one_of:
-            message.oneof_decl.add(name=one_of)
-            for added in message.field:
-                added.oneof_index = 0
 
     def _add_field(self, message: descriptor_pb2.DescriptorProto, field: Field) -> None:
         label = _Described.LABEL_REPEATED if field.repeated else _Described.LABEL_OPTIONAL
-        added = message.field.add(name=field.name, number=field.number, label=label)
+        added = message.field.add(
+            name=field.name, number=field.number, label=label, json_name=field.json_name
+        )
         if field.type in _SCALARS:
             added.type = _SCALARS[field.type]
-        else:
-            is_enum = any(enum.name == field.type for enum in self._file.enum_type)
-            added.type = _Described.TYPE_ENUM if is_enum else _Described.TYPE_MESSAGE
-            added.type_name = f".{self._file.package}.{field.type}"
+        else:  # the pool finds out whether it is a message or an enum
+            added.type_name = self._full_name(field.type)
+        if field.one_of:
+            if all(each.name != field.one_of for each in message.oneof_decl):
+                message.oneof_decl.add(name=field.one_of)
+            added.oneof_index = [each.name for each in message.oneof_decl].index(field.one_of)
+            if field.one_of == f"_{field.name}":
+                added.proto3_optional = True
 
-    def add_service(self, name: str, methods: Iterable[str]) -> None:
-        """A method M takes an MRequest and returns an MResponse."""
+    def _full_name(self, name: str) -> str:
+        return name if name.startswith(".") else f".{self._file.package}.{name}"
+
+    def add_service(self, name: str, methods: Mapping[str, str]) -> None:
+        """A method with the stem S takes an SRequest and returns an SResponse."""
         service = self._file.service.add(name=name)
-        for method in methods:
-            stem = f".{self._file.package}.{method}"
+        for method, stem in methods.items():
+            stem = self._full_name(stem)
             service.method.add(name=method, input_type=f"{stem}Request", output_type=f"{stem}Response")
 
-    def classes(self) -> dict[str, Any]:
-        file = descriptor_pool.DescriptorPool().AddSerializedFile(self._file.SerializeToString())
-        return {
-            name: message_factory.GetMessageClass(message)
-            for name, message in file.message_types_by_name.items()
-        }
+    def build(self) -> FileDescriptor:
+        pool = descriptor_pool.DescriptorPool()
+        for file in self._imports:
+            copy_file(file, pool)
+        built: FileDescriptor = pool.AddSerializedFile(self._file.SerializeToString())
+        return built
+
+
+def copy_file(file: FileDescriptor, pool: descriptor_pool.DescriptorPool) -> None:
+    """With the files that it imports, unless the pool has them."""
+    try:
+        pool.FindFileByName(file.name)
+    except KeyError:
+        for dependency in file.dependencies:
+            copy_file(dependency, pool)
+        pool.AddSerializedFile(file.serialized_pb)
+
+
+def classes_of(file: FileDescriptor) -> dict[str, Any]:
+    messages = file.message_types_by_name
+    return {name: message_factory.GetMessageClass(message) for name, message in messages.items()}
 
 
 def declare(**messages: list[Field]) -> dict[str, Any]:
@@ -83,4 +115,4 @@ def declare(**messages: list[Field]) -> dict[str, Any]:
     schema = Schema("declared", "tensorflow.serving")
     for name, fields in messages.items():
         schema.add_message(name, fields)
-    return schema.classes()
+    return classes_of(schema.build())

@@ -1,6 +1,7 @@
 """Run TensorFlow's generated `*_pb2.py` files by path, which skips its seconds-long `__init__`.
 
 The classes are the very ones that a later `import tensorflow` sees, since protobuf keeps one per message.
+Where TensorFlow is not installed, the classes are those of `declared`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from sigserve.errors import Code, SigserveError
+from sigserve.system import installation
 
 _HEAVY_PACKAGES = ("tensorflow", "tensorflow_serving")
 _modules: dict[str, ModuleType] = {}
@@ -23,6 +25,7 @@ _lock = threading.RLock()
 
 
 def package_folder(package: str) -> Path:
+    installation.require_tensorflow("This")
     spec = importlib.util.find_spec(package)
     if spec is None or not spec.submodule_search_locations:
         raise SigserveError(
@@ -34,6 +37,10 @@ def package_folder(package: str) -> Path:
 
 def load(name: str) -> Any:
     """The generated module `name`; by an ordinary import if its package is laid out otherwise."""
+    if not installation.has_tensorflow():
+        from sigserve.protos.declared import MESSAGES
+
+        return MESSAGES
     with _lock:
         if name not in _modules:
             try:

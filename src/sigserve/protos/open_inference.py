@@ -4,7 +4,7 @@ Reflection hands this description to clients, so fields have the protocol's own 
 neither reads nor writes are left out.
 """
 
-from sigserve.protos.declare import Field, Schema
+from sigserve.protos.declare import Field, Schema, classes_of
 
 _DATA_TYPES = (
     *("INVALID", "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64"),
@@ -81,28 +81,29 @@ _METHODS: dict[str, tuple[list[str], list[str]]] = {
 }
 
 
-def _fields(written: list[str]) -> list[Field]:
+def _fields(written: list[str], one_of: str = "") -> list[Field]:
     fields = []
     for number, text in enumerate(written, 1):
         if text:
             kind, name = text.split()
-            fields.append(Field(name, number, kind.rstrip("[]{}"), kind.endswith("[]"), kind.endswith("{}")))
+            repeated, is_map = kind.endswith("[]"), kind.endswith("{}")
+            fields.append(Field(name, number, kind.rstrip("[]{}"), repeated, is_map, one_of))
     return fields
 
 
 def _schema() -> Schema:
     schema = Schema("open_inference.proto", "inference")
-    schema.add_enum("DataType", [f"TYPE_{name}" for name in _DATA_TYPES])
+    schema.add_enum("DataType", {f"TYPE_{name}": number for number, name in enumerate(_DATA_TYPES)})
     for name, written in _PARTS.items():
-        one_of = "parameter_choice" if name.endswith("Parameter") else None
-        schema.add_message(name, _fields(written), one_of)
+        one_of = "parameter_choice" if name.endswith("Parameter") else ""
+        schema.add_message(name, _fields(written, one_of))
     for method, (request, response) in _METHODS.items():
         schema.add_message(f"{method}Request", _fields(request))
         schema.add_message(f"{method}Response", _fields(response))
-    schema.add_service("GRPCInferenceService", _METHODS)
+    schema.add_service("GRPCInferenceService", {method: method for method in _METHODS})
     return schema
 
 
-_messages = _schema().classes()
+_messages = classes_of(_schema().build())
 globals().update(_messages)
 SERVICE = _messages["ModelInferRequest"].DESCRIPTOR.file.services_by_name["GRPCInferenceService"]
