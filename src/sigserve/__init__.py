@@ -82,9 +82,12 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        from sigserve.system.installation import explaining_missing_modules
+
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"sigserve.{home}"), name)
+                with explaining_missing_modules(f"sigserve.{name}"):
+                    return getattr(importlib.import_module(f"sigserve.{home}"), name)
         raise AttributeError(f"module 'sigserve' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

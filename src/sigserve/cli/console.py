@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from sigserve.doctor.findings import Finding, as_dict
+from sigserve.system import installation
 from sigserve.text import printable
 
 Item = TypeVar("Item")
@@ -77,8 +78,12 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, default=plain))
 
 
+def can_draw_progress() -> bool:
+    return sys.stderr.isatty() and installation.has("rich")
+
+
 def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
-    if total < 2 or not sys.stderr.isatty():
+    if total < 2 or not can_draw_progress():
         yield from items
         return
     from rich.console import Console

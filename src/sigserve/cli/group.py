@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import shlex
 from collections import Counter
 
 import click
 
 from sigserve._version import __version__
+from sigserve.system import installation
 
 _COMMANDS = ("show", "check", "fix", "convert", "run", "serve", "optimize", "compare", "score", "evaluate")
+_TENSORFLOW_COMMANDS = ("fix", "convert", "optimize")
 _STOCK_HELP = {
     "saved_model_cli": "Drop-in replacement for saved_model_cli: show, run and scan.",
     "tensorflow_model_server": "Drop-in replacement for TensorFlow Serving, with the same flags.",
@@ -42,6 +45,8 @@ class _LazyGroup(click.Group):
         name, command, arguments = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:  # a line that is being completed may have any fault
             _refuse_repeated_flags(click.Context(command, ctx, name, resilient_parsing=True), arguments)
+            if name in _TENSORFLOW_COMMANDS and not set(ctx.help_option_names).intersection(arguments):
+                installation.require_tensorflow(f"`{shlex.join(['sigserve', *args])}`")
         return name, command, arguments
 
 

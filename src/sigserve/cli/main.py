@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from sigserve.cli import console
 from sigserve.errors import SigserveError
+from sigserve.system import installation
 
 # These read their own flags, by the stock tools' rules.
 STOCK_COMMANDS = {
@@ -50,7 +51,8 @@ def tensorflow_model_server() -> NoReturn:
 def _exit_after(command: Callable[[], int | None]) -> NoReturn:
     console.set_up()
     try:
-        status = command() or 0
+        with installation.explaining_missing_modules("This command"):
+            status = command() or 0
         sys.stdout.flush()
     except SigserveError as error:
         console.error(error.message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -46,7 +45,7 @@ def progress_display() -> Iterator[Callable[[int, float], None]]:
             last_line = time.monotonic()
             console.note(f"{share:.0%}: {text}")
 
-    if not sys.stderr.isatty():
+    if not console.can_draw_progress():
         yield log
         return
     from rich.console import Console

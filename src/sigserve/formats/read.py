@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from sigserve.errors import Code, UnreadableModel
+from sigserve.errors import Code, ModelError, UnreadableModel
 from sigserve.formats import registry
 from sigserve.formats.finding.locate import unreadable_path
 from sigserve.formats.finding.sniff import Content, lfs_size, sniff
 from sigserve.formats.proto_file import COPY_AGAIN
 from sigserve.model.model import Location, Model
+from sigserve.system import installation
 from sigserve.text import count
+
+
+class NeedsTensorFlow(ModelError):
+    """sigserve-runtime was given a model that has not been converted."""
+
+    def __init__(self, location: Location) -> None:
+        command = ["sigserve", "convert", str(location.given), "--to", "bundle", "--output", "converted"]
+        super().__init__(
+            f"{location} is {registry.describe(location.file)}. It needs TensorFlow, which sigserve-runtime "
+            f"does not have. Where the full sigserve is installed, run `{shlex.join(command)}`, "
+            "and give that folder here."
+        )
 
 
 def read_model(location: Location, tags: Collection[str] | None = None) -> Model:
@@ -20,6 +34,8 @@ def read_model(location: Location, tags: Collection[str] | None = None) -> Model
         reader = registry.identify(location.file).reader if location.file.exists() else None
         if reader is None:
             raise _why_unreadable(location)
+        if not installation.has_tensorflow() and not any(each.engine for each in reader.formats):
+            raise NeedsTensorFlow(location)
         model = reader.read(location, tags)
     except OSError as error:
         raise unreadable_path(error, location.file) from error

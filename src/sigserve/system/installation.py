@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
-import shlex
+from collections.abc import Iterator
 
 from sigserve.errors import Code, ModelError, SigserveError
 
@@ -14,49 +15,61 @@ EXTRAS = {
     "pyarrow": "score",
     "pygraphviz": "graph",
     "python_calamine": "score",
+    "requests": "score",
     "rich": "score",
     "tokenizers": "tokenizers",
     "xlsxwriter": "score",
 }
+_ONLY_IN_FULL = ("h5py", "keras", "onnx", "tensorflow", "tensorflow_serving", "tf2onnx", "tf_keras")
 
 
-@functools.cache
 def has(module: str) -> bool:
     """Whether a top-level module is installed. It is not imported."""
     return importlib.util.find_spec(module) is not None
 
 
+@functools.cache
 def has_tensorflow() -> bool:
     """With the serving messages, which hold TensorFlow's. The two are used together or not at all."""
     return has("tensorflow") and has("tensorflow_serving")
 
 
 def install_command(extra: str) -> str:
+    """For an extra that both distributions have."""
     distribution = "sigserve" if has_tensorflow() else "sigserve-runtime"
     return f'pip install "{distribution}[{extra}]"'
 
 
 def require(module: str, task: str) -> None:
-    """Call this before importing a module of `EXTRAS`. `task` is the subject of a sentence."""
+    """Call this before a module of `EXTRAS` is used. `task` is the subject of a sentence."""
     if not has(module):
-        has.cache_clear()  # a server may still be running when it has been installed
-        raise SigserveError(
-            f"{task} needs {module}, which is not installed. "
-            f'Run `pip install "sigserve-runtime[{EXTRAS[module]}]"`.',
-            Code.FAILED_PRECONDITION,
-        )
+        raise _needs_extra(module, task)
 
 
 def require_tensorflow(task: str) -> None:
-    """For work that cannot be done here at all. `task` is the subject of a sentence."""
     if not has_tensorflow():
-        raise ModelError(
-            f"{task} needs TensorFlow, which sigserve-runtime does not have. "
-            "Run it where the full sigserve is installed."
-        )
+        raise _needs_full("TensorFlow", task)
 
 
-def how_to_convert(model: str) -> str:
-    """The remedy for a model that needs TensorFlow."""
-    command = shlex.join(["sigserve", "convert", model, "--to", "bundle", "--output", "converted"])
-    return f"Where the full sigserve is installed, run `{command}`. Then use that folder here."
+@contextlib.contextmanager
+def explaining_missing_modules(task: str) -> Iterator[None]:
+    """Say how to get a library that sigserve-runtime leaves out, if the block fails to import one."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        if module in EXTRAS and not has(module):
+            raise _needs_extra(module, task) from error
+        if module in _ONLY_IN_FULL and not has(module):
+            raise _needs_full(module, task) from error
+        raise
+
+
+def _needs_extra(module: str, task: str) -> SigserveError:
+    remedy = f'Run `pip install "sigserve-runtime[{EXTRAS[module]}]"`.'
+    return SigserveError(f"{task} needs {module}, which is not installed. {remedy}", Code.FAILED_PRECONDITION)
+
+
+def _needs_full(library: str, task: str) -> ModelError:
+    remedy = "Run it where the full sigserve is installed."
+    return ModelError(f"{task} needs {library}, which sigserve-runtime does not have. {remedy}")

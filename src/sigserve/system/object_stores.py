@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sigserve.errors import Code, InputError, SigserveError
+from sigserve.system import installation
 from sigserve.text import one_line, shorten
 
 if TYPE_CHECKING:
@@ -75,7 +76,8 @@ def _client(bucket_url: str, retries: int, retry_seconds: int, _variables: objec
         from obstore import store
     except ImportError as error:
         raise InputError(
-            f"{bucket_url} is an object store, which needs the extra `stores`. Install sigserve[stores].",
+            f"{bucket_url} is an object store, which needs the extra `stores`. "
+            f"Run `{installation.install_command('stores')}`.",
             Code.UNIMPLEMENTED,
         ) from error
     options: dict[str, Any] = {}

@@ -8,9 +8,11 @@ from sigserve._version import __version__
 from sigserve.cli import console, server_log
 from sigserve.cli.stock_server import flags
 from sigserve.errors import SigserveError
+from sigserve.system import installation
 from sigserve.text import did_you_mean
 
 _FAILED = 255  # the stock server's exit status
+_DECLARED_API = "2.21.0"  # the release whose messages `protos.declared` has
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -51,5 +53,8 @@ def main(arguments: Sequence[str]) -> int:
 def _print_versions() -> None:
     from importlib.metadata import version
 
-    print(f"TensorFlow ModelServer: {version('tensorflow-serving-api')}+sigserve.{__version__}")
-    print(f"TensorFlow Library: {version('tensorflow')}")
+    api, library = _DECLARED_API, "none (sigserve-runtime)"
+    if installation.has_tensorflow():
+        api, library = version("tensorflow-serving-api"), version("tensorflow")
+    print(f"TensorFlow ModelServer: {api}+sigserve.{__version__}")
+    print(f"TensorFlow Library: {library}")

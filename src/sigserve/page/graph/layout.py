@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sigserve.errors import Code, SigserveError
+from sigserve.system import installation
 
 TIME_LIMIT = 20
 _POINTS = 72  # in an inch, which is Graphviz's unit
@@ -56,6 +57,7 @@ def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
 
 
 def _dot(source: str) -> str:
+    installation.require("pygraphviz", "Drawing the graph")
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _CHILD],

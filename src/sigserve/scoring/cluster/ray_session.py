@@ -12,7 +12,7 @@ from unittest import mock
 
 from sigserve.engines.tensorflow.runtime import is_verbose, native_logs_off
 from sigserve.errors import Code, InputError
-from sigserve.system import machine
+from sigserve.system import installation, machine
 from sigserve.text import shorten
 
 LOCAL = "local"
@@ -47,7 +47,7 @@ def connected(address: str) -> Iterator[Any]:
                 import ray.data
         except ImportError as error:
             raise InputError(
-                "--ray needs Ray. Install sigserve with its extra `ray`.", Code.UNIMPLEMENTED
+                f"--ray needs Ray. Run `{installation.install_command('ray')}`.", Code.UNIMPLEMENTED
             ) from error
         if ray.is_initialized():
             yield ray

@@ -12,6 +12,7 @@ from pathlib import Path
 from sigserve.formats.scripts.values import Call, Value, is_plain, verb
 from sigserve.recipes.step import RecipeError
 from sigserve.recipes.steps.tables import EMPTY_WORDS
+from sigserve.system import installation
 from sigserve.text import count, marked_encoding, reads_as_float
 
 Key = str | int
@@ -144,11 +145,13 @@ def _text_rows(content: bytes, options: dict[str, Value]) -> list[list[str]]:
 def _binary_rows(path: Path, sheet: Key) -> list[list[str]]:
     rows: Iterable[Iterable[object]]
     if path.suffix.lower() == ".parquet":
+        installation.require("pyarrow", f"Reading {path.name}")
         import pyarrow.parquet
 
         table = pyarrow.parquet.read_table(path)
         rows = [table.column_names, *zip(*table.to_pydict().values(), strict=True)]
     else:
+        installation.require("python_calamine", f"Reading {path.name}")
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
