@@ -17,6 +17,7 @@ from sigserve.doctor.rules import RULES
 STOCK_PYTHON_ACCEPTS = {"unused_py_func", "new_attribute_at_its_default", "new_attribute_in_use"}
 TOO_SLOW_FOR_STOCK = {"oversized"}  # it reads all 2 GiB before it fails
 TESTED_BELOW = {"overrides", "remote-fs", "runtime-drift", "trial-failed"}
+TESTED_IN_THE_RUNTIME = {"needs-tensorflow"}
 
 
 def named(outcome):
@@ -76,7 +77,7 @@ def test_a_silent_fault_is_reported_and_blocks_nothing(name, tmp_path):
 
 def test_every_rule_has_a_faulty_model():
     in_corpus = {f.rule for name in GRAPH_CASES for f in sigserve.check(model_path(name))[0].findings}
-    tested = in_corpus | {case.rule for case in FAULTY.values()} | TESTED_BELOW
+    tested = in_corpus | {case.rule for case in FAULTY.values()} | TESTED_BELOW | TESTED_IN_THE_RUNTIME
     assert {rule.name for rule in RULES if not rule.name.startswith("keras")} == tested
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _NEEDS = {
     "lfs-pointer": "git lfs pull",
     "bare-checkpoint": "its graph",
+    "needs-tensorflow": "the full sigserve",
     "remote-fs": "a local copy",
     "wrong-tags": "--tags",
 }

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from sigserve.errors import Code, ModelError, UnreadableModel
+from sigserve.errors import Code, UnreadableModel
 from sigserve.formats import registry
 from sigserve.formats.finding.locate import unreadable_path
 from sigserve.formats.finding.sniff import Content, lfs_size, sniff
@@ -16,18 +16,6 @@ from sigserve.system import installation
 from sigserve.text import count
 
 
-class NeedsTensorFlow(ModelError):
-    """sigserve-runtime was given a model that has not been converted."""
-
-    def __init__(self, location: Location) -> None:
-        command = ["sigserve", "convert", str(location.given), "--to", "bundle", "--output", "converted"]
-        super().__init__(
-            f"{location} is {registry.describe(location.file)}. It needs TensorFlow, which sigserve-runtime "
-            f"does not have. Where the full sigserve is installed, run `{shlex.join(command)}`, "
-            "and give that folder here."
-        )
-
-
 def read_model(location: Location, tags: Collection[str] | None = None) -> Model:
     """Raises UnreadableModel only if there is no graph to be had; every other fault is the doctor's."""
     try:
@@ -35,7 +23,7 @@ def read_model(location: Location, tags: Collection[str] | None = None) -> Model
         if reader is None:
             raise _why_unreadable(location)
         if not installation.has_tensorflow() and not any(each.engine for each in reader.formats):
-            raise NeedsTensorFlow(location)
+            raise _needs_tensorflow(location)
         model = reader.read(location, tags)
     except OSError as error:
         raise unreadable_path(error, location.file) from error
@@ -47,6 +35,13 @@ def read_model(location: Location, tags: Collection[str] | None = None) -> Model
         if model.checkpoint or model.needs_build or decision.rule != "checkpoint-prefix":
             model.decisions.append(decision)
     return model
+
+
+def _needs_tensorflow(location: Location) -> UnreadableModel:
+    command = ["sigserve", "convert", str(location.given), "--to", "bundle", "--output", "converted"]
+    cause = f"{location} needs TensorFlow, which sigserve-runtime does not have."
+    remedy = f"Where the full sigserve is installed, run `{shlex.join(command)}`. Then give that folder here."
+    return UnreadableModel("needs-tensorflow", cause, remedy, Code.FAILED_PRECONDITION)
 
 
 def _why_unreadable(location: Location) -> UnreadableModel:

@@ -4,7 +4,7 @@ A field is `number type name`, followed by `in` and its oneof if it has one. A t
 `{}` for a map from strings, and `?` if it is optional. A value of an enum is `number name`.
 
 What travels between clients and a server is whole. Of the messages that describe a TensorFlow graph or
-session, only those fields are here that a model without a graph uses.
+session, only those fields are here that it takes to find a model, and to hold the signatures of one.
 """
 
 CORE_MESSAGES = {
@@ -80,8 +80,12 @@ CORE_MESSAGES = {
         "8 TensorProto[] tensor, 9 NameAttrList[] func"
     ),
     "NameAttrList": "1 string name, 2 AttrValue{} attr",
-    "BundleEntryProto": "",
-    "BundleHeaderProto": "",
+    "BundleEntryProto": (
+        "1 DataType dtype, 2 TensorShapeProto shape, 3 int32 shard_id, 4 int64 offset, 5 int64 size, "
+        "7 TensorSliceProto[] slices"
+    ),
+    "TensorSliceProto": "",
+    "BundleHeaderProto": "1 int32 num_shards",
     "FunctionDef": "1 OpDef signature, 3 NodeDef[] node_def",
     "OpDef": "1 string name",
     "NodeDef": "1 string name, 2 string op, 3 string[] input, 4 string device, 5 AttrValue{} attr",
@@ -102,7 +106,9 @@ CORE_MESSAGES = {
     "CollectionDef": "",
     "SavedObjectGraph": "",
     "SavedModel": "1 int64 saved_model_schema_version, 2 MetaGraphDef[] meta_graphs",
-    "SavedTensorSlices": "",
+    "SavedTensorSlices": "1 SavedTensorSliceMeta meta",
+    "SavedTensorSliceMeta": "1 SavedSliceMeta[] tensor",
+    "SavedSliceMeta": "1 string name, 2 TensorShapeProto shape, 3 DataType type",
     "TrackableObjectGraph": "",
     "VariableDef": "",
     "ConfigProto": (

@@ -40,10 +40,10 @@ def install_command(extra: str) -> str:
     return f'pip install "{distribution}[{extra}]"'
 
 
-def require(module: str, task: str) -> None:
+def require(module: str, task: str, kind: type[SigserveError] = SigserveError) -> None:
     """Call this before a module of `EXTRAS` is used. `task` is the subject of a sentence."""
     if not has(module):
-        raise _needs_extra(module, task)
+        raise _needs_extra(module, task, kind)
 
 
 def require_tensorflow(task: str) -> None:
@@ -59,15 +59,15 @@ def explaining_missing_modules(task: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         module = (error.name or "").partition(".")[0]
         if module in EXTRAS and not has(module):
-            raise _needs_extra(module, task) from error
+            raise _needs_extra(module, task, SigserveError) from error
         if module in _ONLY_IN_FULL and not has(module):
             raise _needs_full(module, task) from error
         raise
 
 
-def _needs_extra(module: str, task: str) -> SigserveError:
+def _needs_extra(module: str, task: str, kind: type[SigserveError]) -> SigserveError:
     remedy = f'Run `pip install "sigserve-runtime[{EXTRAS[module]}]"`.'
-    return SigserveError(f"{task} needs {module}, which is not installed. {remedy}", Code.FAILED_PRECONDITION)
+    return kind(f"{task} needs {module}, which is not installed. {remedy}", Code.FAILED_PRECONDITION)
 
 
 def _needs_full(library: str, task: str) -> ModelError:

@@ -45,6 +45,7 @@ _KERAS = (
 RULES = (
     # Where the model is, and what it is packed in.
     layout.remote_fs,
+    layout.needs_tensorflow,
     layout.archive_or_nested,
     layout.wrong_path,
     layout.no_version_dir,

@@ -14,6 +14,7 @@ from typing import IO, Any
 from sigserve.errors import Code, UnreadableModel
 from sigserve.formats.keras.weight_index import OWN_WEIGHTS, Index, StoredWeight
 from sigserve.formats.proto_file import COPY_AGAIN
+from sigserve.system import installation
 from sigserve.text import count, one_line, quoted, shorten
 
 MOST_ENTRIES = 200_000
@@ -28,6 +29,8 @@ _GROUPS = ("model_weights", "vars", "layers", "_layer_checkpoint_dependencies")
 @contextlib.contextmanager
 def opened(source: Path | IO[bytes], place: object) -> Iterator[Any]:
     """The file, for reading. Whatever h5py raises about its content becomes a clear error."""
+    if not installation.has("h5py"):  # a search for models goes on, and `read_model` says what to do
+        raise UnreadableModel("needs-tensorflow", f"{place} is an HDF5 file.", "It needs the full sigserve.")
     import h5py
 
     try:

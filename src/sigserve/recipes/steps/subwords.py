@@ -10,6 +10,7 @@ from typing import Any, Literal
 from sigserve.model import dtypes
 from sigserve.recipes.step import RecipeError, Specs, Step, Values, rows_of
 from sigserve.recipes.steps.text import TEXT, check_size, check_text, sentences
+from sigserve.system import installation
 from sigserve.text import count, quoted, shorten
 
 # Each input of the model, with the attribute of an Encoding that holds it.
@@ -47,6 +48,7 @@ class Subwords(Step):
         if len(given) != 1:
             raise RecipeError(f"A tokenizer takes one text, and is given {quoted(given)}.")
         check_text(*given.values())
+        installation.require("tokenizers", "The model's tokenizer", RecipeError)
         return dict.fromkeys(_RESULTS, rows_of(dtypes.INT32, self.length or -1))
 
     @cached_property

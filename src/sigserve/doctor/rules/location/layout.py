@@ -20,6 +20,13 @@ remote_fs = Rule(
     "Copy whole version folders here, or mount the store.",
     ("File system scheme X not implemented",),
 )
+needs_tensorflow = Rule(
+    "needs-tensorflow",
+    "The model needs TensorFlow, and the installed distribution is sigserve-runtime.\n\n"
+    "That takes bundles, TF Lite files and ONNX files. Where the full sigserve is installed, "
+    "`sigserve convert MODEL --to bundle --output FOLDER` writes a bundle.",
+    (),
+)
 server_config = Rule(
     "server-config",
     "A model server's configuration file has a mistake.\n\n"

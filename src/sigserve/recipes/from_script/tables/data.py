@@ -145,13 +145,13 @@ def _text_rows(content: bytes, options: dict[str, Value]) -> list[list[str]]:
 def _binary_rows(path: Path, sheet: Key) -> list[list[str]]:
     rows: Iterable[Iterable[object]]
     if path.suffix.lower() == ".parquet":
-        installation.require("pyarrow", f"Reading {path.name}")
+        installation.require("pyarrow", f"Reading {path.name}", RecipeError)
         import pyarrow.parquet
 
         table = pyarrow.parquet.read_table(path)
         rows = [table.column_names, *zip(*table.to_pydict().values(), strict=True)]
     else:
-        installation.require("python_calamine", f"Reading {path.name}")
+        installation.require("python_calamine", f"Reading {path.name}", RecipeError)
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
