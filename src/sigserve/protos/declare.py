@@ -94,6 +94,9 @@ class Schema:
         built: FileDescriptor = pool.AddSerializedFile(self._file.SerializeToString())
         return built
 
+    def classes(self) -> dict[str, Any]:
+        return classes_of(self.build())
+
 
 def copy_file(file: FileDescriptor, pool: descriptor_pool.DescriptorPool) -> None:
     """With the files that it imports, unless the pool has them."""
@@ -115,4 +118,4 @@ def declare(**messages: list[Field]) -> dict[str, Any]:
     schema = Schema("declared", "tensorflow.serving")
     for name, fields in messages.items():
         schema.add_message(name, fields)
-    return classes_of(schema.build())
+    return schema.classes()

@@ -4,7 +4,7 @@ Reflection hands this description to clients, so fields have the protocol's own 
 neither reads nor writes are left out.
 """
 
-from sigserve.protos.declare import Field, Schema, classes_of
+from sigserve.protos.declare import Field, Schema
 
 _DATA_TYPES = (
     *("INVALID", "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64"),
@@ -104,6 +104,6 @@ def _schema() -> Schema:
     return schema
 
 
-_messages = classes_of(_schema().build())
+_messages = _schema().classes()
 globals().update(_messages)
 SERVICE = _messages["ModelInferRequest"].DESCRIPTOR.file.services_by_name["GRPCInferenceService"]
