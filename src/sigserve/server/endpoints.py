@@ -40,7 +40,10 @@ class Endpoints:
         router = Router(service, listening)
         if listening.page:
             router.page = Page(service, listening.page, lambda: self.grpc_port, listening.tls is not None)
-        self._http = HttpServer(router, service.settings.limits, router.tag, listening.logs_requests)
+        self._http = HttpServer(
+            router, service.settings.limits, router.tag, listening.logs_requests, service.wanted_headers
+        )
+        service.on_headers_changed = self._http.known_heads.clear
         self._has_grpc = self.grpc_port is not None or bool(listening.grpc_socket)
         self._grpc: GrpcServer | None = None
         self._standby: asyncio.Server | None = None

@@ -195,7 +195,7 @@ class Supervisor:
         key = next(self._numbers)
         self._broadcasts[key] = _Broadcast(asker, number, change.operation, serving, deadline)
         if kind == "change":
-            kept = [each for each in self._history if change.topic not in (None, each.topic)]
+            kept = [each for each in self._history if not change.replaces(each)]
             self._history = [*kept, change]
         for worker in self._workers:
             if worker in serving or kind == "change":

@@ -17,6 +17,7 @@ from sigserve.errors import Code, SigserveError
 from sigserve.formats.server_config import RequestLogging
 from sigserve.model.features import string_contents
 from sigserve.model.signature import DEFAULT_KEY, Signature
+from sigserve.serving.caller import Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.raw_input import fitting
 from sigserve.serving.raw_input.served_recipe import ServedRecipe
@@ -57,12 +58,19 @@ class ModelRequest:
     """
 
     def __init__(
-        self, service: Service, api: Api, target: Target, timeout: float | None, started: float
+        self,
+        service: Service,
+        api: Api,
+        target: Target,
+        timeout: float | None,
+        started: float,
+        caller: Caller | None = None,
     ) -> None:
         self.service = service
         self.api = api
         self.target = target
         self.timeout = timeout
+        self.caller = caller
         self.advise: Callable[[SigserveError], str] | None = None
         """Set by the decoder. It says how to mend the request, if that turns out to be at fault."""
         self._started = started
@@ -91,6 +99,8 @@ class ModelRequest:
         """The version that answers. It stays loaded until the request ends."""
         if self._servable is None:
             self._servable = self.service.lease(*self.target)
+            if self.caller:
+                self.caller.served = self._servable.name, self._servable.version
         return self._servable
 
     async def admit(self, signature_key: str) -> None:
@@ -191,6 +201,7 @@ class ModelRequest:
 
     def end(self, code: Code) -> None:
         """Release the version and count the request. Call it once."""
+        version = self._servable.version_text if self._servable else ""
         self.release()
         api, metrics = self.api, self.service.metrics
         if api.metric_label is None:
@@ -199,11 +210,11 @@ class ModelRequest:
         if name not in self.service.manager.entries:
             name = ""  # callers choose names, and must not be able to add series without end
         if code is Code.OK:
-            metrics.requests.add((name, "OK"))
+            metrics.requests.add((name, "OK", version))
             microseconds = (perf_counter() - self._started) * 1e6
-            metrics.request_latency.observe((name, api.metric_label, api.entrypoint), microseconds)
+            metrics.request_latency.observe((name, api.metric_label, api.entrypoint, version), microseconds)
         else:
-            metrics.requests.add((name, code.name))
+            metrics.requests.add((name, code.name, version))
             if api.name:
                 metrics.failed_inferences.add((name,))
 
@@ -213,12 +224,20 @@ class ModelRequest:
         self.end(problem.code)
         return problem
 
+    def count_run(self, seconds: float) -> None:
+        """For a protocol that has submitted the call itself, in place of `run`."""
+        assert self._servable
+        self.service.metrics.observe_run(
+            self.target.name, self._servable.version_text, self.api.name, seconds
+        )
+
     def count_together(self, arrivals: Sequence[float], ran_at: float, ended: float) -> None:
         """In place of `end`, where this stands for several like requests that one run has answered."""
-        name, metrics = self.target.name, self.service.metrics
-        metrics.requests.add((name, "OK"), len(arrivals))
-        metrics.observe_run(name, self.api.name, ended - ran_at, len(arrivals))
-        labels = (name, self.api.metric_label or "", self.api.entrypoint)
+        assert self._servable
+        name, version, metrics = self.target.name, self._servable.version_text, self.service.metrics
+        metrics.requests.add((name, "OK", version), len(arrivals))
+        metrics.observe_run(name, version, self.api.name, ended - ran_at, len(arrivals))
+        labels = (name, self.api.metric_label or "", self.api.entrypoint, version)
         for arrival in arrivals:
             metrics.request_latency.observe(labels, (ended - arrival) * 1e6)
 

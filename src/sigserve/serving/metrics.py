@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import threading
 from bisect import bisect_left
@@ -13,6 +14,7 @@ Snapshot = list[dict[Labels, list[float]]]
 """The series of each metric, as a worker sends them to another."""
 _SERVING = ":tensorflow:serving:"
 _LATENCY_BOUNDS = [10 * 1.8**power for power in range(33)]
+_QUEUE_BOUNDS = [100 * 1.2**power for power in range(52)]
 
 
 class _Metric:
@@ -22,6 +24,9 @@ class _Metric:
         self.name = name
         self.label_names = label_names
         self.series: dict[Labels, list[float]] = {}
+
+    def merged(self, one: list[float], other: list[float]) -> list[float]:
+        return list(map(operator.add, one, other))
 
 
 class Counter(_Metric):
@@ -62,6 +67,16 @@ class Histogram(_Metric):
             yield f"{self.name}_count{_labelled(self.label_names, labels)} {totals[-1]}"
 
 
+def _without_version(family: Counter | Histogram, name: str) -> Counter | Histogram:
+    """The sums over its last label."""
+    summed = copy.copy(family)
+    summed.name, summed.label_names, summed.series = name, family.label_names[:-1], {}
+    for labels, row in list(family.series.items()):
+        earlier = summed.series.get(labels[:-1])
+        summed.series[labels[:-1]] = family.merged(earlier, row) if earlier else row
+    return summed
+
+
 def _labelled(names: Labels, values: Labels) -> str:
     escaped = (value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") for value in values)
     return "{" + ",".join(f'{name}="{value}"' for name, value in zip(names, escaped, strict=True)) + "}"
@@ -76,12 +91,12 @@ class Metrics:
 
     def __init__(self) -> None:
         batching = f"{_SERVING}batching_session:"
-        self.requests = Counter(f"{_SERVING}request_count", "model_name", "status")
+        self.requests = Counter("sigserve:request_count", "model_name", "status", "version")
         self.request_latency = Histogram(
-            f"{_SERVING}request_latency", _LATENCY_BOUNDS, "model_name", "API", "entrypoint"
+            "sigserve:request_latency", _LATENCY_BOUNDS, "model_name", "API", "entrypoint", "version"
         )
         self.runtime_latency = Histogram(
-            f"{_SERVING}runtime_latency", _LATENCY_BOUNDS, "model_name", "API", "runtime"
+            "sigserve:runtime_latency", _LATENCY_BOUNDS, "model_name", "API", "runtime", "version"
         )
         self.example_counts = Histogram(f"{_SERVING}request_example_counts", _powers_of_two(15), "model")
         self.example_total = Counter(f"{_SERVING}request_example_count_total", "model")
@@ -89,9 +104,8 @@ class Metrics:
             f"{_SERVING}model_warmup_latency", _LATENCY_BOUNDS, "model_path", "status"
         )
         self.warmup_records = Counter(f"{_SERVING}model_warmup_records_read", "model_path", "status")
-        self.queuing_latency = Histogram(
-            f"{batching}queuing_latency", [100 * 1.2**power for power in range(52)], "thread_pool_name"
-        )
+        self.queuing_latency = Histogram(f"{batching}queuing_latency", _QUEUE_BOUNDS, "thread_pool_name")
+        self.queue_latency = Histogram("sigserve:queue_latency", _QUEUE_BOUNDS, "model_name", "version")
         self.batches = Counter(f"{batching}wrapped_run_count")
         self.input_batch_size = Histogram(f"{batching}input_batch_size", _powers_of_two(14))
         self.processed_batch_size = Histogram(f"{batching}processed_batch_size", _powers_of_two(14))
@@ -104,16 +118,22 @@ class Metrics:
         self._families: list[Counter | Histogram] = list(vars(self).values())
         self.loading_lock = threading.Lock()
 
-    def observe_run(self, model: str, api: str, seconds: float, requests: int = 1) -> None:
-        self.runtime_latency.observe((model, api, "TF1"), seconds * 1e6, requests)
+    def observe_run(self, model: str, version: str, api: str, seconds: float, requests: int = 1) -> None:
+        self.runtime_latency.observe((model, api, "TF1", version), seconds * 1e6, requests)
 
     def observe_examples(self, model: str, count: int) -> None:
         self.example_counts.observe((model,), count)
         self.example_total.add((model,), count)
 
+    def _shown(self) -> Iterator[Counter | Histogram]:
+        """The stock metrics have no version, so each is the sum of one of ours. A request is counted once."""
+        for family in (self.requests, self.request_latency, self.runtime_latency):
+            yield _without_version(family, family.name.replace("sigserve:", _SERVING))
+        yield from self._families
+
     def page(self) -> bytes:
         lines = []
-        for family in self._families:
+        for family in self._shown():
             lines += [f"# TYPE {family.name} {family.kind}", *family.lines()]
         return "\n".join([*lines, ""]).encode(errors="replace")
 
@@ -127,13 +147,14 @@ class Metrics:
         for snapshot in snapshots:
             for family, stored in zip(total._families, snapshot, strict=True):
                 for labels, row in stored.items():
-                    earlier = family.series.get(labels, [0] * len(row))
-                    family.series[labels] = list(map(operator.add, earlier, row))
+                    earlier = family.series.get(labels)
+                    family.series[labels] = family.merged(earlier, row) if earlier else row
         return total
 
     def traffic(self, name: str) -> dict[str, float]:
         """Inferences alone. The stock metrics also count requests for status and metadata, under no API."""
-        timed = [row for (model, api, _), row in self.request_latency.series.items() if model == name and api]
+        series = self.request_latency.series.items()
+        timed = [row for (model, api, *_), row in series if model == name and api]
         return {
             "answered": sum(sum(row[:-1]) for row in timed),
             "failed": self.failed_inferences.series.get((name,), [0])[0],
@@ -142,7 +163,7 @@ class Metrics:
 
     def total(self, name: str) -> int:
         """The sum of a counter over its labels. The name may be written with slashes, as TensorFlow does."""
-        for family in self._families:
+        for family in self._shown():
             if isinstance(family, Counter) and family.name == name.replace("/", ":"):
                 return int(sum(value for (value,) in family.series.values()))
         return 0

@@ -17,6 +17,11 @@ class Change(NamedTuple):
     arguments: tuple[Any, ...]
     topic: str | None
     """A later change on the same topic replaces this one; one on the topic None replaces all before it."""
+    is_lasting: bool = False
+    """Whether it outlasts one on the topic None."""
+
+    def replaces(self, earlier: Change) -> bool:
+        return self.topic == earlier.topic or (self.topic is None and not earlier.is_lasting)
 
 
 class Peers:

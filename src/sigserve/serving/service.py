@@ -54,6 +54,9 @@ class Service:
         self.catalog = Catalog(self.manager, self.peers, settings)
         self.request_log = RequestLog()
         self.is_draining = False
+        self.wanted_headers: set[bytes] = set()
+        """Those that choose a version. While there are any, each request needs a `Caller`."""
+        self.on_headers_changed: Callable[[], object] = lambda: None
         self._loop = asyncio.get_running_loop()
         self.dispatcher = Dispatcher(settings, self.metrics)
         self.refusals = Refusals()
@@ -122,7 +125,7 @@ class Service:
             raise
         if isinstance(outcome, Exception):
             raise outcome
-        self.metrics.observe_run(servable.name, api, perf_counter() - started)
+        self.metrics.observe_run(servable.name, servable.version_text, api, perf_counter() - started)
         return outcome
 
     def down(self) -> list[str]:

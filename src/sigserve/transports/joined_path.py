@@ -13,6 +13,7 @@ from typing import Generic, Protocol, TypeVar
 
 from sigserve.codecs.arrays import Array
 from sigserve.errors import SigserveError
+from sigserve.serving.caller import Caller
 from sigserve.serving.life_cycle import ModelRequest
 from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
@@ -28,6 +29,7 @@ class _Waiting(Protocol):
 
     started: float
     is_wanted: bool
+    caller: Caller | None
 
 
 Ticket = TypeVar("Ticket", bound=_Waiting)
@@ -51,6 +53,7 @@ class JoinedPath(Generic[Ticket]):
         self._group = ModelRequest(first.service, first.api, first.target, None, 0)
         """It stands for the requests of each turn, which share one lease and are counted together."""
         self._serial = first.lease().serial
+        self._served = first.lease().name, first.lease().version
         self._example = example
         self._fetches = fetches
         self._waiting: list[Ticket] = []
@@ -74,6 +77,8 @@ class JoinedPath(Generic[Ticket]):
         if not self._waiting:
             self._loop.call_soon(self._flush)
         self._waiting.append(ticket)
+        if ticket.caller:
+            ticket.caller.served = self._served
 
     def _flush(self) -> None:
         tickets, self._waiting = self._waiting, []

@@ -104,7 +104,7 @@ class Router:
         request_id = request_ids.chosen(request.headers.get(b"x-request-id"))
         if self._logs_requests:
             call = (request.method + b" " + request.target.partition(b"?")[0]).decode(errors="replace")
-            request_ids.record(request_id, "http", call, status, perf_counter() - started)
+            request_ids.record(request_id, "http", call, status, perf_counter() - started, request.caller)
         return b"X-Request-Id: %b\r\n" % request_id.encode()
 
 

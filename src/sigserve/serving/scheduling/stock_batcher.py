@@ -106,7 +106,9 @@ class Batcher:
         groups: dict[object, list[_Task]] = {}
         for task in tasks:
             task.has_started = True
-            self._metrics.queuing_latency.observe((self._pool_name,), (monotonic() - task.queued_at) * 1e6)
+            waited = (monotonic() - task.queued_at) * 1e6
+            self._metrics.queuing_latency.observe((self._pool_name,), waited)
+            self._metrics.queue_latency.observe((queue.servable.name, queue.servable.version_text), waited)
             groups.setdefault(_group_of(queue, task), []).append(task)
         for group in groups.values():
             size = _padded_size(queue, group)

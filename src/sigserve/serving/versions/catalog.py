@@ -39,10 +39,10 @@ class Catalog:
         self._roots = Roots(self._settings, configs)
         if not self._peers.is_restart:
             self._manager.validate_labels(configs)
-        for operation, arguments, _ in self._peers.history:
+        for operation, arguments, *_ in self._peers.history:
             if operation == "replace":
                 self._record_replacement(*arguments)
-            else:
+            elif operation == "edit":
                 name, config = arguments
                 self._edits[name] = config
         return await self._apply()

@@ -85,6 +85,8 @@ class Servable:
 
     def __init__(self, name: str, version: int, model: Model, runner: ServingRunner, threads: int) -> None:
         self.name, self.version, self.model, self.runner = name, version, model, runner
+        self.version_text = str(version)
+        """As the metrics have it."""
         self.serial = next(_serials)
         self.signatures = model.signatures
         self.fetches = {

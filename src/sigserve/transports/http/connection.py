@@ -10,13 +10,14 @@ import re
 import socket
 import ssl
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from http import HTTPStatus
 from time import perf_counter
 from typing import cast
 
 import httptools
 
+from sigserve.serving.caller import Caller
 from sigserve.serving.limits import Limits
 from sigserve.transports.http.messages import JSON, Later, Request, Response
 
@@ -63,13 +64,19 @@ class HttpServer:
     """What the connections of one port share: the handler, the limits and a clock for their timeouts."""
 
     def __init__(
-        self, handler: Handler, limits: Limits, tag: Tagger = lambda *_: b"", tags_all: bool = False
+        self,
+        handler: Handler,
+        limits: Limits,
+        tag: Tagger = lambda *_: b"",
+        tags_all: bool = False,
+        wanted_headers: Set[bytes] = frozenset(),
     ) -> None:
-        """Unless `tags_all`, only a request that brings an id is tagged."""
+        """Unless `tags_all`, only a request that brings an id is tagged. `wanted_headers` may change."""
         self.handler = handler
         self.limits = limits
         self.tag = tag
         self.tags_all = tags_all
+        self.wanted_headers = wanted_headers
         self.connections: set[Connection] = set()
         self.now = 0.0
         """A coarse clock, which costs a request nothing to read."""
@@ -252,7 +259,7 @@ class Connection(asyncio.Protocol):
         if not self._in_headers:  # a trailer, which no proxy in front has checked as it does a header
             if self._header_bytes > self._server.limits.header_bytes:
                 self._refuse_headers()
-        elif (name := name.lower()) in _KEPT_HEADERS:
+        elif (name := name.lower()) in _KEPT_HEADERS or name in self._server.wanted_headers:
             if name == b"host" and name in self._headers:
                 self._refuse(400, "Malformed HTTP request: it has two Host headers.")
             self._headers[name] = value
@@ -397,8 +404,11 @@ class Connection(asyncio.Protocol):
             self.transport.close()
 
     def _begin(self, request: Request) -> None:
+        server = self._server
+        if server.tags_all or server.wanted_headers:
+            request = request._replace(caller=Caller(request.headers.get))
         self._request, self._started = request, perf_counter()
-        if isinstance(response := self._server.handler(request), Response):
+        if isinstance(response := server.handler(request), Response):
             self._send(response)
         else:
             self._answering = response if isinstance(response, Later) else _Awaited(response)

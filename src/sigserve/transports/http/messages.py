@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sigserve.serving.caller import Caller
+
 JSON = b"Content-Type: application/json\r\n"
 
 
@@ -19,6 +21,7 @@ class Request(NamedTuple):
     """The Connection header to answer with, if one is needed."""
     local_address: str = ""
     """The address of this machine that the connection arrived at."""
+    caller: Caller | None = None
 
 
 class Response(NamedTuple):

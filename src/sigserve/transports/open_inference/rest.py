@@ -82,7 +82,9 @@ class OpenInferenceRest:
         name, version, action = found.groups("")
         target = calls.target_of(unquote(name), unquote(version))
         if action == "/infer":
-            inference = ModelRequest(self._service, _INFER, target, self._timeout, perf_counter())
+            inference = ModelRequest(
+                self._service, _INFER, target, self._timeout, perf_counter(), request.caller
+            )
             return await inference.answer(functools.partial(self._infer, request))
         if action == "/ready":
             return _readiness(calls.is_model_ready(self._service, target), name=target.name)

@@ -21,10 +21,11 @@ Ordinary = Callable[[Request], Response | Later]
 class _Ticket(Later):
     """A request that waits for the end of this turn of the loop."""
 
-    __slots__ = ("is_wanted", "numbers", "request", "rerouted", "started")
+    __slots__ = ("caller", "is_wanted", "numbers", "request", "rerouted", "started")
 
     def __init__(self, request: Request, numbers: bytes) -> None:
         self.request = request
+        self.caller = request.caller
         self.numbers = numbers
         self.started = perf_counter()
         self.is_wanted = True

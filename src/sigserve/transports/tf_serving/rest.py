@@ -133,7 +133,7 @@ class _Exchange(ModelRequest, Later):
         self._submitted = 0.0
 
     def begin(self, http: Request) -> Response | Later:
-        self._http = http
+        self._http, self.caller = http, http.caller
         try:
             if http.method == b"GET":
                 self._await(self._describe)
@@ -230,7 +230,7 @@ class _Exchange(ModelRequest, Later):
             self._deliver_failure(outcome)
             return
         assert self._call
-        self.service.metrics.observe_run(self.target.name, self.api.name, perf_counter() - self._submitted)
+        self.count_run(perf_counter() - self._submitted)
         if json_long_output.is_long(outcome):
             self._await(functools.partial(self._answer_beside_loop, self._call, outcome))
             return

@@ -1,0 +1,33 @@
+"""What a transport and the life cycle of a request tell each other, beside the request's body."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from collections.abc import Callable
+
+
+class Caller:
+    """One request's headers on the way in, and the version that took it on the way out.
+
+    A transport makes one only if it logs requests, or while `Service.wanted_headers` has any.
+    """
+
+    __slots__ = ("_draw", "_header", "served")
+
+    def __init__(self, header: Callable[[bytes], bytes | None]) -> None:
+        """`header` gives a header or an item of gRPC metadata, by its name in lower case."""
+        self._header = header
+        self._draw: float | None = None
+        self.served: tuple[str, int] | None = None
+        """The model's name and version."""
+
+    def draw(self, header: bytes, salt: bytes) -> float:
+        """A number from 0 to 1. It is the same on every server for one value of the header, if it is sent."""
+        if self._draw is None:
+            if value := (self._header(header) or b"").strip():
+                digest = hashlib.blake2b(salt + value, digest_size=6).digest()
+                self._draw = int.from_bytes(digest) / 2**48
+            else:
+                self._draw = random.random()
+        return self._draw
