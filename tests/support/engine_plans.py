@@ -9,7 +9,7 @@ from support.servers import Client
 
 from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.open import open_runner
-from sigserve.engines.selection import trials
+from sigserve.engines.selection import timing
 from sigserve.engines.selection.planner import Planner
 from sigserve.engines.selection.verification import Verifier
 from sigserve.probing import probes
@@ -21,7 +21,7 @@ class _InThisProcess:
         return function(*arguments)
 
 
-def studied(model):
+def studied(model, device="auto"):
     """The plan, which is also left in the cache. Its timings are brief, since no test depends on them."""
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {
@@ -30,8 +30,8 @@ def studied(model):
             "_ROUND_SECONDS": 0,
             "_TIMED_ROWS": (1, 16),
         }.items():
-            patch.setattr(trials, name, value)
-        return Planner(model, machine.cpus()).try_engines(_InThisProcess())
+            patch.setattr(timing, name, value)
+        return Planner(model, machine.cpus(), device).try_engines(_InThisProcess())
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sigserve.doctor.diagnosis import announce, open_model
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import joining, names
+from sigserve.engines.gpu.finding import session_config
 from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.open import open_runner
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
@@ -30,6 +31,12 @@ class EngineTrial:
     from_rows: int | None
     """It serves calls of this many rows or more, up to those of the next; None if it serves none."""
     note: str
+    device: str = names.CPU
+    device_name: str = ""
+    best_rows: int | None = None
+    """On a GPU, the batch size up to which requests are joined."""
+    rows_a_second: float | None = None
+    """In batches of that size."""
 
 
 @dataclass(frozen=True)
@@ -55,38 +62,42 @@ class Optimized:
     """For each signature, why its requests are not joined; empty if they are."""
 
 
-def optimize(path: PathLike, overrides: Overrides | None = None, *, workers: int = 1) -> Optimized:
+def optimize(
+    path: PathLike, overrides: Overrides | None = None, *, workers: int = 1, device: str | None = None
+) -> Optimized:
     """Convert, verify and time each engine. `workers` is that of the server, which divides the processors."""
+    device = names.chosen_device(device)
     diagnosis = open_model(locate(path), overrides or Overrides())
     announce(diagnosis.findings)
     ensure_cached_graph(diagnosis.model)
-    planner = Planner(diagnosis.model, max(machine.cpus() // max(workers, 1), 1))
+    planner = Planner(diagnosis.model, max(machine.cpus() // max(workers, 1), 1), device)
     with contextlib.closing(converting_helper(yields=False)) as helper:
         planned = planner.try_engines(helper, stale=planner.known())
     note = planned.plan.note or planner.why_forbidden()
     return Optimized(
-        tuple(_trials(each, is_used=not note) for each in planned.plan.signatures),
+        tuple(_trials(each, planner, is_used=not note) for each in planned.plan.signatures),
         note,
         str(cache.folder()) if planned.is_stored else None,
-        _joining(diagnosis.model, may_run=not planned.plan.note),
+        _joining(diagnosis.model, device, may_run=not planned.plan.note),
     )
 
 
-def _joining(model: Model, may_run: bool) -> dict[str, str]:
+def _joining(model: Model, device: str, may_run: bool) -> dict[str, str]:
     """A model that the helper did not run, and may have died of, is judged by its graph alone."""
     working = [each for key, each in model.signatures.items() if key not in model.broken_signatures]
     proven = [each for each in working if not joining.joining_of(model, each).reason]
     if proven and may_run:
-        with contextlib.closing(open_runner(model)) as runner:
+        with contextlib.closing(open_runner(model, session_config(device))) as runner:
             for signature in proven:
                 joining.joinable_shapes(model, signature, runner)
     return {each.key: joining.why_not_joined(model, each) or "" for each in working}
 
 
-def _trials(plan: SignaturePlan, is_used: bool) -> SignatureTrials:
-    tiers = plan.tiers(names.AUTO if is_used else names.TENSORFLOW)
+def _trials(plan: SignaturePlan, planner: Planner, is_used: bool) -> SignatureTrials:
+    tiers = plan.tiers_on(planner.device, names.AUTO) if is_used else plan.tiers(names.TENSORFLOW)
 
     def trial(candidate: Candidate) -> EngineTrial:
+        gpu = planner.gpus.get(candidate.gpu)
         return EngineTrial(
             candidate.engine,
             candidate.threads or None,
@@ -94,6 +105,10 @@ def _trials(plan: SignaturePlan, is_used: bool) -> SignatureTrials:
             candidate.error if candidate.seconds else None,
             next((max(size, 1) for size, chosen in tiers if chosen is candidate), None),
             candidate.note or candidate.restriction,
+            gpu.device if gpu else names.CPU,
+            gpu.title if gpu else "",
+            candidate.best_rows or None,
+            candidate.rows_a_second or None,
         )
 
     return SignatureTrials(plan.key, tuple(map(trial, plan.candidates)), plan.note)

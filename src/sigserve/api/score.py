@@ -19,6 +19,7 @@ from sigserve.doctor.diagnosis import announce
 from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
+from sigserve.engines.gpu.finding import gpus_for
 from sigserve.engines.open import open_with_signatures
 from sigserve.errors import InputError
 from sigserve.formats.finding.locate import PathLike, locate
@@ -84,6 +85,7 @@ def score(
     resume: bool = False,
     overwrite: bool = False,
     engine: str | None = None,
+    device: str | None = None,
     batch_size: int | None = None,
     ray: bool | str = False,
     progress: Callable[[int, float], None] | None = None,
@@ -106,8 +108,10 @@ def score(
         pixel_range=overrides.pixel_range,
         reading=reading,
     )
+    engine = names.chosen(engine)
     execution = Execution(
-        engine=names.chosen(engine),
+        engine=engine,
+        device=_device(names.chosen_device(device, engine), bool(ray)),
         batch_rows=batch_size,
         ray=LOCAL if ray is True else ray or None,
         progress=progress,
@@ -195,6 +199,14 @@ def _announce(findings: Sequence[Finding], key: str, has_samples: bool) -> None:
 
 def listed(given: str | int | Sequence[str]) -> tuple[str, ...]:
     return (str(given),) if isinstance(given, str | int) else tuple(map(str, given))
+
+
+def _device(device: str, is_on_ray: bool) -> str:
+    if device == names.GPU:
+        if is_on_ray:
+            raise InputError("--device gpu does not go with --ray, whose actors get no GPU. Leave one out.")
+        gpus_for(device)  # so that the lack of one stops the job before it has written anything
+    return names.CPU if is_on_ray else device
 
 
 def validate(choices: Choices, execution: Execution) -> None:

@@ -102,14 +102,15 @@ def serve(
     name: str | None = None,
     overrides: Overrides | None = None,
     engine: str | None = None,
+    device: str | None = None,
     allowed_hosts: Sequence[str] = (),
 ) -> Server:
     """Serve each model, base path or folder of models, and return once they answer. A port of 0 picks a free
-    one. The engine is "auto" unless SIGSERVE_ENGINE names another. With no token, a request on loopback
-    must be for localhost, or for one of the `allowed_hosts`.
+    one. The engine and the device are "auto" unless SIGSERVE_ENGINE or SIGSERVE_DEVICE names another. With
+    no token, a request on loopback must be for localhost, or for one of the `allowed_hosts`.
     """
     fleet = Fleet(paths, name)
-    options = ServerOptions(engine=engine, allowed_hosts=allowed_hosts)
+    options = ServerOptions(engine=engine, device=device, allowed_hosts=allowed_hosts)
     settings, listening = arrange(host, rest_port, grpc_port, overrides or Overrides())
     return Server(fleet, *for_fleet(fleet, options, settings, listening))
 

@@ -13,12 +13,18 @@ import click
 
 from sigserve.cli import console
 from sigserve.doctor.overrides import Overrides
+from sigserve.engines import names
 from sigserve.model.graph import Tensor
 from sigserve.recipes.choices import ALLOWED, RecipeChoices, flag_for
 
 Command = Callable[..., Any]
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device = click.option(
+    "--device",
+    type=click.Choice(names.DEVICES),
+    help="Where the model runs. auto, the default, uses a GPU if there is one and it is faster.",
+)
 pixel_range = click.option(
     "--pixel-range",
     type=click.Choice(["0..1", "0..255", "-1..1"]),

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines import names
-from sigserve.engines.engine import Backend
+from sigserve.engines.engine import Backend, OutOfDeviceMemory
+from sigserve.engines.gpu.finding import Gpu
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection import backends
 from sigserve.engines.selection.guard import ClearOfTies, Guarded
@@ -47,6 +48,10 @@ class EngineStatus(NamedTuple):
     note: str = ""
     is_settled: bool = True
     """False while other engines are still being tried."""
+    device: str = names.CPU
+    device_name: str = ""
+    batch_rows: Mapping[str, int] = {}
+    """For each signature that runs on a GPU, the batch size that was best there."""
 
 
 @dataclass
@@ -71,7 +76,9 @@ class AdaptiveRunner:
     ) -> None:
         """`open_reference` is told whether TensorFlow is to get every call, for good."""
         self.model, self.planner = model, planner
-        self.status = EngineStatus()
+        self._status = EngineStatus()
+        self.tensorflow_gpu = ""
+        """The GPU that TensorFlow itself has, once it is loaded."""
         self.is_closed = False
         self.callers = 1
         """How many threads call all the time. Each then gets a copy of the engine, on one processor."""
@@ -81,6 +88,16 @@ class AdaptiveRunner:
         self._routes: list[_Route] = []
         self._found: dict[tuple[tuple[str, ...], tuple[str, ...]], _Route | None] = {}
         self._next_check, self._checks = 0.0, 0
+
+    @property
+    def status(self) -> EngineStatus:
+        if self.tensorflow_gpu and self._status.name == names.TENSORFLOW:
+            return self._status._replace(device=names.GPU, device_name=f"{self.tensorflow_gpu} (TensorFlow)")
+        return self._status
+
+    @status.setter
+    def status(self, status: EngineStatus) -> None:
+        self._status = status
 
     @property
     def has_fast_routes(self) -> bool:
@@ -204,9 +221,17 @@ class AdaptiveRunner:
         if note:
             self._stay_on_tensorflow(note)
             return True
+        device, gpus = (self.planner.device, self.planner.gpus) if self.planner else (names.CPU, {})
+        if device == names.GPU and plan.memory_note:
+            raise OutOfDeviceMemory(plan.memory_note)
+        batch_rows = {}
         for each in plan.signatures:
-            tiers = each.shared_by(self.callers).tiers(engine, rows)
-            statuses.append(_status(each, tiers[0][1] if tiers else None, engine))
+            tiers = each.shared_by(self.callers).tiers_on(device, engine, rows)
+            statuses.append(
+                _on_device(_status(each, tiers[0][1] if tiers else None, engine), each, tiers, gpus)
+            )
+            if tiers and tiers[0][1].gpu:
+                batch_rows[each.key] = tiers[0][1].best_rows
             loaded: list[tuple[int, Candidate, Backend | None]] = []
             for fewest, candidate in reversed(tiers):
                 backend = None
@@ -214,14 +239,19 @@ class AdaptiveRunner:
                     content = planned.contents.get(candidate.content) or cache.read(candidate.content)
                     if not content:
                         return False
-                    backend = backends.load(candidate.engine, content, candidate.threads, self.callers)
+                    if not candidate.gpu:
+                        backend = backends.load(candidate.engine, content, candidate.threads, self.callers)
+                    elif not (
+                        backend := backends.on_gpu(each, candidate, content, gpus[candidate.gpu], device)
+                    ):
+                        return self.adopt(planned, engine, rows)  # the plan now has it as refused
                 loaded.append((fewest, candidate, backend))
             if any(backend for _, _, backend in loaded):
                 routes += self._new_routes(each, loaded)
         if self._reference is None:
             self._next_check = perf_counter() + REFERENCE_DELAY
         if not self.is_closed:
-            self._routes, self._found, self.status = routes, {}, statuses[0]
+            self._routes, self._found, self.status = routes, {}, statuses[0]._replace(batch_rows=batch_rows)
         return True
 
     def _new_routes(
@@ -258,6 +288,21 @@ def _status(plan: SignaturePlan, chosen: Candidate | None, engine: str) -> Engin
     asked: Mapping[str, str] = {
         each.engine: each.note or "It was no faster."
         for each in plan.candidates[1:]
-        if engine in (names.AUTO, each.engine)
+        if engine in (names.AUTO, each.engine) and not each.gpu
     }
     return EngineStatus(note=" ".join(f"{name}: {note}" for name, note in asked.items()))
+
+
+def _on_device(
+    status: EngineStatus, plan: SignaturePlan, tiers: list[tuple[int, Candidate]], gpus: Mapping[str, Gpu]
+) -> EngineStatus:
+    """The device is that of the smallest calls. The note says what became of any other."""
+    if tiers and (gpu := gpus.get(tiers[0][1].gpu)):
+        return status._replace(device=gpu.device, device_name=gpu.title)
+    used = {candidate.gpu: fewest for fewest, candidate in tiers}
+    notes = [status.note]
+    for each in plan.candidates:
+        if gpu := gpus.get(each.gpu):
+            outcome = f"It takes calls of {used[each.gpu]} rows or more." if each.gpu in used else each.note
+            notes.append(f"{gpu.title}: {outcome or 'It was no faster.'}")
+    return status._replace(note=" ".join(filter(None, notes)))

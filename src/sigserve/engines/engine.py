@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from sigserve.errors import Code, ModelError
+
 if TYPE_CHECKING:
     from sigserve.codecs.arrays import Array
     from sigserve.engines.runner import Runner
@@ -21,6 +23,12 @@ class Frozen(NamedTuple):
     outputs: list[str]
     large_weights: Mapping[str, Array] = {}
     """The values of placeholders that stand for weights, where the graph would pass 2 GB with them in it."""
+
+
+class OutOfDeviceMemory(ModelError):
+    """A model or a call does not fit on the GPU. It is the one error of an engine that callers see."""
+
+    default_code = Code.RESOURCE_EXHAUSTED
 
 
 class Backend(Protocol):

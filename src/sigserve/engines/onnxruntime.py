@@ -24,7 +24,16 @@ def convert(frozen: Frozen) -> bytes:
     return _optimized(to_onnx(frozen).content.SerializeToString())
 
 
-def _onnxruntime() -> Any:
+def convert_for_gpu(frozen: Frozen) -> bytes:
+    """Not optimized, since that is done for the provider as it loads."""
+    from sigserve.engines.conversion.to_onnx import to_onnx
+    from sigserve.engines.gpu.rewriting import with_index_checks
+
+    return with_index_checks(to_onnx(frozen).content.SerializeToString())
+
+
+def library() -> Any:
+    """The module `onnxruntime`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with runtime.native_logs_off():
         import onnxruntime
@@ -33,9 +42,18 @@ def _onnxruntime() -> Any:
     return onnxruntime
 
 
+def session_options(threads: int) -> Any:
+    options = library().SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = _FATAL_ERRORS_ONLY
+    # Threads that spin between calls would take the processors from the server itself.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
 def _optimized(content: bytes) -> bytes:
     """Rewritten for this processor, which would otherwise take most of the time of each load."""
-    onnxruntime = _onnxruntime()
+    onnxruntime = library()
     with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
         options = onnxruntime.SessionOptions()
         options.optimized_model_filepath = f"{scratch}/model.onnx"
@@ -48,14 +66,10 @@ class OnnxBackend:
     """One session, which takes any number of calls at once."""
 
     def __init__(self, content: bytes, threads: int) -> None:
-        onnxruntime = _onnxruntime()
-        options = onnxruntime.SessionOptions()
+        onnxruntime = library()
+        options = session_options(threads)
         # `convert` has optimized it already.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-        options.log_severity_level = _FATAL_ERRORS_ONLY
-        # Threads that spin between calls would take the processors from the server itself.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(content, options, _PROVIDERS, enable_fallback=False)
         self._session._model_bytes = None  # kept only to start again on another provider
         self._run = denormals.flushed(self._session.run)
@@ -73,7 +87,7 @@ class OnnxBackend:
 def open_file(model: Model) -> Runner:
     from sigserve.engines.onnx_runner import OnnxRunner  # a converted model needs none of its imports
 
-    return OnnxRunner(model, _onnxruntime())
+    return OnnxRunner(model, library())
 
 
 ENGINE = Engine(

@@ -50,6 +50,7 @@ class Execution:
     """How the work gets done. None of it bears on the result."""
 
     engine: str
+    device: str = names.AUTO
     batch_rows: int | None = None
     ray: str | None = None
     progress: Progress | None = None
@@ -150,7 +151,7 @@ class Job:
 
     @functools.cached_property
     def _has_failed_engine(self) -> bool:
-        return bool(Planner(self._model, machine.cpus()).why_forbidden())
+        return bool(Planner(self._model, machine.cpus(), self._execution.device).why_forbidden())
 
     def _fall_back_to_tensorflow(self, mismatch: EngineMismatch) -> None:
         log.warning("%s The rows that it scored are scored again, on TensorFlow.", mismatch.message)
@@ -214,7 +215,9 @@ class Job:
         with contextlib.closing(pieces):
             if (first := next(pieces, None)) is None:
                 return
-            scorer = open_scorer(self._model, self._plan, self._execution.engine, first)
+            scorer = open_scorer(
+                self._model, self._plan, self._execution.engine, first, device=self._execution.device
+            )
             with contextlib.closing(scorer):
                 self._require_same_model()
                 is_serial = self._changes_state or scorer.call_rows == 1

@@ -11,10 +11,11 @@ import pyarrow as pa
 from sigserve.analysis import purity
 from sigserve.engines import names
 from sigserve.engines.adaptive import AdaptiveRunner
+from sigserve.engines.gpu.finding import session_config
 from sigserve.engines.joining import EachRowAlone, joinable_shapes, why_not_joined
 from sigserve.engines.open import open_runner
 from sigserve.engines.runner import Runner
-from sigserve.engines.selection.choice import fastest_runner
+from sigserve.engines.selection.choice import fastest_runner, warn_if_off_gpu
 from sigserve.engines.selection.planner import Planner
 from sigserve.errors import ModelError
 from sigserve.model.features import string_contents
@@ -102,16 +103,18 @@ class Scorer:
         self._engine.close()
 
 
-def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: float = 1) -> Scorer:
+def open_scorer(
+    model: Model, plan: Plan, engine: str, trial: Piece, share: float = 1, device: str = names.CPU
+) -> Scorer:
     """On `auto`, leave TensorFlow only if that pays for the `share` of the rows that this scorer will get."""
     has_copy_per_cpu = share == 1 and plan.batch_rows >= _LIGHT_BATCH and machine.cpus() <= MOST_WORKERS
     callers = machine.cpus() if has_copy_per_cpu else 1
-    if engine not in (names.AUTO, names.TENSORFLOW):
-        return _on_fastest(model, plan, engine, callers)
+    if engine != names.TENSORFLOW and (engine != names.AUTO or device == names.GPU):
+        return _on_fastest(model, plan, engine, device, callers)
     may_convert = engine == names.AUTO and not purity.impurity(model, model.signatures[plan.signature])
-    if may_convert and Planner(model, machine.cpus()).known():
-        return _on_fastest(model, plan, engine, callers)
-    scorer = Scorer(model, plan, open_runner(model))
+    if may_convert and Planner(model, machine.cpus(), device).known():
+        return _on_fastest(model, plan, engine, device, callers)
+    scorer = Scorer(model, plan, open_runner(model, session_config(device)))
     if not may_convert or plan.expected_rows <= scorer.call_rows:
         return scorer
     few = trial if trial.prepared else trial._replace(chunk=trial.chunk.cut(0, scorer.call_rows))
@@ -119,13 +122,17 @@ def open_scorer(model: Model, plan: Plan, engine: str, trial: Piece, share: floa
     if seconds * share * plan.expected_rows / max(len(few.chunk), 1) < _SECONDS_WORTH_CONVERTING:
         return scorer
     scorer.close()
-    return _on_fastest(model, plan, engine, callers)
+    return _on_fastest(model, plan, engine, device, callers)
 
 
-def _on_fastest(model: Model, plan: Plan, engine: str, callers: int) -> Scorer:
-    runner = fastest_runner(model, engine, plan.batch_rows, callers)
+def _on_fastest(model: Model, plan: Plan, engine: str, device: str, callers: int) -> Scorer:
+    runner = fastest_runner(model, engine, plan.batch_rows, callers, device)
     runner.reference()  # its checks would import TensorFlow midway, and hold up every worker
-    if engine not in (names.AUTO, runner.status.name):
+    if runner.status.device_name:
+        log.info("The model runs on %s.", runner.status.device_name)
+    elif device == names.GPU:
+        warn_if_off_gpu(runner, "The model")
+    elif engine not in (names.AUTO, runner.status.name):
         log.warning("The model runs on %s, and not on %s. %s", runner.status.name, engine, runner.status.note)
     return Scorer(model, plan, runner)
 

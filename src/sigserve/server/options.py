@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sigserve.engines import names
+from sigserve.engines.gpu.finding import gpus_for
 from sigserve.errors import InputError
 from sigserve.formats.server_config import model_at
 from sigserve.serving import limits
@@ -29,6 +30,7 @@ class ServerOptions:
     """One field for each flag, not yet checked."""
 
     engine: str | None = None
+    device: str | None = None
     workers: int = 1
     max_memory: str | None = None
     refuse_breaking_changes: bool = False
@@ -50,9 +52,11 @@ class ServerOptions:
         if not 1 <= self.workers <= MOST_WORKERS:
             raise InputError(f"The number of workers must be from 1 to {MOST_WORKERS}.")
         roots = tuple(model_at("", root).place for root in self.roots)
+        engine = names.chosen(self.engine)
         settings = replace(
             settings,
-            engine=names.chosen(self.engine),
+            engine=engine,
+            device=self._device(engine),
             workers=self.workers,
             max_memory=self._memory(),
             refuses_breaking_changes=self.refuse_breaking_changes,
@@ -74,6 +78,18 @@ class ServerOptions:
         if (self.tls_cert, self.tls_key, self.tls_client_ca) != (None, None, None):
             raise InputError("TLS needs both a certificate and its key.")
         return settings, listening
+
+    def _device(self, engine: str) -> str:
+        device = names.chosen_device(self.device, engine)
+        if device == names.GPU:
+            gpus_for(device)  # so that the lack of one stops the server, and not each model
+            if self.workers > 1:
+                log.warning(
+                    "Each of the %d workers keeps its own copy of every model on the GPU, and joins only its "
+                    "own requests. Use more than one only if decoding requests keeps a processor busy.",
+                    self.workers,
+                )
+        return device
 
     def _note_idle_options(self, access: Access) -> None:
         if self.allowed_hosts and access.tokens:

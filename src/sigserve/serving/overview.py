@@ -71,6 +71,9 @@ def _version(entry: Entry, number: int) -> dict[str, Any]:
             "speed_up": engine.speed_up,
             "note": engine.note,
             "settled": engine.is_settled,
+            "device": engine.device,
+            "device_name": printable(engine.device_name),
+            "batch_rows": dict(engine.batch_rows),
         },
         "joining": {each.key: _joining(servable, each) for each in _working(servable)},
     }
@@ -92,13 +95,19 @@ def merged(workers: Sequence[States]) -> States:
     return result
 
 
+def _progress(view: dict[str, Any]) -> tuple[bool, bool]:
+    """A version is settled, or on a GPU, only if that is so in every worker."""
+    engine = view["engine"]
+    return (engine["settled"], bool(engine["device_name"])) if engine else (False, False)
+
+
 def _agreed(views: list[dict[str, Any] | None]) -> dict[str, Any]:
     known = [view for view in views if view]
     found = {State[view["state"]] for view in known}
     if failed := next((view for view in known if view["reason"]), None):
         return failed
     if found == {State.END} or (len(found) == 1 and len(known) == len(views)):
-        least_settled = min(known, key=lambda view: bool(view["engine"] and view["engine"]["settled"]))
+        least_settled = min(known, key=_progress)
         # Only a worker that has had a queue has run a trial.
         joinings = (view["joining"] for view in known)
         fewest = max(joinings, key=lambda keys: sum(bool(each["reason"]) for each in keys.values()))

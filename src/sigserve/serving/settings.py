@@ -45,6 +45,7 @@ class Settings:
     roots: tuple[str, ...] = ()
     """Folders and store URLs that callers may have models loaded from. The drop-in adds its base paths."""
     engine: str = names.AUTO
+    device: str = names.AUTO
     workers: int = 1
     max_memory: int | None = None
     """For the models of all workers together."""

@@ -12,15 +12,16 @@ from sigserve.doctor.overrides import Overrides
 from sigserve.text import count, quoted
 
 if TYPE_CHECKING:
-    from sigserve.api.optimize import SignatureTrials
+    from sigserve.api.optimize import EngineTrial, SignatureTrials
 
 
 @click.command("optimize")
 @click.argument("model")
 @click.option("--workers", type=click.IntRange(1), default=1, help="The --workers that you will serve with.")
+@options.device
 @options.as_json
 @options.model_options
-def command(model: str, workers: int, as_json: bool, overrides: Overrides) -> None:
+def command(model: str, workers: int, device: str | None, as_json: bool, overrides: Overrides) -> None:
     """Find the fastest engine for a model, and cache the result.
 
     It converts the model for each engine, compares the answers with TensorFlow's, and times it. `serve` and
@@ -31,7 +32,7 @@ def command(model: str, workers: int, as_json: bool, overrides: Overrides) -> No
     """
     from sigserve.api.optimize import optimize
 
-    found = optimize(model, overrides, workers=workers)
+    found = optimize(model, overrides, workers=workers, device=device)
     if as_json:
         console.print_json(found)
         return
@@ -59,7 +60,17 @@ def _print(trials: SignatureTrials) -> None:
             continue
         times = (f"{each.milliseconds[size]:.3f}" if size in each.milliseconds else "fails" for size in sizes)
         use = {None: "", 1: "chosen"}.get(each.from_rows, f"chosen from {each.from_rows} rows")
-        rows.append([each.engine, str(each.threads or "all"), *times, f"{each.error:.1g}", use])
+        rows.append([_label(each), str(each.threads or "all"), *times, f"{each.error:.1g}", use])
     console.table(rows)
-    for line in dict.fromkeys(f"  {each.engine}: {each.note}" for each in trials.engines if each.note):
+    for line in dict.fromkeys(f"  {_label(each)}: {each.note}" for each in trials.engines if each.note):
         say(line)
+    for each in trials.engines:
+        if each.device_name:
+            say(f"  The device {quoted([each.device])} is {each.device_name}.")
+        if each.milliseconds and each.best_rows:
+            rate = f"{each.rows_a_second:,.0f} rows a second"
+            say(f"  Its best batch has {count(each.best_rows, 'row')}: {rate}.")
+
+
+def _label(trial: EngineTrial) -> str:
+    return f"{trial.engine} ({trial.device})" if trial.device_name else trial.engine

@@ -42,6 +42,7 @@ from sigserve.text import count
     type=click.Choice(names.CHOICES),
     help="The inference engine. auto, the default, picks a faster one if the job is long enough.",
 )
+@options.device
 @click.option(
     "--batch-size", type=click.IntRange(1), metavar="ROWS", help="The number of rows in each model call."
 )

@@ -38,6 +38,7 @@ _FILE = click.Path(dir_okay=False)
     type=click.Choice(names.CHOICES),
     help="The inference engine. auto, the default, picks the fastest that gives TensorFlow's answers.",
 )
+@options.device
 @click.option(
     "--workers",
     type=click.IntRange(1),
@@ -132,6 +133,8 @@ def _greeting(service: Service, endpoints: Endpoints, listening: Listening) -> I
     loaded = serve.loaded_models(service)
     for name, servable in loaded.items():
         yield f"Serving {name} version {servable.version} at {rest_url}{model_url(name)}"
+        if device := servable.runner.status.device_name:
+            yield f"  It runs on {device}."
     yield from (f"REST: {rest_url}", f"gRPC: {grpc_address}", f"Page: {rest_url}/ui/")
     first = next((each for each in loaded.values() if not (each.hooks and each.hooks.before)), None)
     token = ' -H "Authorization: Bearer $SIGSERVE_TOKEN"' if listening.access.tokens else ""

@@ -64,6 +64,7 @@ FLAGS = {
     "prefer_tflite_model": Flag(False, "serve model.tflite where a version has both"),
     "host": Flag("", "the address to listen on; every interface if empty"),
     "engine": Flag("", f"one of {', '.join(names.CHOICES)}; SIGSERVE_ENGINE or auto if empty"),
+    "device": Flag("", f"one of {', '.join(names.DEVICES)}; SIGSERVE_DEVICE or auto if empty"),
     "workers": Flag(1, "the number of worker processes; each loads every model"),
     "max_memory": Flag("", "the memory limit for loaded models, such as 4GB"),
     "refuse_breaking_changes": Flag(False, "reject a new version whose signatures would break clients"),

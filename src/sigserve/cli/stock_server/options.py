@@ -82,7 +82,8 @@ def validate(flag: Parsed) -> None:
 def own_options(flag: Parsed) -> ServerOptions:
     """The flags that the stock server lacks."""
     lists = {name: list(filter(None, flag(name).split(","))) for name in _LISTS}
-    texts = ("engine", "max_memory", "token_file", "admin_token_file", "tls_cert", "tls_key", "tls_client_ca")
+    files = ("token_file", "admin_token_file", "tls_cert", "tls_key", "tls_client_ca")
+    texts = ("engine", "device", "max_memory", *files)
     others = ("workers", "refuse_breaking_changes", "log_format")
     given: dict[str, Any] = {**lists, **{name: flag(name) or None for name in texts}}
     return ServerOptions(**given, **{name: flag(name) for name in others})

@@ -1,4 +1,4 @@
-"""Load a converted model, in several copies if several threads call it all the time."""
+"""Load a converted model: on a GPU, or in several copies if several threads call it all the time."""
 
 from __future__ import annotations
 
@@ -6,13 +6,36 @@ import queue
 from collections.abc import Sequence
 
 from sigserve.codecs.arrays import Array
-from sigserve.engines import registry
-from sigserve.engines.engine import Backend
+from sigserve.engines import names, registry
+from sigserve.engines.engine import Backend, OutOfDeviceMemory
+from sigserve.engines.gpu.finding import Gpu
+from sigserve.engines.selection.plan import Candidate, SignaturePlan
 
 
 def load(engine: str, content: bytes, threads: int, copies: int = 1) -> Backend:
     loaded = [registry.engine_named(engine).load(content, threads) for _ in range(copies)]
     return loaded[0] if copies == 1 else _Copies(loaded)
+
+
+def on_gpu(
+    plan: SignaturePlan, candidate: Candidate, content: bytes, gpu: Gpu, device: str
+) -> Backend | None:
+    """If it does not load now, the candidate is marked as refused, so that the next best can be chosen."""
+    from sigserve.engines.gpu.backend import GpuBackend  # most machines have no GPU
+    from sigserve.engines.onnx_runner import own_words
+
+    try:
+        loaded = GpuBackend(content, gpu, is_required=device == names.GPU)
+        loaded.warm_up(plan.smallest_shapes)
+        return loaded
+    except OutOfDeviceMemory as error:
+        if device == names.GPU:
+            raise
+        candidate.note = error.message
+    except Exception as error:  # each provider has errors of its own
+        candidate.note = f"It did not load: {own_words(error)}"
+    candidate.seconds = {}
+    return None
 
 
 class _Copies:

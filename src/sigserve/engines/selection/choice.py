@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import queue
 import threading
 import weakref
 
 from sigserve.engines import names
 from sigserve.engines.adaptive import REFERENCE_DELAY, AdaptiveRunner, EngineStatus
+from sigserve.engines.engine import OutOfDeviceMemory
+from sigserve.engines.gpu import finding
 from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.open import open_runner
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection.planner import Planned, Planner, converting_helper, trim_cache
+from sigserve.engines.tensorflow import runtime
 from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
 from sigserve.protos.serving import ConfigProto
@@ -26,11 +30,17 @@ log = logging.getLogger("sigserve")
 
 
 def fastest_runner(
-    model: Model, engine: str | None = None, rows: int | None = None, callers: int = 1
+    model: Model,
+    engine: str | None = None,
+    rows: int | None = None,
+    callers: int = 1,
+    device: str | None = None,
 ) -> AdaptiveRunner:
     """Convert, verify and time now, unless the cache has the result. `rows` is the size of most calls."""
     engine = names.chosen(engine)
-    runner = _unloaded(model, engine, machine.cpus(), None, is_served=False)
+    runner = _unloaded(
+        model, engine, names.chosen_device(device, engine), machine.cpus(), None, is_served=False
+    )
     runner.callers = callers
     with contextlib.closing(converting_helper(yields=False)) as helper:
         _improve(runner, engine, rows, helper)
@@ -40,20 +50,26 @@ def fastest_runner(
 
 
 def _unloaded(
-    model: Model, engine: str, threads: int, config: ConfigProto | None, is_served: bool
+    model: Model, engine: str, device: str, threads: int, config: ConfigProto | None, is_served: bool
 ) -> AdaptiveRunner:
     ensure_cached_graph(model)
     stamps = stamps_of(model.files_to_load())
+    config = finding.session_config(device, config)
 
     def open_reference(has_all_calls: bool) -> Runner:
         reference = open_runner(model, config, is_busy=is_served and has_all_calls)
         if stamps_of(model.files_to_load()) != stamps:
             reference.close()
             raise ModelError(f"The files of {model.location} changed while it loaded.", Code.UNAVAILABLE)
+        if device != names.CPU and not model.format.engine and (found := weak()):
+            found.tensorflow_gpu = runtime.gpu_name()
         return reference
 
     has_choice = engine != names.TENSORFLOW and model.format.engine is None
-    runner = AdaptiveRunner(model, open_reference, Planner(model, threads) if has_choice else None)
+    runner = AdaptiveRunner(model, open_reference, Planner(model, threads, device) if has_choice else None)
+    weak = weakref.ref(runner)  # a cycle would keep the model in memory after it is unloaded
+    if runner.planner and runner.planner.gpus:
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of its memory
     runner.status = EngineStatus(model.format.engine or names.TENSORFLOW)
     return runner
 
@@ -68,9 +84,14 @@ def _improve(runner: AdaptiveRunner, engine: str, rows: int | None, helper: Help
             return True
         if helper is None:
             return False
-        if not runner.adopt(runner.planner.try_engines(helper, known), engine, rows):
+        planned = runner.planner.try_engines(helper, known)
+        if runner.planner.gpus:
+            helper.close()  # which frees its share of the device's memory
+        if not runner.adopt(planned, engine, rows):
             runner.status = EngineStatus(note="The converted model was deleted from the cache.")
-    except Exception as error:  # whatever fails here, TensorFlow serves
+    except OutOfDeviceMemory:
+        raise
+    except Exception as error:  # whatever else fails here, TensorFlow serves
         reason = error.message if isinstance(error, SigserveError) else f"{type(error).__name__}: {error}"
         runner.status = EngineStatus(note=f"No other engine could be set up: {one_line(shorten(reason))}")
     return True
@@ -79,8 +100,8 @@ def _improve(runner: AdaptiveRunner, engine: str, rows: int | None, helper: Help
 class Accelerator:
     """Opens models for a server. One thread and one helper then try other engines, a model at a time."""
 
-    def __init__(self, threads: int, session_config: ConfigProto | None) -> None:
-        self._threads, self._config = threads, session_config
+    def __init__(self, threads: int, session_config: ConfigProto | None, device: str = names.AUTO) -> None:
+        self._threads, self._config, self._device = threads, session_config, device
         self._helper = converting_helper(yields=True)
         self._waiting: queue.SimpleQueue[tuple[weakref.ref[AdaptiveRunner], str, str] | None] = (
             queue.SimpleQueue()
@@ -90,12 +111,17 @@ class Accelerator:
         threading.Thread(target=self._work, name="sigserve-engines", daemon=True).start()
 
     def open(self, model: Model, engine: str, title: str) -> AdaptiveRunner:
-        runner = _unloaded(model, engine, self._threads, self._config, is_served=True)
-        if not _improve(runner, engine, None, None):
+        runner = _unloaded(model, engine, self._device, self._threads, self._config, is_served=True)
+        if self._device == names.GPU:  # the version must not take over before it is known to fit
+            with contextlib.closing(converting_helper(yields=True)) as helper:
+                _improve(runner, engine, None, helper)
+            warn_if_off_gpu(runner, title)
+        elif not _improve(runner, engine, None, None):
             runner.status = EngineStatus(note="Other engines are being tried.", is_settled=False)
             runner.reference()
             self._waiting.put((weakref.ref(runner), engine, title))
-        elif runner.status.name == names.TENSORFLOW or runner.planner is None:
+            return runner
+        if runner.status.name == names.TENSORFLOW or runner.planner is None:
             runner.reference()
         else:
             _announce(runner, title)
@@ -130,6 +156,13 @@ def _load_reference(weak: weakref.ref[AdaptiveRunner]) -> None:
 
 
 def _announce(runner: AdaptiveRunner, title: str) -> None:
-    name, speed_up, note, _ = runner.status
-    gain = "" if name == names.TENSORFLOW else f", {speed_up:.3g} times as fast as TensorFlow"
-    log.info("%s runs on %s%s. %s", title, name, gain, note)
+    status = runner.status
+    place = f" on {status.device_name}" if status.device_name else ""
+    gain = f", {status.speed_up:.3g} times as fast as TensorFlow" if runner.has_fast_routes else ""
+    log.info("%s runs on %s%s%s. %s", title, status.name, place, gain, status.note)
+
+
+def warn_if_off_gpu(runner: AdaptiveRunner, title: str) -> None:
+    """For --device gpu."""
+    if not runner.status.device_name:
+        log.warning("%s runs on the processor, and not on a GPU. %s", title, runner.status.note)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sigserve.codecs.arrays import Array
-from sigserve.engines.engine import Backend
+from sigserve.engines.engine import Backend, OutOfDeviceMemory
 
 _SMALL = 8192  # elements
 _LARGEST_OUTPUT = 1e37
@@ -34,6 +34,8 @@ class Guarded:
                 return None
         try:
             results = self._backend(values, may_wait)
+        except OutOfDeviceMemory:
+            raise
         except Exception:  # each engine has errors of its own, and TensorFlow gives the stock ones
             return None
         for result in results or ():

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 from dataclasses import dataclass, field
 
 from sigserve.engines import names
 from sigserve.engines.selection.verification import BOUNDS
 
+Contents = dict[str, bytes]
+"""Converted models, by their names in the cache."""
 # A second engine means a second copy of the weights, and any engine means a risk, so each must earn it.
 _WORTH_A_COPY = 1.3
 _WORTH_A_SWITCH = 1.1
+
+
+def content_key(content: bytes) -> str:
+    return f"engine-{hashlib.sha256(content).hexdigest()[:32]}"
 
 
 @dataclass
@@ -30,6 +37,13 @@ class Candidate:
     note: str = ""
     content: str = ""
     """The name of the converted model in the cache."""
+    gpu: str = ""
+    """The provider that runs it; empty on the processor."""
+    best_rows: int = 0
+    """On a GPU, the smallest batch that comes near its highest rate."""
+    rows_a_second: float = 0.0
+    """In batches of that size."""
+    is_out_of_memory: bool = False
 
     @property
     def restriction(self) -> str:
@@ -61,9 +75,23 @@ class SignaturePlan:
         single = [
             dataclasses.replace(each, seconds={rows: time / callers for rows, time in each.seconds.items()})
             for each in self.candidates[1:]
-            if each.threads == 1
+            if each.threads == 1 and not each.gpu
         ]
-        return dataclasses.replace(self, candidates=self.candidates[:1] + single)
+        on_gpu = [each for each in self.candidates if each.gpu]
+        return dataclasses.replace(self, candidates=self.candidates[:1] + single + on_gpu)
+
+    def tiers_on(self, device: str, engine: str, rows: int | None = None) -> list[tuple[int, Candidate]]:
+        """As `tiers`. A GPU that was asked for gets every call, unless it was refused."""
+        on_gpu = [each for each in self.candidates if each.gpu and each.seconds]
+        if device != names.GPU or not on_gpu:
+            return self.tiers(engine, rows)
+        return [(0, max(on_gpu, key=lambda each: each.rows_a_second))]
+
+    @property
+    def smallest_shapes(self) -> list[list[int]]:
+        """Of an input of one row that was verified."""
+        pairs = zip(self.shapes, self.verified[0], strict=True)
+        return [[max(shape[0], 1), *rest] if shape else [] for shape, rest in pairs]
 
     def tiers(self, engine: str, rows: int | None = None) -> list[tuple[int, Candidate]]:
         """The fewest rows for which each candidate is used. With `rows`, only the best for that many."""
@@ -107,6 +135,12 @@ class Plan:
     signatures: list[SignaturePlan] = field(default_factory=list)
     note: str = ""
     """Why the whole model stays on TensorFlow."""
+
+    @property
+    def memory_note(self) -> str:
+        """What a trial said if a GPU ran out of memory, which it may not do the next time."""
+        candidates = (each for signature in self.signatures for each in signature.candidates)
+        return next((each.note for each in candidates if each.is_out_of_memory), "")
 
     def dump(self) -> bytes:
         return json.dumps(dataclasses.asdict(self)).encode()

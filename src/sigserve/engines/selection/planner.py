@@ -10,7 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sigserve.analysis import purity
-from sigserve.engines import registry
+from sigserve.engines import names, registry
+from sigserve.engines.gpu import finding
+from sigserve.engines.gpu.providers import PROVIDERS
 from sigserve.engines.selection.plan import Plan, SignaturePlan
 from sigserve.engines.selection.portable import Portable, content_name
 from sigserve.errors import InputError
@@ -18,6 +20,7 @@ from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.probing import warmup
 from sigserve.probing.probes import Feeds, fetches_of
+from sigserve.protos.serving import ConfigProto
 from sigserve.system import cache, machine
 from sigserve.system.subprocess_calls import Helper, HelperDied
 
@@ -48,18 +51,19 @@ def trim_cache() -> None:
     cache.trim(_size_setting("SIGSERVE_CACHE_SIZE", 4 * 2**30))
 
 
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package) if package else ""
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
 @functools.cache
 def environment() -> str:
     """All that a result depends on, other than the model."""
 
-    def version(name: str) -> str:
-        try:
-            return importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            return ""
-
     of_engines = [package for name in registry.ENGINES for package in registry.engine_named(name).packages]
-    versions = [version(package) for package in (*_LIBRARIES, *of_engines)]
+    versions = [_version(package) for package in (*_LIBRARIES, *of_engines)]
     settings = list(map(os.environ.get, _SETTINGS))
     return repr((cache.code_digest(), versions, machine.processor(), settings))
 
@@ -81,8 +85,10 @@ class Planned:
 class Planner:
     """Decides which signatures of a model are worth trying, and has them tried once."""
 
-    def __init__(self, model: Model, threads: int) -> None:
-        self._model, self._threads = model, threads
+    def __init__(self, model: Model, threads: int, device: str = names.AUTO) -> None:
+        self._model, self._threads, self.device = model, threads, device
+        self.gpus = {gpu.provider: gpu for gpu in finding.gpus_for(device)}
+        self._config = finding.session_config(device)
         examples = warmup.examples(model)
         self._whole_note = _why_not_at_all(model)
         self._notes: dict[str, str] = {}
@@ -110,7 +116,8 @@ class Planner:
             for feeds in calls
             for tensor, value in feeds.items()
         ]
-        return cache_name("plan", content_name(self._model), self._threads, given)
+        gpus = [(gpu, _version(PROVIDERS[key].package)) for key, gpu in self.gpus.items()]
+        return cache_name("plan", content_name(self._model), self._threads, given, gpus, bool(self._config))
 
     def known(self) -> Planned | None:
         """The plan, if it takes no trial to have it."""
@@ -133,17 +140,25 @@ class Planner:
 
     def _in_helper(self, helper: Helper) -> Planned:
         excluded: dict[str, str] = {}
-        is_lasting = True
+        is_lasting, gpus = True, list(self.gpus.values())
         while True:  # an engine that takes the helper down is left out of the next attempt
             try:
                 plan, contents = helper.call(
-                    _try_engines, Portable(self._model), self._examples, self._threads, excluded
+                    _try_engines,
+                    Portable(self._model),
+                    self._examples,
+                    self._threads,
+                    excluded,
+                    gpus,
+                    self._config,
                 )
                 # A model that TensorFlow did not load may have been replaced on disk meanwhile.
-                return Planned(self._completed(plan), contents, is_lasting and not plan.note)
+                return Planned(
+                    self._completed(plan), contents, is_lasting and not (plan.note or plan.memory_note)
+                )
             except HelperDied as error:
                 is_lasting &= error.is_crash
-                if error.stage not in registry.ENGINES:
+                if error.stage not in (*registry.ENGINES, *self.gpus):
                     return Planned(
                         Plan(note=f"The helper that tries other engines {error.reason}."), {}, is_lasting
                     )
@@ -162,12 +177,17 @@ class Planner:
 
 
 def _try_engines(
-    portable: Portable, examples: Examples, threads: int, excluded: Mapping[str, str]
+    portable: Portable,
+    examples: Examples,
+    threads: int,
+    excluded: Mapping[str, str],
+    gpus: Sequence[finding.Gpu],
+    config: ConfigProto | None,
 ) -> tuple[Plan, dict[str, bytes]]:
     """Only the helper process pays for importing the trials."""
     from sigserve.engines.selection.trials import try_engines
 
-    return try_engines(portable, examples, threads, excluded)
+    return try_engines(portable, examples, threads, excluded, gpus, config)
 
 
 def _why_not_at_all(model: Model) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from sigserve.engines.ties.watching import NEAR_TIES
 from sigserve.errors import SigserveError
 from sigserve.probing import tolerance
 from sigserve.probing.probes import Feeds, Prober
+from sigserve.text import one_line, shorten
 
 # Rounding grows with the inputs, so an engine may agree on small values only. It then gets only those.
 BOUNDS = (8.0, 256.0, 1e6, 1e12)
@@ -26,6 +28,7 @@ _MOST_PROBES_OF_A_KIND = 8
 _FEW_VALUES = 100
 # The absolute tolerance would pass anything at all for an output whose every value is tiny.
 _SHARE_OF_LARGEST = 0.01
+_MISSING_OP = re.compile(r"'tf\.(\w+)' op|No Op registered for (\w+)")
 
 
 class Case(NamedTuple):
@@ -38,6 +41,17 @@ class Case(NamedTuple):
 
 class Refused(Exception):
     """The engine may not be used. The message says why, in a sentence for the user."""
+
+
+def reason_for(error: Exception, what: str) -> str:
+    """A sentence for the note of an engine that failed, which begins with `what` unless it was Refused."""
+    if isinstance(error, Refused):
+        return str(error)
+    text = str(error)
+    if missing := sorted({"".join(groups) for groups in _MISSING_OP.findall(text)}):
+        return f"{what}: it lacks {', '.join(missing[:5])}."
+    first_line = text.strip().partition("\n")[0] or type(error).__name__
+    return f"{what}: {one_line(shorten(first_line))}"
 
 
 class Verifier:

@@ -21,7 +21,10 @@ _lock = threading.Lock()
 _quiet_lock = threading.Lock()
 _saved_stderr: list[int] = []
 """The real standard error, once for each thread that has it closed."""
-after_import: list[Callable[[], object]] = []
+after_import: list[Callable[[], object]] = [
+    # On a GPU it would keep 10 bits of each factor, and the other engines are checked against its answers.
+    lambda: sys.modules["tensorflow"].config.experimental.enable_tensor_float_32_execution(False)
+]
 _loaded_libraries: set[str] = set()
 
 
@@ -39,6 +42,16 @@ def tensorflow() -> Any:
         while after_import:
             after_import.pop()()
         return module
+
+
+def gpu_name() -> str:
+    """Of the GPU on which TensorFlow places ops, if it has one. Its C library alone never has."""
+    if "tensorflow" not in sys.modules:
+        return ""
+    config = tensorflow().config
+    for device in config.get_visible_devices("GPU"):
+        return str(config.experimental.get_device_details(device).get("device_name", device.name))
+    return ""
 
 
 def quiet_start() -> contextlib.AbstractContextManager[None]:

@@ -38,6 +38,7 @@ _PAUSE_FOR_EACH_SECOND_STALLED = 20
 # Joining saves the cost of a call, which is small beside a batch that takes longer than this.
 _JOINED_SECONDS = 0.02
 _GREATEST_EXTRAPOLATION = 4  # a quick call vouches for calls of at most so many times its size
+_RUNNING_ON_A_GPU = 2  # one batch is put together while the other is computed, and the rest wait to be joined
 _MOST_LANES = 256
 _MOST_LAYOUTS = 4096
 _ALWAYS_ADMITTED = 8  # however slow a model is, a few callers may wait for it
@@ -147,6 +148,9 @@ class Lane:
         self._most_running = dispatcher.settings.run_threads
         if self._is_bounded:
             self._most_running = min(self._most_running, max(dispatcher.settings.engine_threads, 2))
+        self._running_on_cpu = self._most_running
+        self._gpu_rows = 0
+        """While its calls run on a GPU, the batch size that was best there."""
         self._queue: deque[Job] = deque()
         self._running = self._queued_bytes = 0
         self._is_scheduled = self._is_examined = False
@@ -245,7 +249,11 @@ class Lane:
         """Run or start what is queued, and let the loop do other work if that takes long."""
         self._is_scheduled = False
         queue = self._queue
-        if not self._is_examined and len(queue) + self._running > 1 and self._joins_up_to > 0:
+        if (
+            not self._is_examined
+            and len(queue) + self._running > 1
+            and (self._joins_up_to > 0 or self._gpu_rows > 1)
+        ):
             self._examine()
         yield_at = perf_counter() + _STALL_SECONDS
         while queue and self._running < self._most_running:
@@ -268,9 +276,12 @@ class Lane:
         size = jobs[0].size
         self._count_out(jobs[0])
         row_shapes = self._row_shapes(jobs[0].feeds) if queue else None
+        most = self._joins_up_to
+        if row_shapes and self._gpu_rows:
+            most = size * self._gpu_rows / len(next(iter(jobs[0].feeds.values())))
         while queue and row_shapes:
             job = queue[0]
-            if size + job.size > self._joins_up_to or not has_row_shapes(job.feeds, row_shapes):
+            if size + job.size > most or not has_row_shapes(job.feeds, row_shapes):
                 break
             jobs.append(queue.popleft())
             size += job.size
@@ -388,11 +399,19 @@ class Lane:
             self._timings.add(min(seconds, now - self._finished_at) * self._running, len(jobs), size)
         self._running -= 1
         self._finished_at = now
+        self._follow_device()
         self._deliver(jobs, outcomes, size, seconds)
         self._servable.release()
         self._shed()
         if self._queue and not self._is_scheduled:
             self._advance()
+
+    def _follow_device(self) -> None:
+        """A model moves to a GPU after its trial, and off it if it fails a check."""
+        by_signature = self._servable.runner.status.batch_rows
+        if by_signature or self._gpu_rows:
+            self._gpu_rows = max((by_signature.get(key, 0) for key in self._signatures), default=0)
+            self._most_running = _RUNNING_ON_A_GPU if self._gpu_rows else self._running_on_cpu
 
     def _deliver(self, jobs: list[Job], outcomes: Sequence[Outcome], size: int, seconds: float) -> None:
         if isinstance(outcomes[0], list) and seconds < math.inf:
@@ -409,7 +428,7 @@ class Lane:
         if calls > 1:
             self._dispatcher.metrics.joined_requests.observe((self._servable.name,), calls)
         cheap_up_to = self._cheap_up_to.get(layout, -1)
-        if size * _GREATEST_EXTRAPOLATION <= cheap_up_to:
+        if size * _GREATEST_EXTRAPOLATION <= cheap_up_to or self._gpu_rows:
             return
         seconds = max(seconds, 1e-9)
         if seconds < _CHEAP_SECONDS and perf_counter() > self._stalled_until and self._costs_by_shapes:

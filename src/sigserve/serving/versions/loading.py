@@ -78,7 +78,7 @@ class Loader:
         self._reading = Reading(settings.overrides, settings.is_drop_in, settings.prefers_tflite)
         self._hooks = {name: Hooks(reference) for name, reference in settings.hooks.items()}
         self._trials = Trials(self._reading)
-        self._accelerator = Accelerator(settings.engine_threads, settings.session_config)
+        self._accelerator = Accelerator(settings.engine_threads, settings.session_config, settings.device)
         self._budget = Budget(settings.max_memory // settings.workers) if settings.max_memory else None
 
     def load(self, job: LoadJob) -> Servable:
@@ -176,7 +176,7 @@ class Loader:
         is_small = size * _COPIES_WITH_AN_ENGINE <= budget.limit * _SHARE_FOR_AN_ENGINE
         if engine != names.TENSORFLOW and is_small:
             size *= _COPIES_WITH_AN_ENGINE
-        else:
+        elif self._settings.device != names.GPU:  # where the copies are in the device's memory
             engine = names.TENSORFLOW
         # The previous version must not be kept alive by this one.
         reopen = functools.partial(self._reopen, job._replace(previous=None), stamps, engine, title)
