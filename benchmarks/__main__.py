@@ -11,7 +11,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import looking, measuring, overload, page, photos, scoring, serving, swaps
+from benchmarks import looking, measuring, neighbours, overload, page, photos, scoring, serving, swaps
 
 SUITES = {
     "page": page.page,
@@ -25,6 +25,7 @@ SUITES = {
     "restart": serving.restart,
     "bodies": overload.bodies,
     "retries": overload.retries,
+    "neighbours": neighbours.neighbours,
     "swaps": swaps.swaps,
     "tree": looking.tree,
     "scaling": looking.scaling,

@@ -8,7 +8,7 @@ import selectors
 import socket
 import statistics
 import struct
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import NamedTuple
 
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GO_AWAY, _WINDOW = 0, 1, 3, 4, 6, 7, 8
@@ -79,6 +79,20 @@ def rest(port, requests, connections, seconds):
                 else:
                     waiting -= 1
         return summary(latencies, perf_counter() - started, answers)
+
+
+def paced(port, requests, pause, seconds):
+    """One caller that pauses between calls, so that it meets the server's stalls as often as real ones do."""
+    latencies, answers, whole = [], set(), {}
+    with _connected(port) as connection:
+        started = perf_counter()
+        while (before := perf_counter()) - started < seconds:
+            index = len(latencies) % len(requests)
+            connection.sendall(requests[index])
+            answers.add((index, _answer(connection, whole)))
+            latencies.append(perf_counter() - before)
+            sleep(pause)
+    return summary(latencies, perf_counter() - started, answers)
 
 
 def _frame(kind, flags, stream, payload):

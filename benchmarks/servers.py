@@ -69,14 +69,19 @@ def sigserve(paths, *flags, **options):
     )
 
 
-def stock_binary(binary, paths, folder):
-    """The C++ server, for those who have it. It cannot be held to loopback."""
-    rest, grpc = free_ports(2)
+def model_config(folder, paths):
     models = "".join(
         f'config {{ name: "{path.name}" base_path: "{path}" model_platform: "tensorflow" }}' for path in paths
     )
     (folder / "models.config").write_text(f"model_config_list {{ {models} }}")
-    flags = [f"--port={grpc}", f"--rest_api_port={rest}", f"--model_config_file={folder}/models.config"]
+    return folder / "models.config"
+
+
+def stock_binary(binary, paths, folder):
+    """The C++ server, for those who have it. It cannot be held to loopback."""
+    rest, grpc = free_ports(2)
+    config = model_config(folder, paths)
+    flags = [f"--port={grpc}", f"--rest_api_port={rest}", f"--model_config_file={config}"]
     return running([binary, *flags], rest, grpc)
 
 

@@ -7,6 +7,8 @@ import pytest
 from support.builders import publish, save_functions
 from support.servers import config_text, eventually, predict_request, refused, stock_server
 
+from sigserve.system import machine
+
 HOUR = "batch_timeout_micros { value: 3600000000 }"
 PARAMETERS = {
     "full": f"max_batch_size {{ value: 4 }} {HOUR}",
@@ -113,6 +115,23 @@ def test_the_queue_is_bounded_and_a_wait_can_time_out(batching):
     turned_away = eventually(lambda: next((call for call in (first, second) if call.done()), None))
     assert turned_away.code().name == "UNAVAILABLE" and "is full" in turned_away.details()
     assert output(send(batching, "bounded", [9])[0], "rows") == [4]
+
+
+def test_a_quick_model_answers_while_a_slow_one_has_every_thread(batching):
+    started = ":tensorflow:serving:batching_session:wrapped_run_count"
+    endless = predict_request("looping", {"n": np.array([2**62])})
+
+    def is_answered_meanwhile():
+        send(batching, "sized", [1])[0].result()  # on a busy machine, this may not count as quick
+        before = batching.metric(started)
+        loops = [batching.prediction.Predict.future(endless) for _ in range(machine.cpus())]
+        eventually(lambda: batching.metric(started) >= before + len(loops))
+        call = batching.prediction.Predict.future(predict_request("sized", {"x": np.ones(1, "float32")}), 1)
+        is_answered = call.exception() is None
+        assert all(loop.cancel() for loop in loops)
+        return is_answered
+
+    assert any(is_answered_meanwhile() for _ in range(5))
 
 
 def test_a_loop_stops_when_its_caller_leaves(batching):

@@ -24,6 +24,7 @@ from sigserve.server.worker import SupervisedPeers, SupervisedPortHolder
 from sigserve.serving.peers import Change
 from sigserve.serving.service import Service
 from sigserve.serving.settings import Settings
+from sigserve.system import machine
 from sigserve.transports.listening import Listening
 
 
@@ -72,6 +73,7 @@ def serve_until_signalled(
 
 async def _serve_until_signal(stop: asyncio.Event, program: Program, holder: PortHolder) -> None:
     loop = asyncio.get_running_loop()
+    machine.prefer_quick_wakeups()  # so that a large model does not keep the requests of a small one waiting
     for number in SIGNALS:
         if sys.platform == "win32":
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))

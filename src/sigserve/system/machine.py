@@ -7,9 +7,13 @@ import functools
 import math
 import os
 import re
+import struct
+import sys
 from pathlib import Path
 
 _UNITS = "BKMGT"
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}  # a system call that few C libraries have a function for
+_SHORT_SLICE_NANOSECONDS = 300_000
 
 
 def _words(*paths: str) -> list[str]:
@@ -65,6 +69,21 @@ def return_free_memory() -> None:
     gc.collect()
     with contextlib.suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def prefer_quick_wakeups() -> None:
+    """Let this thread interrupt a busy one as soon as it has work. Its share of the processor stays the same.
+
+    From 6.12, Linux does that for a thread that asks for short time slices. Elsewhere this does nothing.
+    """
+    if sys.platform == "linux":
+        import ctypes
+
+        number = _SCHED_SETATTR.get(os.uname().machine)
+        if number and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # A `struct sched_attr`. Its one flag keeps new threads from inheriting the slice.
+            fields = (48, os.SCHED_OTHER, 1, os.nice(0), 0, _SHORT_SLICE_NANOSECONDS, 0, 0)
+            ctypes.CDLL(None).syscall(number, 0, struct.pack("IIQiIQQQ", *fields), 0)
 
 
 def parse_size(text: str) -> int:

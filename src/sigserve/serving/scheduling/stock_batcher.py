@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections import deque
+import weakref
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import monotonic
@@ -20,6 +21,9 @@ from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.scheduling.threads import cancel_soon, on_thread, with_deadline
 from sigserve.serving.settings import BatchSettings
 from sigserve.serving.versions.servable import Fetches, Servable
+from sigserve.system import machine
+
+_QUICK_SECONDS = 0.005
 
 
 @dataclass
@@ -52,12 +56,20 @@ class _Queue:
 
 
 class Batcher:
-    """Batching as the stock server does it: a batch runs when it is full, or has waited long enough."""
+    """Batching as the stock server does it: a batch runs when it is full, or has waited long enough.
+
+    Beyond the stock threads there is a spare one, so that a quick model does not wait for a slow one.
+    """
 
     def __init__(self, settings: BatchSettings, metrics: Metrics) -> None:
         self._pool = ThreadPoolExecutor(settings.threads, "sigserve-batch")
+        self._spare = ThreadPoolExecutor(1, "sigserve-batch-spare", machine.prefer_quick_wakeups)
+        self._free_threads = {self._pool: settings.threads, self._spare: 1}
+        self._most_threads = settings.threads
+        self._running: Counter[Servable] = Counter()
+        self._quick: weakref.WeakSet[Servable] = weakref.WeakSet()
+        """The versions whose latest batch took no time to speak of."""
         self._pool_name = settings.pool_name
-        self._free_threads = settings.threads
         self._metrics = metrics
         self._queues: dict[object, _Queue] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -89,10 +101,10 @@ class Batcher:
     def _start_batches(self) -> None:
         if self._timer:
             self._timer.cancel()
-        while self._free_threads and self._queues:
-            key = next((key for key, queue in self._queues.items() if queue.wait_left() <= 0), None)
+        while pools := {key: pool for key, each in self._queues.items() if (pool := self._pool_for(each))}:
+            key = next((key for key in pools if self._queues[key].wait_left() <= 0), None)
             if key is None:
-                soonest = min(queue.wait_left() for queue in self._queues.values())
+                soonest = min(self._queues[key].wait_left() for key in pools)
                 self._timer = asyncio.get_running_loop().call_later(max(soonest, 0), self._start_batches)
                 return
             queue = self._queues.pop(key)
@@ -100,9 +112,18 @@ class Batcher:
             if queue.batches:
                 self._queues[key] = queue  # at the back, so that queues take turns
             if tasks:
-                self._start(queue, tasks)
+                self._start(pools[key], queue, tasks)
 
-    def _start(self, queue: _Queue, tasks: list[_Task]) -> None:
+    def _pool_for(self, queue: _Queue) -> ThreadPoolExecutor | None:
+        """The pool that has a free thread for the queue's next batch."""
+        is_quick_and_idle = queue.servable in self._quick and queue.servable not in self._running
+        if is_quick_and_idle and self._free_threads[self._spare]:
+            return self._spare
+        # The spare thread is no way for one model to have more batches running than were asked for.
+        has_room = self._free_threads[self._pool] and self._running[queue.servable] < self._most_threads
+        return self._pool if has_room else None
+
+    def _start(self, pool: ThreadPoolExecutor, queue: _Queue, tasks: list[_Task]) -> None:
         groups: dict[object, list[_Task]] = {}
         for task in tasks:
             task.has_started = True
@@ -115,7 +136,8 @@ class Batcher:
             self._metrics.batches.add()
             self._metrics.processed_batch_size.observe((), size)
             self._metrics.padding_size.observe((str(size),), size - sum(task.rows for task in group))
-        self._free_threads -= 1
+        self._free_threads[pool] -= 1
+        self._running[queue.servable] += 1
         stop = Cancellation()
 
         def work() -> list[Outcome]:
@@ -128,12 +150,20 @@ class Batcher:
 
         for task in tasks:
             task.results.add_done_callback(stop_if_unwanted)
-        running = on_thread(self._pool, queue.servable, work)
+        running = on_thread(pool, queue.servable, work)
         in_order = [task for group in groups.values() for task in group]
+        running.add_done_callback(functools.partial(self._free, pool, queue.servable, monotonic()))
         running.add_done_callback(functools.partial(self._finish, in_order))
 
+    def _free(self, pool: ThreadPoolExecutor, servable: Servable, started: float, _: object) -> None:
+        self._free_threads[pool] += 1
+        self._running -= Counter([servable])
+        if monotonic() - started < _QUICK_SECONDS:
+            self._quick.add(servable)
+        else:
+            self._quick.discard(servable)
+
     def _finish(self, tasks: list[_Task], running: asyncio.Future[list[Outcome]]) -> None:
-        self._free_threads += 1
         failure: BaseException | None = SigserveError("The server is shutting down.", Code.UNAVAILABLE)
         if not running.cancelled():
             failure = running.exception()
@@ -150,7 +180,8 @@ class Batcher:
 
     def close(self) -> None:
         self._queues.clear()
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for pool in self._free_threads:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _group_of(queue: _Queue, task: _Task) -> object:
