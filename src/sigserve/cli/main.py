@@ -21,6 +21,8 @@ STOCK_COMMANDS = {
 }
 # These index graphs, which makes millions of small objects and little garbage.
 _BRIEF_COMMANDS = ("show", "check", "saved_model_cli")
+# The same goes for the imports of a server, which sets a threshold of its own after them.
+_SERVERS = ("serve", "tensorflow_model_server")
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 # The statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED = 130
@@ -33,8 +35,9 @@ def main() -> NoReturn:
 
         sys.exit(complete())
     arguments = sys.argv[1:]
-    if arguments and arguments[0] in _BRIEF_COMMANDS:
+    if arguments and arguments[0] in (*_BRIEF_COMMANDS, *_SERVERS):
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    if arguments and arguments[0] in _BRIEF_COMMANDS:
         atexit.register(gc.freeze)  # nor is there any point in collecting at the end
     if arguments and arguments[0] in STOCK_COMMANDS:
         _exit_after(lambda: importlib.import_module(STOCK_COMMANDS[arguments[0]]).main(arguments[1:]))

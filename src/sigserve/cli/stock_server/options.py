@@ -20,6 +20,7 @@ from sigserve.server.options import ServerOptions
 from sigserve.serving.limits import STOCK_BODY_BYTES, Limits
 from sigserve.serving.scheduling import batch_settings
 from sigserve.serving.settings import BatchSettings, Settings
+from sigserve.system import installation
 from sigserve.transports.access import Access
 from sigserve.transports.hosts import is_loopback
 from sigserve.transports.listening import Listening, PageSettings
@@ -115,6 +116,9 @@ def settings(flag: Parsed) -> Settings:
 
 def _session_config(flag: Parsed) -> ConfigProto:
     file = flag("tensorflow_session_config_file")
+    if file and not installation.has_tensorflow():
+        log.warning("%s has no effect, since sigserve-runtime has no TensorFlow sessions.", file)
+        file = ""
     config = read_settings(file, ConfigProto) if file else ConfigProto()
     if config.intra_op_parallelism_threads or config.inter_op_parallelism_threads:
         log.warning("The thread counts in %s have no effect: the parallelism flags set them.", file)

@@ -23,7 +23,6 @@ from sigserve.protos import wire
 from sigserve.protos.core import GraphDef, TensorProto
 from sigserve.protos.loader import package_folder
 from sigserve.protos.serving import RunOptions
-from sigserve.system import installation
 
 _STRING_BYTES = 24  # sizeof(TF_TString)
 _MEMORY: Any = ctypes.c_char * 2**46  # one type for all sizes, since ctypes keeps each that it makes
@@ -94,8 +93,6 @@ class Refusal(Exception):
 @functools.cache
 def library() -> Any:
     """None where only the Python package is known to set TensorFlow up, as with a GPU or a plug-in."""
-    if not installation.has_tensorflow():
-        return None
     package = package_folder("tensorflow")
     has_plugins = (package.parent / "tensorflow-plugins").exists() or os.getenv(_PLUGIN_VARIABLE)
     if sys.platform != "linux" or has_plugins or any(map(os.path.exists, _ACCELERATORS)):

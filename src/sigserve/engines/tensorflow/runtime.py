@@ -16,6 +16,7 @@ from typing import Any
 
 from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
+from sigserve.system import installation
 
 _lock = threading.Lock()
 _quiet_lock = threading.Lock()
@@ -34,6 +35,7 @@ def is_verbose() -> bool:
 
 def tensorflow() -> Any:
     """The `tensorflow` module, imported on first use."""
+    installation.require_tensorflow("This")
     with _lock:
         if "tensorflow" not in sys.modules and not is_verbose():
             with quiet_start(), _collector_off():

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from sigserve.errors import SigserveError
+from sigserve.errors import SigserveError, UnreadableModel
 from sigserve.formats.read import read_model
 from sigserve.model.decision import Decision, Support
 from sigserve.model.model import Location, Model
@@ -236,6 +236,8 @@ class Case:
             return False
         try:
             signatures = read_model(rival).signatures.values()
+        except UnreadableModel as error:
+            return error.rule == "needs-tensorflow"  # its sizes are unknown, so they may be the same
         except SigserveError:
             return False
         return not signatures or _sizes(self.signature, role) in (_sizes(each, role) for each in signatures)

@@ -17,7 +17,7 @@ from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
 from sigserve.probing import probes
 from sigserve.serving.versions.reading import Reading, read_version
-from sigserve.system import cache
+from sigserve.system import cache, installation
 from sigserve.system.file_stamps import Stamps
 from sigserve.system.subprocess_calls import Helper, HelperDied
 
@@ -64,10 +64,13 @@ class Trials:
     def __init__(self, reading: Reading) -> None:
         self._reading, overrides = reading, reading.overrides
         # The user's own code may have changed since a verdict, and may import anything.
-        self._keeps_verdicts = not (
+        has_user_code = (
             overrides.custom_objects or overrides.builder or overrides.lambdas or overrides.op_libraries
         )
-        cache.code_digest()  # of the code that runs, before an upgrade can replace its files
+        # Without TensorFlow a trial is quick, and naming its verdict would only slow the server's start.
+        self._keeps_verdicts = installation.has_tensorflow() and not has_user_code
+        if self._keeps_verdicts:
+            cache.code_digest()  # of the code that runs, before an upgrade can replace its files
         self._idle: dict[Helper, threading.Timer] = {}
         self._busy: set[Helper] = set()
         self._lock = threading.Condition()
@@ -78,16 +81,18 @@ class Trials:
     def require_pass(self, path: Path, stamps: Stamps, meanwhile: Callable[[], object]) -> dict[str, str]:
         """Each signature's error on made-up inputs. Raises ModelError if the version crashes or hangs.
 
-        `meanwhile` is started if a trial is needed.
+        `meanwhile` loads TensorFlow, and is started if a trial is needed.
         """
         if self._keeps_verdicts and (stored := cache.read(self._name(stamps))):
             verdict = Verdict(*json.loads(stored))
         else:
-            threading.Thread(target=meanwhile, daemon=True).start()
+            if installation.has_tensorflow():
+                threading.Thread(target=meanwhile, daemon=True).start()
             verdict = self._try(path, stamps)
         if verdict.crash:
+            culprit = "TensorFlow" if installation.has_tensorflow() else "The engine"
             raise ModelError(
-                f"TensorFlow {verdict.crash} in a trial of {path}, so the server has not loaded it. "
+                f"{culprit} {verdict.crash} in a trial of {path}, so the server has not loaded it. "
                 "It is tried again when its files change.",
                 Code.ABORTED,
             )
