@@ -11,7 +11,18 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import looking, measuring, neighbours, overload, page, photos, scoring, serving, swaps
+from benchmarks import (
+    looking,
+    measuring,
+    neighbours,
+    overload,
+    page,
+    photos,
+    runtime,
+    scoring,
+    serving,
+    swaps,
+)
 
 SUITES = {
     "page": page.page,
@@ -23,6 +34,7 @@ SUITES = {
     "grpc": serving.grpc,
     "photos": photos.photos,
     "restart": serving.restart,
+    "runtime": runtime.runtime,
     "bodies": overload.bodies,
     "retries": overload.retries,
     "neighbours": neighbours.neighbours,

@@ -59,10 +59,10 @@ def running(command, rest_port, grpc_port=0, log=subprocess.DEVNULL, **options):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def sigserve(paths, *flags, **options):
+def sigserve(paths, *flags, programs=BIN, **options):
     rest, grpc = free_ports(2)
     return running(
-        [BIN / "sigserve", "serve", *paths, f"--rest-port={rest}", f"--grpc-port={grpc}", *flags],
+        [programs / "sigserve", "serve", *paths, f"--rest-port={rest}", f"--grpc-port={grpc}", *flags],
         rest,
         grpc,
         **options,

@@ -251,6 +251,15 @@ def grpc(folder):
     )
 
 
+def seconds_to_answer(script, path):
+    """Until a script that loads the model's first version prints a line."""
+    started, command = time.perf_counter(), [sys.executable, "-c", script, f"{path}/1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        if not process.stdout.readline():
+            raise RuntimeError("TensorFlow did not run the model.")
+        return time.perf_counter() - started
+
+
 def restart(folder):
     each = case(folder, "resnet50")
     path, request = each.optimized(), each.json_requests()[:1]
@@ -262,11 +271,7 @@ def restart(folder):
             return time.perf_counter() - started
 
     def stock():
-        started, command = time.perf_counter(), [sys.executable, "-c", STOCK_START, f"{path}/1"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            if not process.stdout.readline():
-                raise RuntimeError("TensorFlow did not run the model.")
-            return time.perf_counter() - started
+        return seconds_to_answer(STOCK_START, path)
 
     first, second = map(statistics.median, zip(*[(ours(), stock()) for _ in range(4)][1:], strict=True))
     yield Result(
