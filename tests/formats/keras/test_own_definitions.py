@@ -6,7 +6,6 @@ import tf_keras
 from support.keras_files import guesses, outputs_of_layers
 
 import sigserve
-from sigserve.formats.scripts import nearby
 
 X = np.array([[1.0, -2.0, 3.0]], "float32")
 HEAD = "import tensorflow as tf\nfrom tensorflow import keras\nfrom tensorflow.keras import layers\n"
@@ -38,6 +37,8 @@ def assert_answers(path, wanted, **choices):
         (OWN, "layers.Dense(2, activation=swish)"),
         (OWN.replace("swish", "gelu") + "chosen = gelu\n", "layers.Activation(chosen)"),
         (OWN.replace("swish", "relu6"), "layers.Activation(relu6)"),
+        (OWN.replace("swish", "relu"), "layers.Dense(2, activation=relu)"),
+        ("def softmax(x): return tf.nn.softmax(x / 4)\n", "layers.Activation(softmax)"),
         (OWN + "keras.utils.get_custom_objects().update({'swish': swish})\n", "layers.Dense(2, 'swish')"),
         (DROPOUT.format("x * (1 - self.rate)"), "FixedDropout(0.25)"),
     ],
@@ -69,6 +70,10 @@ def test_an_unrelated_function_does_not_win(tmp_path, activation):
     ("code", "layer"),
     [
         (OWN, "layers.Dense(3, swish), layers.Dense(3, 'swish')"),
+        (
+            "def tanh(x): return 2 * tf.tanh(x)\n",
+            "layers.Reshape((3, 1)), layers.SimpleRNN(2), layers.Activation(tanh)",
+        ),
         (DROPOUT.format("2 * super().call(x)"), "FixedDropout(0.25)"),
     ],
 )
@@ -78,10 +83,11 @@ def test_what_cannot_be_told_needs_the_script_to_run(tmp_path, code, layer):
     assert_answers(path, wanted, builder=f"{tmp_path}/train.py:model")
 
 
-def test_a_plain_model_starts_no_search(tmp_path, monkeypatch):
-    path, wanted = trained(tmp_path, "", "layers.Activation('relu')")
-    monkeypatch.setattr(nearby, "_scripts", lambda *_: pytest.fail("It looked for scripts."))
+def test_a_sigmoid_for_a_network_written_by_hand_does_not_win(tmp_path):
+    by_hand = "def sigmoid(x): return 1 / (1 + 2**-x)\nclass Layer(tuple): ...\nfirst = Layer([sigmoid])\n"
+    path, wanted = trained(tmp_path, by_hand, "layers.Activation('sigmoid')")
     assert_answers(path, wanted)
+    assert not guesses(path)
 
 
 @pytest.mark.parametrize(

@@ -218,12 +218,17 @@ def _own_activations(source: Source, found: Interpretation) -> Mapping[str, list
     known = [name for name in found.translation.known if KNOWN_LAYERS[name].is_function]
     # An architecture that was read from a script already says which function each layer has.
     is_from_script = any(map(names_script, source.files))
-    names = [*known, *(() if is_from_script else sorted(found.translation.newer_activations))]
+    names = [*known, *(() if is_from_script else sorted(found.translation.built_in_activations))]
     if not names:
         return {}
     from sigserve.formats.keras.own_activations import own_activations
 
-    return own_activations(names, source.file, found.era.is_keras_3)
+    own = own_activations(names, source.file, found.era.is_keras_3)
+    is_recurrent = any(re.search("RNN|LSTM|GRU", name) for name in found.translation.classes)
+    for name in own.keys() & ({"linear", "tanh", "sigmoid", "hard_sigmoid"} if is_recurrent else {"linear"}):
+        for uses in own[name]:  # a layer has these by default, without the script naming them
+            uses.uses_built_in = not uses.is_registered
+    return own
 
 
 def _altered_numbers(interpretation: Interpretation) -> Iterator[Decision]:

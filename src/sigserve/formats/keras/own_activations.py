@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sigserve.formats.keras.catalog import CLASSIC_ACTIVATIONS
 from sigserve.formats.scripts import nearby
 from sigserve.formats.scripts.parsing import Script, raw_text, read_scripts
 from sigserve.formats.scripts.statements import called_name, root_of
@@ -82,7 +83,9 @@ def _uses(name: str, script: Script, texts: dict[Path, str], is_keras_3: bool) -
             word = getattr(value, "attr", None) or getattr(value, "id", "")
             is_named = name in (word, imported.get(word))
             if is_named and own(value):
-                uses.functions.append(name)
+                # Many scripts have a `sigmoid` in NumPy, for a network or a plot of their own.
+                if name not in CLASSIC_ACTIVATIONS or _may_make_layer(node, imported):
+                    uses.functions.append(name)
             elif isinstance(node, ast.Call):
                 uses.uses_built_in |= is_named or (isinstance(value, ast.Constant) and value.value == name)
     # Keras 3 takes its own function for a name in quotes, whatever is registered.
@@ -91,6 +94,14 @@ def _uses(name: str, script: Script, texts: dict[Path, str], is_keras_3: bool) -
         uses.is_registered = bool(re.search("get_custom_objects|custom_object_scope", script.text))
         uses.uses_built_in &= not uses.is_registered
     return uses
+
+
+def _may_make_layer(node: ast.AST, imported: dict[str, str | None]) -> bool:
+    """Whether it calls a class from a library."""
+    if not isinstance(node, ast.Call) or not called_name(node)[:1].isupper():
+        return False
+    root = root_of(node.func) or ""
+    return imported[root] is None if root in imported else imported.get("*", "") is None
 
 
 def _imported(nodes: Sequence[ast.AST], scripts: Collection[Path]) -> dict[str, str | None]:

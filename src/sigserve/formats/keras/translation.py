@@ -72,7 +72,7 @@ class Translation:
     """Those that were taken out of `custom`, since a script near the model defines them."""
     functions: dict[str, Any] = field(default_factory=dict)
     """The activations that an architecture from a script brought with it."""
-    newer_activations: set[str] = field(default_factory=set)
+    built_in_activations: set[str] = field(default_factory=set)
     """Those that were taken for Keras's, though a script may have its own function of that name."""
     hub_modules: dict[str, Place | None] = field(default_factory=dict)
     """Where the module of each `hub.KerasLayer` lies, by its handle."""
@@ -309,8 +309,7 @@ class _Translator:
         name = _SAME_ACTIVATION.get(name, name)
         is_foreign |= name in self.own_activations
         if not is_foreign and catalog.is_built_in_activation(name, self.era):
-            if name not in catalog.CLASSIC_ACTIVATIONS:
-                self.result.newer_activations.add(name)
+            self.result.built_in_activations.add(name)
             return name
         key = self._custom(name, layer)
         if self.is_legacy:
