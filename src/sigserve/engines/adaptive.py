@@ -76,7 +76,9 @@ class AdaptiveRunner:
     ) -> None:
         """`open_reference` is told whether TensorFlow is to get every call, for good."""
         self.model, self.planner = model, planner
-        self._status = EngineStatus()
+        self.reference_name = model.format.engine or names.TENSORFLOW
+        self.reference_title = "the processor" if model.format.engine else "TensorFlow"
+        self._status = EngineStatus(self.reference_name)
         self.tensorflow_gpu = ""
         """The GPU that TensorFlow itself has, once it is loaded."""
         self.is_closed = False
@@ -97,7 +99,9 @@ class AdaptiveRunner:
 
     @status.setter
     def status(self, status: EngineStatus) -> None:
-        self._status = status
+        self._status = (
+            status._replace(name=self.reference_name) if status.name == names.TENSORFLOW else status
+        )
 
     @property
     def has_fast_routes(self) -> bool:
@@ -200,7 +204,7 @@ class AdaptiveRunner:
         except InputError as error:
             if self.is_closed or error.code is Code.RESOURCE_EXHAUSTED:
                 return False
-            complaint = f"numbers where TensorFlow says {one_line(shorten(error.message))}"
+            complaint = f"numbers where {self.reference_title} says {one_line(shorten(error.message))}"
         if complaint:
             note = f"{engine} gave {complaint} on a live request, so it is no longer used."
             log.warning("%s: %s", self.model.location, note)
@@ -265,12 +269,16 @@ class AdaptiveRunner:
 
         def route(guard: type[Guarded], *more_fetches: str) -> _Route:
             tiers = [
-                (fewest, each.engine, guard(backend, plan.shapes, each.bound) if backend else None)
+                (fewest, self._label(each), guard(backend, plan.shapes, each.bound) if backend else None)
                 for fewest, each, backend in loaded
             ]
             return _Route(inputs, (*fetches_of(signature), *more_fetches), tiers, checked)
 
         return [route(ClearOfTies), route(Guarded, NEAR_TIES)] if plan.has_ties else [route(Guarded)]
+
+    def _label(self, candidate: Candidate) -> str:
+        gpu = self.planner.gpus.get(candidate.gpu) if self.planner else None
+        return f"{candidate.engine} on {gpu.title}" if gpu else candidate.engine
 
     def close(self) -> None:
         with self._opening:

@@ -18,6 +18,8 @@ from sigserve.protos.core import MetaGraphDef
 from sigserve.text import quoted
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from sigserve.model.layers import LayerSummary
 
 SERVE_TAG = "serve"
@@ -144,6 +146,19 @@ class Traits(NamedTuple):
     is_random: bool = False
 
 
+class OnnxForm(NamedTuple):
+    """A signature as an ONNX file, which a GPU can run."""
+
+    file: Path
+    inputs: Sequence[str]
+    """ONNX's names, in the signature's order."""
+    outputs: Sequence[str]
+    has_ties: bool = False
+    """There is one more output, which flags the rows that lie near a tie."""
+    samples: Sequence[tuple[Mapping[str, NDArray[Any]], Sequence[NDArray[Any]]]] = ()
+    """Inputs by tensor, with the outputs that TensorFlow gave."""
+
+
 @dataclass
 class Model:
     """Repairs change `meta_graph` and the fields after it in memory, then call `changed`."""
@@ -241,6 +256,10 @@ class Model:
 
     def op_counts(self) -> Counter[str]:
         return Counter(op for body in self.graph.bodies() for op in body.ops.values())
+
+    def onnx_forms(self) -> dict[str, OnnxForm]:
+        """By signature, for a format that holds ONNX files."""
+        return {}
 
     def written_by(self) -> str | None:
         """The program that wrote the file, if that was not TensorFlow."""

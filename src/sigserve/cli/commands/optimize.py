@@ -51,7 +51,7 @@ def command(model: str, workers: int, device: str | None, as_json: bool, overrid
 def _print(trials: SignatureTrials) -> None:
     say(f"Signature {quoted([trials.signature])}", "bold")
     if not trials.engines:
-        say(f"  It stays on TensorFlow. {trials.note}")
+        say(f"  It stays where it is. {trials.note}")
         return
     sizes = list(trials.engines[0].milliseconds)
     rows = [["engine", "threads", *(f"ms, {count(size, 'row')}" for size in sizes), "largest error", ""]]

@@ -35,7 +35,7 @@ class GpuBackend:
         self._gpu, self._is_required, self._has_warned = gpu, is_required, False
         self._turn = contextlib.nullcontext() if PROVIDERS[gpu.provider].is_thread_safe else _one_at_a_time
         with self._on_device("the model"):
-            self._session = sessions.open_session(content, gpu.provider)
+            self._session = sessions.open_session(content, gpu)
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def warm_up(self, shapes: Sequence[Sequence[int]]) -> None:

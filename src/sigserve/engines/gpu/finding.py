@@ -11,6 +11,7 @@ from sigserve.engines.gpu.adapters import Adapter
 from sigserve.engines.gpu.providers import PROVIDERS
 from sigserve.errors import Code, InputError
 from sigserve.protos.serving import ConfigProto
+from sigserve.system.installation import has_tensorflow
 from sigserve.system.subprocess_calls import Helper, HelperDied
 
 SOFTWARE_VARIABLE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
@@ -65,7 +66,7 @@ def gpus_for(device: str) -> tuple[Gpu, ...]:
 
 def session_config(device: str, config: ConfigProto | None = None) -> ConfigProto | None:
     """For TensorFlow, which takes any GPU that it can unless the device is "cpu"."""
-    if device != names.CPU or not PROVIDERS["cuda"].may_have_hardware():
+    if device != names.CPU or not (PROVIDERS["cuda"].may_have_hardware() and has_tensorflow()):
         return config
     limited = ConfigProto.FromString(config.SerializeToString() if config else b"")
     limited.device_count["GPU"] = 0

@@ -44,7 +44,7 @@ def fastest_runner(
     runner.callers = callers
     with contextlib.closing(converting_helper(yields=False)) as helper:
         _improve(runner, engine, rows, helper)
-    if runner.status.name == names.TENSORFLOW:
+    if model.format.engine or runner.status.name == names.TENSORFLOW:
         runner.reference()
     return runner
 
@@ -65,12 +65,13 @@ def _unloaded(
             found.tensorflow_gpu = runtime.gpu_name()
         return reference
 
-    has_choice = engine != names.TENSORFLOW and model.format.engine is None
+    has_choice = engine != names.TENSORFLOW
+    if model.format.engine:  # it is converted already, so the only other choice is a GPU
+        has_choice = engine in (names.AUTO, names.GPU_ENGINE) and bool(finding.gpus_for(device))
     runner = AdaptiveRunner(model, open_reference, Planner(model, threads, device) if has_choice else None)
     weak = weakref.ref(runner)  # a cycle would keep the model in memory after it is unloaded
     if runner.planner and runner.planner.gpus:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of its memory
-    runner.status = EngineStatus(model.format.engine or names.TENSORFLOW)
     return runner
 
 
@@ -78,6 +79,8 @@ def _improve(runner: AdaptiveRunner, engine: str, rows: int | None, helper: Help
     """Whether the choice is made. With no helper, only the cache is asked."""
     if runner.planner is None:
         return True
+    if runner.model.format.engine:  # to name its engine is not to ask for a GPU
+        engine = names.AUTO
     try:
         known: Planned | None = runner.planner.known()
         if known and runner.adopt(known, engine, rows):
@@ -121,8 +124,10 @@ class Accelerator:
             runner.reference()
             self._waiting.put((weakref.ref(runner), engine, title))
             return runner
-        if runner.status.name == names.TENSORFLOW or runner.planner is None:
-            runner.reference()
+        if model.format.engine or runner.status.name == names.TENSORFLOW:
+            runner.reference()  # a bundle replays its samples as it loads
+            if runner.status.device_name:
+                _announce(runner, title)
         else:
             _announce(runner, title)
             # It is loaded while its files are still there, and before a request needs it.
@@ -158,7 +163,9 @@ def _load_reference(weak: weakref.ref[AdaptiveRunner]) -> None:
 def _announce(runner: AdaptiveRunner, title: str) -> None:
     status = runner.status
     place = f" on {status.device_name}" if status.device_name else ""
-    gain = f", {status.speed_up:.3g} times as fast as TensorFlow" if runner.has_fast_routes else ""
+    gain = (
+        f", {status.speed_up:.3g} times as fast as {runner.reference_title}" if status.speed_up != 1 else ""
+    )
     log.info("%s runs on %s%s%s. %s", title, status.name, place, gain, status.note)
 
 

@@ -138,9 +138,12 @@ class Plan:
 
     @property
     def memory_note(self) -> str:
-        """What a trial said if a GPU ran out of memory, which it may not do the next time."""
-        candidates = (each for signature in self.signatures for each in signature.candidates)
-        return next((each.note for each in candidates if each.is_out_of_memory), "")
+        """What a trial said if no GPU had the memory for a signature. One may have it the next time."""
+        for signature in self.signatures:
+            full = [each for each in signature.candidates if each.is_out_of_memory]
+            if full and not any(each.gpu and each.seconds for each in signature.candidates):
+                return full[0].note
+        return ""
 
     def dump(self) -> bytes:
         return json.dumps(dataclasses.asdict(self)).encode()

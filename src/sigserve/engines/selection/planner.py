@@ -13,10 +13,10 @@ from sigserve.analysis import purity
 from sigserve.engines import names, registry
 from sigserve.engines.gpu import finding
 from sigserve.engines.gpu.providers import PROVIDERS
-from sigserve.engines.selection.plan import Plan, SignaturePlan
+from sigserve.engines.selection.plan import Contents, Plan, SignaturePlan
 from sigserve.engines.selection.portable import Portable, content_name
 from sigserve.errors import InputError
-from sigserve.model.model import Model
+from sigserve.model.model import Model, OnnxForm, Traits
 from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.probing import warmup
 from sigserve.probing.probes import Feeds, fetches_of
@@ -90,7 +90,8 @@ class Planner:
         self.gpus = {gpu.provider: gpu for gpu in finding.gpus_for(device)}
         self._config = finding.session_config(device)
         examples = warmup.examples(model)
-        self._whole_note = _why_not_at_all(model)
+        self._forms = model.onnx_forms() if self.gpus else {}
+        self._whole_note = "" if self._forms else _why_not_at_all(model)
         self._notes: dict[str, str] = {}
         self._examples: dict[str, Sequence[Feeds]] = {}
         seen = set()
@@ -103,10 +104,21 @@ class Planner:
             if key in model.broken_signatures or binding in seen:
                 continue
             seen.add(binding)
-            if note := _why_not(signature, len(self._examples)):
+            if note := _why_not(signature, len(self._examples)) or self._why_no_form(key):
                 self._notes[key] = note
             else:
                 self._examples[key] = examples.get(key, ())
+
+    def _why_no_form(self, key: str) -> str:
+        """Why a signature of a model that is converted already stays on the processor."""
+        if not self._forms:
+            return ""
+        if key not in self._forms:
+            return "It has no ONNX file, which is what a GPU runs."
+        traits = self._model.traits.get(key, Traits())
+        if traits.is_random:
+            return "It is random, so the answers of a GPU cannot be verified."
+        return "It has a loop, which could not be stopped on a GPU." if traits.may_never_finish else ""
 
     @functools.cached_property
     def name(self) -> str:
@@ -140,18 +152,10 @@ class Planner:
 
     def _in_helper(self, helper: Helper) -> Planned:
         excluded: dict[str, str] = {}
-        is_lasting, gpus = True, list(self.gpus.values())
+        is_lasting = True
         while True:  # an engine that takes the helper down is left out of the next attempt
             try:
-                plan, contents = helper.call(
-                    _try_engines,
-                    Portable(self._model),
-                    self._examples,
-                    self._threads,
-                    excluded,
-                    gpus,
-                    self._config,
-                )
+                plan, contents = self._tried(helper, excluded)
                 # A model that TensorFlow did not load may have been replaced on disk meanwhile.
                 return Planned(
                     self._completed(plan), contents, is_lasting and not (plan.note or plan.memory_note)
@@ -163,6 +167,14 @@ class Planner:
                         Plan(note=f"The helper that tries other engines {error.reason}."), {}, is_lasting
                     )
                 excluded[error.stage] = f"Its conversion or trial {error.reason}."
+
+    def _tried(self, helper: Helper, excluded: Mapping[str, str]) -> tuple[Plan, Contents]:
+        portable, gpus = Portable(self._model), list(self.gpus.values())
+        if self._forms:
+            return helper.call(_try_file, portable, self._examples, self._forms, excluded, gpus)
+        return helper.call(
+            _try_engines, portable, self._examples, self._threads, excluded, gpus, self._config
+        )
 
     def _completed(self, plan: Plan) -> Plan:
         plan.signatures += [SignaturePlan(key, note=note) for key, note in self._notes.items()]
@@ -188,6 +200,18 @@ def _try_engines(
     from sigserve.engines.selection.trials import try_engines
 
     return try_engines(portable, examples, threads, excluded, gpus, config)
+
+
+def _try_file(
+    portable: Portable,
+    examples: Examples,
+    forms: Mapping[str, OnnxForm],
+    excluded: Mapping[str, str],
+    gpus: Sequence[finding.Gpu],
+) -> tuple[Plan, Contents]:
+    from sigserve.engines.selection.file_trials import try_file
+
+    return try_file(portable, examples, forms, excluded, gpus)
 
 
 def _why_not_at_all(model: Model) -> str:

@@ -19,7 +19,7 @@ from sigserve.formats.onnx import ONNX, SIGNATURE_PROPERTY, messages
 from sigserve.formats.proto_file import COPY_AGAIN
 from sigserve.model import dtypes
 from sigserve.model.decision import Decision, Support
-from sigserve.model.model import PACKED_RECIPE_KEY, SERVE_TAG, Location, Model, Traits
+from sigserve.model.model import PACKED_RECIPE_KEY, SERVE_TAG, Location, Model, OnnxForm, Traits
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import DEFAULT_KEY, PREDICT, TensorSpec, tensor_info
 from sigserve.protos.core import MetaGraphDef, SignatureDef
@@ -57,6 +57,12 @@ class OnnxModel(Model):
 
     def op_counts(self) -> Counter[str]:
         return Counter(node.op_type for node in messages.parts_of(self.outline, "Node"))
+
+    def onnx_forms(self) -> dict[str, OnnxForm]:
+        signature = self.signatures[DEFAULT_KEY]
+        inputs = [self.value_names[spec.tensor] for spec in signature.dense_inputs.values()]
+        outputs = [self.value_names[spec.tensor] for spec in signature.dense_outputs.values()]
+        return {} if self.classes else {DEFAULT_KEY: OnnxForm(self.location.file, inputs, outputs)}
 
     def written_by(self) -> str:
         producer = f"{self.outline.producer_name} {self.outline.producer_version}".strip() or "unknown"

@@ -50,7 +50,8 @@ export function stateBadge({ state, reason, in_memory }) {
 }
 
 export function engineText(engine) {
-  const name = engine && (ENGINES[engine.name] ?? engine.name);
+  const place = engine?.device_name ? ` on ${engine.device_name}` : "";
+  const name = engine && (ENGINES[engine.name] ?? engine.name) + place;
   return engine?.speed_up > 1.005 ? `${name} · ${Number(engine.speed_up.toPrecision(3))}× as fast` : name;
 }
 
