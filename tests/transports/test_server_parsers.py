@@ -16,7 +16,6 @@ from sigserve.serving.limits import Limits, adjusted
 from sigserve.serving.overview import merged
 from sigserve.system import machine
 from sigserve.transports.access import Access, read_tokens
-from sigserve.transports.grpc import intake
 from sigserve.transports.open_inference.rest import read_inputs
 
 SHAPES = hnp.array_shapes(min_dims=0, max_side=3)
@@ -133,7 +132,3 @@ def test_a_version_is_as_far_as_its_slowest_worker(states, expected):
     view = {"reason": "", "engine": None, "joining": {}}
     workers = [{"m": {1: view | {"state": state}} if state else {}} for state in states]
     assert merged(workers)["m"][1]["state"] == expected
-
-
-def test_grpcio_still_has_the_corner_that_takes_many_calls():
-    assert intake.is_available()

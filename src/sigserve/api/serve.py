@@ -63,7 +63,7 @@ class Server:
             stop, loop = asyncio.Event(), asyncio.get_running_loop()
             self._request_stop = lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set)
             program = Program(settings, listening, functools.partial(load_all, self._fleet), self._ready)
-            with contextlib.closing(Ports(listening, has_supervisor=False)) as ports:
+            with contextlib.closing(Ports(listening)) as ports:
                 await serve_until(stop, program, PortHolder(ports))
 
         try:

@@ -17,7 +17,7 @@ from sigserve.protos.wire import varint
 # A short list is filled with its last value, so a tiny message can claim any size.
 MOST_FILLED_ELEMENTS = 2**27
 # These lists are packed fixed-width numbers on the wire, which is the array's own memory.
-_PACKED_FIELDS = {
+PACKED_FIELDS = {
     name: varint(TensorProto.DESCRIPTOR.fields_by_name[name].number << 3 | 2)  # the field's tag
     for name in ("float_val", "double_val", "scomplex_val", "dcomplex_val")
 }
@@ -86,8 +86,8 @@ def encode(array: Array, proto: TensorProto, as_content: bool = False) -> None:
         proto.tensor_content = b"".join([*(varint(len(item)) for item in array.flat), *array.flat])
     elif as_content:
         proto.tensor_content = array.tobytes()
-    elif dtype.field in _PACKED_FIELDS:
-        proto.MergeFromString(_PACKED_FIELDS[dtype.field] + varint(array.nbytes) + array.tobytes())
+    elif dtype.field in PACKED_FIELDS:
+        proto.MergeFromString(PACKED_FIELDS[dtype.field] + varint(array.nbytes) + array.tobytes())
     else:
         flat = array.ravel()
         listed = flat.view(np.uint16) if dtype.field == "half_val" else arrays.plain(flat)

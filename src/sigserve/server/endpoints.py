@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-import importlib
+import contextlib
+import logging
 import os
-import sys
-import tempfile
-from typing import TYPE_CHECKING
+import socket
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from sigserve.engines.tensorflow.runtime import is_verbose
 from sigserve.page.routes import Page
-from sigserve.server.port_group import grpc_listeners, ignore_new_connections
-from sigserve.server.ports import Ports
-from sigserve.server.relay import Relay
+from sigserve.server.ports import DRAIN_SECONDS, Ports, unix_listener
 from sigserve.serving.service import Service
+from sigserve.transports.grpc import options
 from sigserve.transports.http.connection import HttpServer
-from sigserve.transports.listening import Listening, address
+from sigserve.transports.listening import Listening
 from sigserve.transports.router import Router
 
-if TYPE_CHECKING:
-    from sigserve.transports.grpc.server import GrpcServer
+log = logging.getLogger("sigserve")
 
-DRAIN_SECONDS = 30.0
-_CLOSING_SECONDS = 0.02
-_ARRIVAL_SECONDS = 0.5  # for the first call of a connection that has just been made
+
+class GrpcServer(Protocol):
+    """The native server, or grpcio's."""
+
+    async def start(self, listeners: Sequence[socket.socket]) -> None: ...
+
+    async def drain(self, seconds: float) -> None: ...
 
 
 class Endpoints:
@@ -36,72 +39,58 @@ class Endpoints:
         self._service, self._listening, self._ports = service, listening, ports
         self.rest_port, self.grpc_port = ports.rest_port, ports.grpc_port
         self.has_tls = listening.rest_tls is not None
-        self.relay: Relay | None = None
+        has_grpc = self.grpc_port is not None or bool(listening.grpc_socket)
+        self._choice = options.choose(listening.grpc_options) if has_grpc else None
         router = Router(service, listening)
+        router.grpc = self._choice
         if listening.page:
             router.page = Page(service, listening.page, lambda: self.grpc_port, listening.tls is not None)
         self._http = HttpServer(
             router, service.settings.limits, router.tag, listening.logs_requests, service.wanted_headers
         )
         service.on_headers_changed = self._http.known_heads.clear
-        self._has_grpc = self.grpc_port is not None or bool(listening.grpc_socket)
         self._grpc: GrpcServer | None = None
-        self._standby: asyncio.Server | None = None
+        self._socket_path: str | None = None
 
     def import_libraries(self) -> None:
         """Called while the models load, which mostly leaves the interpreter free."""
-        if self._has_grpc:
-            importlib.import_module("sigserve.transports.grpc.server")
+        if self._choice:
+            _server_class(self._choice)
 
     async def open(self) -> None:
-        if self._has_grpc:
-            await self._open_grpc()
+        if self._choice:
+            await self._open_grpc(self._choice)
         if self._ports.rest:
             await self._http.start(self._ports.rest, self._listening.rest_tls)
 
-    async def _open_grpc(self) -> None:
-        from sigserve.transports.grpc.server import GrpcServer
-
-        listening, standby = self._listening, self._ports.standby
-        server = GrpcServer(self._service, listening, shares_port=standby is not None)
-        if self.grpc_port is not None:
-            self.grpc_port = server.listen(address(listening.host or "0.0.0.0", self.grpc_port))
-        if listening.grpc_socket and self._service.peers.number == 0:  # a path can be bound only once
-            server.listen(f"unix:{listening.grpc_socket}")
-        if standby:
-            self.relay = Relay(_listen_privately(server))
-        await server.start()
-        self._grpc = server
-        if self.relay and standby:
-            self._standby = await self.relay.listen(standby)
+    async def _open_grpc(self, choice: options.Choice) -> None:
+        self._grpc = _server_class(choice)(self._service, self._listening)
+        listeners = [self._ports.grpc] if self._ports.grpc else []
+        if self._service.peers.number == 0:
+            if choice.reason:
+                log.info("gRPC is served by grpcio, which is slower, because %s.", choice.reason)
+            if self._listening.grpc_socket:  # a path can be bound only once
+                listeners.append(unix_listener(self._listening.grpc_socket))
+                self._socket_path = self._listening.grpc_socket
+        await self._grpc.start(listeners)
 
     async def drain(self) -> None:
         """Take no new request, and finish those in flight."""
         self._service.is_draining = True
-        await asyncio.gather(self._http.drain(DRAIN_SECONDS), self._drain_grpc())
-
-    async def _drain_grpc(self) -> None:
+        if self._socket_path:
+            with contextlib.suppress(OSError):
+                os.unlink(self._socket_path)
+        draining = [self._http.drain(DRAIN_SECONDS)]
         if self._grpc:
-            self._grpc.report_not_serving()
-        if self._standby:
-            self._standby.close()
-            await asyncio.sleep(_CLOSING_SECONDS)  # the other workers' port is not this one's to shut
-        if self._ports.standby:
-            self._ports.standby.close()
-        if self._grpc:
-            if self.grpc_port:
-                for listener in grpc_listeners(self.grpc_port, None):
-                    ignore_new_connections(listener)  # grpcio cannot stop listening apart from stopping
-                await asyncio.sleep(_ARRIVAL_SECONDS)
-            await self._grpc.stop(DRAIN_SECONDS)
+            draining.append(self._grpc.drain(DRAIN_SECONDS))
+        await asyncio.gather(*draining)
 
 
-def _listen_privately(server: GrpcServer) -> str:
-    """Open a UNIX socket for this worker's relay, and return its path."""
-    name = f"sigserve-{os.urandom(8).hex()}"
-    if sys.platform == "linux":  # an abstract socket leaves no file behind
-        server.listen(f"unix-abstract:{name}")
-        return f"\0{name}"
-    path = os.path.join(tempfile.gettempdir(), name)
-    server.listen(f"unix:{path}")
-    return path
+def _server_class(choice: options.Choice) -> Callable[[Service, Listening], GrpcServer]:
+    if choice.server == options.GRPCIO:
+        from sigserve.transports.grpc.grpcio_server import GrpcioServer
+
+        return GrpcioServer
+    from sigserve.transports.grpc.server import NativeServer
+
+    return NativeServer

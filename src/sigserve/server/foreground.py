@@ -64,7 +64,7 @@ def serve_until_signalled(
             _exit(1)
         _exit(0)
 
-    with contextlib.closing(Ports(listening, has_supervisor=can_fork)) as ports:
+    with contextlib.closing(Ports(listening)) as ports:
         if can_fork:
             _exit(Supervisor(settings.workers, ports, work).run())
         run_loop(_serve_until_signal(asyncio.Event(), program, PortHolder(ports)))

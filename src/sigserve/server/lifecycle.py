@@ -44,9 +44,6 @@ class PortHolder:
     async def have_ports_opened(self) -> None:
         self.ports.listen()
 
-    def note_open(self, endpoints: Endpoints) -> None:
-        """Only a supervisor has to know."""
-
 
 async def serve_until(stop: asyncio.Event, program: Program, holder: PortHolder) -> None:
     """Load the models, open the ports, and answer until `stop` is set, which may be during the load."""
@@ -68,7 +65,6 @@ async def serve_until(stop: asyncio.Event, program: Program, holder: PortHolder)
         if not stop.is_set():
             preparing.result()
             await endpoints.open()
-            holder.note_open(endpoints)
             service.manager.is_serving = True
             if holder.peers.number == 0 and not holder.peers.is_restart:
                 program.ready(service, endpoints)

@@ -2,66 +2,81 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import sys
+from pathlib import Path
 
 from sigserve.errors import InputError
-from sigserve.server.port_group import steer_to_workers
 from sigserve.transports.listening import BACKLOG, Listening, address
 
+DRAIN_SECONDS = 30.0
+"""How long the requests in flight have, once the ports are closed."""
 _GRPC = "Failed to BuildAndStart gRPC server: it"  # the stock server's words
 
 
 class Ports:
     """Bound at once, so that a taken port is reported early, but open only after `listen`.
 
-    Workers inherit the `rest` socket. grpcio cannot take over a socket, so each worker opens the gRPC port
-    itself, beside `standby`. That one keeps the port open while no worker has it, and its connections are
-    relayed.
+    Workers inherit the sockets, so a connection that a dying worker has not accepted waits for another.
     """
 
-    def __init__(self, listening: Listening, has_supervisor: bool) -> None:
+    def __init__(self, listening: Listening) -> None:
         self.rest_port, self.grpc_port = listening.rest_port, listening.grpc_port
         self.rest: socket.socket | None = None
-        self.standby: socket.socket | None = None
+        self.grpc: socket.socket | None = None
         if self.rest_port and self.rest_port == self.grpc_port:
             raise InputError(f"REST and gRPC cannot share port {self.rest_port}. Give each its own.")
-        if self.grpc_port is not None:
-            # A shared socket would silently join another server's, so one that is not shared goes first.
-            with _bound(listening.host, self.grpc_port, _GRPC) as probe:
-                free_port = probe.getsockname()[1]
-            if has_supervisor:
-                self.grpc_port = free_port
-                self.standby = _bound(listening.host, free_port, _GRPC, is_shared=True)
-        if self.rest_port is not None:
-            self.rest = _bound(listening.host, self.rest_port, "REST")
-            self.rest_port = self.rest.getsockname()[1]
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if self.grpc_port is not None:
+                # To gRPC servers, 0.0.0.0 means the IPv6 addresses too.
+                host = None if listening.host == "0.0.0.0" else listening.host
+                self.grpc = _bound(host, self.grpc_port, _GRPC)
+                self.grpc_port = self.grpc.getsockname()[1]
+            if self.rest_port is not None:
+                self.rest = _bound(listening.host, self.rest_port, "REST")
+                self.rest_port = self.rest.getsockname()[1]
+            on_failure.pop_all()
 
-    def listen(self, workers: int = 1) -> None:
-        for listener in filter(None, (self.rest, self.standby)):
+    def listen(self) -> None:
+        for listener in filter(None, (self.rest, self.grpc)):
             try:
                 listener.listen(BACKLOG)
             except OSError as error:
                 port = listener.getsockname()[1]
                 raise InputError(f"Port {port} cannot be opened: {error.strerror}.") from error
-        if self.standby and sys.platform == "linux":
-            steer_to_workers(self.standby, workers)
 
     def close(self) -> None:
-        for listener in filter(None, (self.rest, self.standby)):
+        for listener in filter(None, (self.rest, self.grpc)):
             listener.close()
 
 
-def _bound(host: str | None, port: int, what: str, is_shared: bool = False) -> socket.socket:
+def unix_listener(path: str) -> socket.socket:
+    """It replaces a socket that an earlier server has left there, but no other file."""
+    if sys.platform == "win32":
+        raise InputError(f"{_GRPC} cannot listen on a UNIX socket on Windows. Give it a port.")
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        if Path(path).is_socket():
+            os.unlink(path)
+        listener.bind(path)
+        listener.listen(BACKLOG)
+    except OSError as error:
+        listener.close()
+        reason = error.strerror or error
+        raise InputError(f"{_GRPC} cannot listen on unix:{path}: {reason}. Choose another path.") from error
+    return listener
+
+
+def _bound(host: str | None, port: int, what: str) -> socket.socket:
     listener = None
     try:
-        family, name = _resolved(host, port, is_shared)
-        listener = socket.socket(family)
+        family, name = _resolved(host, port)
+        listener = socket.socket(family, proto=socket.IPPROTO_TCP)  # named, or asyncio sets no TCP_NODELAY
         if os.name == "posix":
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if is_shared:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         if family == socket.AF_INET6:
             listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         listener.bind((name, port))
@@ -76,13 +91,9 @@ def _bound(host: str | None, port: int, what: str, is_shared: bool = False) -> s
     return listener
 
 
-def _resolved(host: str | None, port: int, is_shared: bool) -> tuple[socket.AddressFamily, str]:
+def _resolved(host: str | None, port: int) -> tuple[socket.AddressFamily, str]:
     """The family and the address to bind. A name that has both kinds of address gets its IPv4 one."""
-    is_dual = socket.has_dualstack_ipv6()
     if host is None:
-        return (socket.AF_INET6, "::") if is_dual else (socket.AF_INET, "0.0.0.0")
+        return (socket.AF_INET6, "::") if socket.has_dualstack_ipv6() else (socket.AF_INET, "0.0.0.0")
     family, *_, found = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-    name = str(found[0])
-    if is_shared and is_dual and family == socket.AF_INET:  # as gRPC binds it, or they form no group
-        return socket.AF_INET6, "::" if name == "0.0.0.0" else f"::ffff:{name}"
-    return family, name
+    return family, str(found[0])

@@ -4,7 +4,6 @@ It has no threads and never imports TensorFlow or gRPC, which is what makes it s
 
 A message is a tuple that starts with its kind. A worker sends "loaded" or "failed", and is told to "open".
 To reach all workers it sends "ask" or "change"; each sends a "reply", and it gets their "replies".
-"listener" (from a worker) and "adopt" (to one) are each followed by a socket.
 """
 
 from __future__ import annotations
@@ -23,13 +22,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, NoReturn
 
 from sigserve.errors import Code, ModelError
-from sigserve.server.endpoints import DRAIN_SECONDS
-from sigserve.server.port_group import close_abandoned
-from sigserve.server.ports import Ports
+from sigserve.server.ports import DRAIN_SECONDS, Ports
 from sigserve.serving.peers import METRICS, Change
 
 log = logging.getLogger("sigserve")
@@ -55,8 +51,6 @@ class _Worker:
     started: float = field(default_factory=time.monotonic)
     is_loaded: bool = False
     last_metrics: Any = None
-    listeners: list[socket.socket] = field(default_factory=list)
-    """Copies of its own sockets on the gRPC port."""
 
 
 @dataclass
@@ -85,8 +79,6 @@ class Supervisor:
         self._history: list[Change] = []
         self._metrics_of_dead: list[Any] = []
         """The last metrics of each worker that has died, so that no counter runs backwards."""
-        self._stranded: list[socket.socket] = []
-        """Connections that a dead worker never took."""
         self._is_open = False
         self._stop_by: float | None = None
         self._signal_reader, self._signal_writer = socket.socketpair()
@@ -112,7 +104,6 @@ class Supervisor:
                     return 1
                 self._finish_broadcasts()
                 self._restart_due_workers()
-                self._hand_over_stranded()
             return 0
         finally:
             for worker in list(self._workers):
@@ -129,9 +120,7 @@ class Supervisor:
         if process == 0:
             signal.set_wakeup_fd(-1)
             held: list[Connection | socket.socket] = [ours, self._signal_reader, self._signal_writer]
-            held += self._stranded
-            for worker in self._workers:
-                held += [worker.connection, *worker.listeners]
+            held += [worker.connection for worker in self._workers]
             for each in held:
                 each.close()
             if scratch:  # so that what a killed worker leaves behind can be deleted
@@ -152,9 +141,6 @@ class Supervisor:
     def _receive(self, worker: _Worker) -> None:
         try:
             kind, *content = worker.connection.recv()
-            if kind == "listener":
-                worker.listeners.append(socket.socket(fileno=recv_handle(worker.connection)))
-                return
         except (EOFError, OSError):
             self._replace(worker)
             return
@@ -184,7 +170,7 @@ class Supervisor:
             log.info("Worker %d is serving again, as process %d.", worker.number, worker.process)
             _send(worker, "open")
         elif all(each.is_loaded for each in self._workers) and self._stop_by is None:
-            self._ports.listen(self._count)
+            self._ports.listen()
             self._is_open = True
             for each in self._workers:
                 _send(each, "open")
@@ -216,17 +202,6 @@ class Supervisor:
                 del self._due[number]
                 self._start(number, pause)
 
-    def _hand_over_stranded(self) -> None:
-        for worker in itertools.cycle([each for each in self._workers if each.listeners]):
-            if not self._stranded:
-                break
-            try:
-                worker.connection.send(("adopt",))
-                send_handle(worker.connection, self._stranded[-1].fileno(), worker.process)
-            except OSError:  # it has died too
-                break
-            self._stranded.pop().close()
-
     def _replace(self, worker: _Worker) -> None:
         status = self._reap(worker)
         if self._stop_by is not None:
@@ -249,8 +224,6 @@ class Supervisor:
         os.kill(worker.process, signal.SIGKILL)  # one that is already leaving keeps its own status
         status = os.waitstatus_to_exitcode(os.waitpid(worker.process, 0)[1])
         worker.connection.close()
-        for listener in worker.listeners:
-            self._stranded += close_abandoned(listener)
         if worker.last_metrics:
             self._metrics_of_dead.append(worker.last_metrics)
         for broadcast in self._broadcasts.values():

@@ -8,18 +8,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import socket
 import threading
 from collections.abc import Coroutine, Sequence
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 from sigserve.errors import SigserveError
-from sigserve.server.endpoints import Endpoints
 from sigserve.server.lifecycle import PortHolder
-from sigserve.server.port_group import grpc_listeners
-from sigserve.server.relay import Relay
 from sigserve.serving.calls import advice
 from sigserve.serving.peers import Change, Peers
 
@@ -39,18 +34,11 @@ class SupervisedPeers(Peers):
         self._tasks: set[asyncio.Task[None]] = set()
         self._changing = asyncio.Lock()
         self.may_open, self.is_loaded, self.stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.relay: Relay | None = None
         threading.Thread(target=self._listen, name="sigserve-line", daemon=True).start()
 
     def send(self, *message: object) -> None:
         with contextlib.suppress(OSError):
             self._connection.send(message)
-
-    def share(self, listener: socket.socket) -> None:
-        """The supervisor's copy keeps the waiting connections alive, should this worker die."""
-        self.send("listener")
-        with contextlib.suppress(OSError):
-            send_handle(self._connection, listener.fileno(), 0)
 
     async def ask(self, operation: str, *arguments: Any) -> list[Any]:
         return await self._through_supervisor("ask", Change(operation, arguments, None))
@@ -75,10 +63,7 @@ class SupervisedPeers(Peers):
         with contextlib.suppress(RuntimeError):  # the loop has closed
             with contextlib.suppress(EOFError, OSError):
                 while True:
-                    message = self._connection.recv()
-                    if message[0] == "adopt":
-                        message = "adopt", recv_handle(self._connection)
-                    self._loop.call_soon_threadsafe(self._receive, *message)
+                    self._loop.call_soon_threadsafe(self._receive, *self._connection.recv())
             self._loop.call_soon_threadsafe(self.stop.set)
 
     def _receive(self, kind: str, number: int = 0, content: Any = None) -> None:
@@ -87,8 +72,6 @@ class SupervisedPeers(Peers):
         elif kind == "replies":
             if (asked := self._asked.get(number)) and not asked.done():
                 asked.set_result(content)
-        elif kind == "adopt" and self.relay:
-            self._spawn(self.relay.adopt(socket.socket(fileno=number)))
         else:
             self._spawn(self._reply(kind, number, content))
 
@@ -118,8 +101,3 @@ class SupervisedPortHolder(PortHolder):
         self.peers.is_loaded.set()
         self.peers.send("loaded")
         await self.peers.may_open.wait()
-
-    def note_open(self, endpoints: Endpoints) -> None:
-        self.peers.relay = endpoints.relay
-        for listener in grpc_listeners(endpoints.grpc_port or 0, self.ports.standby):
-            self.peers.share(listener)

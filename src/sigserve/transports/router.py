@@ -10,6 +10,7 @@ from time import perf_counter
 from sigserve._version import __version__
 from sigserve.errors import SigserveError
 from sigserve.serving.service import Service
+from sigserve.transports.grpc.options import Choice
 from sigserve.transports.hosts import HostCheck
 from sigserve.transports.http import answers, request_ids, uploads
 from sigserve.transports.http.messages import JSON, Later, Request, Response
@@ -45,6 +46,7 @@ class Router:
                 self._access.allowed_hosts, self._access.is_local, listening.host, listening.allows_cors, flag
             )
         self.page: Callable[[Request, bytes], Answer] | None = None
+        self.grpc: Choice | None = None
 
     def __call__(self, request: Request) -> Answer:
         path, _, query = request.target.partition(b"?")
@@ -96,7 +98,8 @@ class Router:
         return Response(200, b"Content-Type: text/plain\r\n", (await self._service.all_metrics()).page())
 
     async def _status(self) -> Response:
-        status = {"sigserve": __version__, "models": await self._service.overview()}
+        grpc = self.grpc._asdict() if self.grpc else None
+        status = {"sigserve": __version__, "grpc": grpc, "models": await self._service.overview()}
         return Response(200, JSON, json.dumps(status, indent=1).encode() + b"\n")
 
     def tag(self, request: Request, status: int, started: float) -> bytes:

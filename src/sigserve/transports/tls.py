@@ -5,8 +5,10 @@ from __future__ import annotations
 import base64
 import contextlib
 import logging
+import os
 import re
 import ssl
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from sigserve.errors import InputError
 from sigserve.protos.serving import SSLConfig
 
 log = logging.getLogger("sigserve")
+BAD_PAIR = "Failed to BuildAndStart gRPC server. Check that server_key belongs to server_cert."
 # The encoded object identifiers of the kinds of key that gRPC's C core does not offer to verify.
 _NOT_FOR_GRPC = {"Ed25519": "06032b6570", "Ed448": "06032b6571", "P-521": "06052b81040023"}
 
@@ -33,9 +36,7 @@ def read_tls(certificate: str, key: str, client_authority: str | None) -> tuple[
         try:
             context.load_cert_chain(certificate, key)
         except ssl.SSLError:  # OpenSSL takes only files, and not in every encoding
-            with tempfile.TemporaryDirectory(prefix="sigserve-") as private:
-                Path(private, "both").write_text(f"{chain}\n{secret}")
-                context.load_cert_chain(Path(private, "both"))
+            _load_pair(context, chain, secret)
         if authority:
             context.load_verify_locations(cadata=authority)
             context.verify_mode = ssl.CERT_REQUIRED
@@ -49,6 +50,33 @@ def read_tls(certificate: str, key: str, client_authority: str | None) -> tuple[
         server_cert=chain, server_key=secret, custom_ca=authority, client_verify=bool(authority)
     )
     return config, context
+
+
+def http2_context(config: SSLConfig) -> ssl.SSLContext:
+    """For the native gRPC server."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["h2"])
+    try:
+        _load_pair(context, config.server_cert, config.server_key)
+    except ssl.SSLError as error:
+        raise InputError(BAD_PAIR) from error
+    if config.client_verify:
+        context.load_verify_locations(cadata=config.custom_ca)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+def _load_pair(context: ssl.SSLContext, chain: str, secret: str) -> None:
+    """From their text. On Linux the key touches no disk, which in a container may be read-only."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("sigserve-tls")
+            stack.callback(os.close, descriptor)
+            both = Path(f"/proc/self/fd/{descriptor}")
+        else:
+            both = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sigserve-")), "both")
+        both.write_text(f"{chain}\n{secret}")
+        context.load_cert_chain(both, password="")  # with none, OpenSSL might ask at the terminal
 
 
 def _pem(file: str) -> str:

@@ -51,7 +51,7 @@ def predict(
     check_predict_method(signature, settings)
     feeds = _feeds(signature, request.inputs, contents or {}, settings.limits.tensor_elements)
     outputs = signature.dense_outputs
-    names = _filtered(signature, request.output_filter) if request.output_filter else outputs
+    names = output_names(signature, request)
 
     def answer(results: list[Array]) -> PredictResponse:
         response = PredictResponse(model_spec=servable.spec(signature.key))
@@ -60,6 +60,13 @@ def predict(
         return response
 
     return Call(feeds, tuple(outputs[name].tensor for name in names), answer)
+
+
+def output_names(signature: Signature, request: PredictRequest) -> list[str]:
+    """In the order in which they are fetched."""
+    if request.output_filter:
+        return _filtered(signature, request.output_filter)
+    return list(signature.dense_outputs)
 
 
 def check_predict_method(signature: Signature, settings: Settings) -> None:

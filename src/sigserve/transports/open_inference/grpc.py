@@ -13,6 +13,7 @@ from sigserve.codecs import open_inference as codec
 from sigserve.codecs.arrays import Array
 from sigserve.errors import InputError
 from sigserve.protos import open_inference as messages
+from sigserve.serving.caller import Caller
 from sigserve.serving.life_cycle import Api, ModelRequest
 from sigserve.serving.service import Service
 from sigserve.transports.grpc.methods import Offer, Role, parsed, unary
@@ -74,10 +75,10 @@ class OpenInferenceGrpc:
         config = calls.configuration(self._service, target, _TYPE_NUMBERS.__getitem__)
         return messages.ModelConfigResponse(config=config)
 
-    def _infer(self, data: bytes, timeout: float | None) -> Awaitable[Message]:
+    def _infer(self, data: bytes, timeout: float | None, caller: Caller | None) -> Awaitable[Message]:
         message = parsed(messages.ModelInferRequest, data)
         target = target_of(message.model_name, message.model_version)
-        request = ModelRequest(self._service, _INFER, target, timeout, perf_counter())
+        request = ModelRequest(self._service, _INFER, target, timeout, perf_counter(), caller)
         return request.answer(functools.partial(_answer, message))
 
     async def _index(self, asked: messages.RepositoryIndexRequest) -> Message:

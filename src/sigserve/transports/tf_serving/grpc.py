@@ -15,11 +15,13 @@ from sigserve.codecs import predict_wire
 from sigserve.errors import InputError
 from sigserve.formats.server_config import model_configs
 from sigserve.protos import serving
+from sigserve.serving.caller import Caller
 from sigserve.serving.calls import advice, hooked, predict_calls
 from sigserve.serving.calls.example_calls import BUILDERS
 from sigserve.serving.life_cycle import Api, ModelRequest, Target
 from sigserve.serving.service import Service, signature_map
 from sigserve.transports.grpc.methods import Offer, Role, parsed, unary
+from sigserve.transports.tf_serving.grpc_fast_path import FastPaths
 
 _PREDICT = Api("Predict", "GRPC", "Predict")
 _MULTI_INFERENCE = Api("MultiInference", "GRPC", None)
@@ -31,13 +33,14 @@ class GrpcApi:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._fast_paths = FastPaths()
 
     def prediction_methods(self) -> dict[str, Offer]:
         def on_examples(api: Api, message_type: type[_ExampleRequest]) -> Offer:
             return Offer(functools.partial(self._on_examples, api, message_type))
 
         return {
-            "Predict": Offer(self._predict),
+            "Predict": Offer(self._predict, fast_path=self._fast_paths.take),
             "Classify": on_examples(Api("Classify", "GRPC", "Classify"), serving.ClassificationRequest),
             "Regress": on_examples(Api("Regress", "GRPC", "Regress"), serving.RegressionRequest),
             "MultiInference": on_examples(_MULTI_INFERENCE, serving.MultiInferenceRequest),
@@ -50,7 +53,7 @@ class GrpcApi:
             "HandleReloadConfigRequest": unary(serving.ReloadConfigRequest, self._reload, Role.RELOADER),
         }
 
-    def _predict(self, data: bytes, timeout: float | None) -> Awaitable[Message]:
+    def _predict(self, data: bytes, timeout: float | None, caller: Caller | None) -> Awaitable[Message]:
         started = perf_counter()
         try:
             message, contents = predict_wire.parse(data)
@@ -69,13 +72,19 @@ class GrpcApi:
             response = call.answer(await request.run(call.feeds, call.fetches))
             # The log needs the contents that were kept out of the message.
             request.log(lambda: (parsed(serving.PredictRequest, data) if contents else message, response))
+            self._fast_paths.consider(request, data, message, call)
             return response
 
-        request = ModelRequest(self._service, _PREDICT, _target(message.model_spec), timeout, started)
+        request = ModelRequest(self._service, _PREDICT, _target(message.model_spec), timeout, started, caller)
         return request.answer(work)
 
     def _on_examples(
-        self, api: Api, message_type: type[_ExampleRequest], data: bytes, timeout: float | None
+        self,
+        api: Api,
+        message_type: type[_ExampleRequest],
+        data: bytes,
+        timeout: float | None,
+        caller: Caller | None,
     ) -> Awaitable[Message]:
         started = perf_counter()
         message = parsed(message_type, data)
@@ -84,7 +93,7 @@ class GrpcApi:
         else:
             spec = message.model_spec
         work = functools.partial(self._run_examples, message, spec.signature_name)
-        return ModelRequest(self._service, api, _target(spec), timeout, started).answer(work)
+        return ModelRequest(self._service, api, _target(spec), timeout, started, caller).answer(work)
 
     async def _run_examples(self, message: Message, signature_key: str, request: ModelRequest) -> Message:
         if request.api is not _MULTI_INFERENCE:
