@@ -63,14 +63,13 @@ class Prover:
         for key, signature in self._model.signatures.items():
             bodies = [request.body for request in requests if (request.signature or DEFAULT_KEY) == key]
             calls = [inputs for body in bodies for inputs in fit_calls(self._model, signature, body)]
-            if calls:
-                results = [
-                    self._compare(signature, inputs, self._call(signature, inputs)) for inputs in calls
-                ]
-                proofs.append(max(results, key=_weakness))
-            else:
-                proofs.append(self._prove_made_up(signature))
+            proofs.append(self.prove_calls(signature, calls) if calls else self._prove_made_up(signature))
         return proofs
+
+    def prove_calls(self, signature: Signature, calls: Sequence[dict[str, Array]]) -> Proof:
+        """The weakest of the proofs on these inputs."""
+        results = [self._compare(signature, inputs, self._call(signature, inputs)) for inputs in calls]
+        return max(results, key=_weakness)
 
     def _call(self, signature: Signature, inputs: dict[str, Array]) -> agreement.Outputs:
         return runner.call(self._written, signature, inputs, trial.TIMEOUT)
@@ -136,7 +135,7 @@ class Prover:
         if random:
             how = f"{quoted(random)} is random and agrees in mean and spread"
         unproven = expected.unproven
-        if not any(_has_values(outputs[key]) for key in found):
+        if not any(has_values(outputs[key]) for key in found):
             unproven = "But they are all empty or NaN, which proves nothing. Give a real request."
         detail = f"It gives {expected.description} ({how})."
         if unproven:
@@ -148,7 +147,7 @@ def _weakness(proof: Proof) -> tuple[bool, float]:
     return proof.result != "same", proof.largest_difference or 0
 
 
-def _has_values(output: Array) -> bool:
+def has_values(output: Array) -> bool:
     if arrays.dtype_of(output).kind == "float":
         return not np.isnan(arrays.plain(output)).all()
     return output.size > 0

@@ -1,6 +1,8 @@
 """`convert`: write a model in another format, and prove what was written.
 
 This module opens and repairs the model, and hands a `job.Job` to the target's own module.
+`onnx_file` and `tflite_file` each describe a `file_format` to `single_file`, which does the work with
+`requests`, `output`, `report` and `advice`.
 """
 
 from __future__ import annotations
@@ -38,7 +40,10 @@ class Target:
     """Which of `opset` and `quantize` it takes."""
 
 
-TARGETS: dict[str, Target] = {}
+TARGETS = {
+    "onnx": Target("sigserve.api.convert.onnx_file:convert", ("opset", "quantize")),
+    "tflite": Target("sigserve.api.convert.tflite_file:convert", ("quantize",)),
+}
 
 
 def convert(

@@ -13,6 +13,8 @@ from sigserve.model.model import Model
 
 if TYPE_CHECKING:
     from sigserve.api.fix.recipe import FixedRecipe, RecipePlan
+    from sigserve.proving.conversion.bad_input import Departure
+    from sigserve.proving.conversion.quantization import Quantization
     from sigserve.proving.proof import Proof
 
 
@@ -48,7 +50,13 @@ class Converted:
     """The bytes of all that was written."""
     findings: tuple[Finding, ...] = ()
     proofs: tuple[Proof, ...] = ()
+    """Of what was written, against TensorFlow."""
+    repair_proof: Proof | None = None
+    """Of the repaired model against the original; None if it needed no repair."""
     recipe: FixedRecipe | None = None
     """None if the model has none."""
+    departures: tuple[Departure, ...] | None = None
+    """Where it treats bad input otherwise than TensorFlow; None if that was not tried."""
+    quantization: Quantization | None = None
     notes: tuple[str, ...] = ()
     """Further sentences for the report."""

@@ -156,7 +156,7 @@ def write_model(diagnosis: Diagnosis, folder: Path) -> None:
     source = model.location.folder
     if (source / "assets.extra").is_dir():
         write.copy_files(source / "assets.extra", folder / "assets.extra")
-    if _is_unchanged(diagnosis):
+    if is_unchanged(diagnosis):
         for part in MODEL_PARTS:
             if (source / part).is_dir():
                 write.copy_files(source / part, folder / part)
@@ -191,7 +191,7 @@ def _switched_mode(diagnosis: Diagnosis) -> bool:
     return any(f.rule == "training-mode" and f.repair != "none" for f in diagnosis.findings)
 
 
-def _is_unchanged(diagnosis: Diagnosis) -> bool:
+def is_unchanged(diagnosis: Diagnosis) -> bool:
     model = diagnosis.model
     repairs = {
         (f.rule, f.severity) for f in diagnosis.findings if f.repair != "none" and f.rule not in _LAYOUT_RULES
@@ -216,7 +216,7 @@ def _prove(
         raise ModelError(
             f"Stock TensorFlow cannot load the repaired model, so nothing was kept: {error.message}"
         ) from error
-    with contextlib.closing(written), _reference(diagnosis, overrides) as reference:
+    with contextlib.closing(written), reference_for(diagnosis, overrides) as reference:
         prover = Prover(model, written, reference)
         proofs = prover.prove(requests)
     if warmup:
@@ -242,7 +242,7 @@ _OWN_REFERENCES = dict.fromkeys(KERAS_FORMATS, _keras_reference) | {HUGGING_FACE
 
 
 @contextlib.contextmanager
-def _reference(diagnosis: Diagnosis, overrides: Overrides) -> Iterator[Reference | str]:
+def reference_for(diagnosis: Diagnosis, overrides: Overrides) -> Iterator[Reference | str]:
     """What the written model is compared with, or the reason why there is nothing."""
     model = diagnosis.model
     if _switched_mode(diagnosis):

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import click
 
-from sigserve.api.convert import QUANTIZATIONS, TARGETS, Converted, convert
+from sigserve.api.convert import QUANTIZATIONS, TARGETS, convert
 from sigserve.cli import console, options
-from sigserve.cli.console import say
-from sigserve.cli.reports.findings import REPAIRED, print_findings
-from sigserve.cli.reports.recipes import print_recipe
+from sigserve.cli.reports.conversion import print_conversion
 from sigserve.doctor.overrides import Overrides
-from sigserve.text import one_line
+from sigserve.errors import SigserveError
 
 
 @click.command("convert")
 @click.argument("model")
 @click.option("--to", required=True, type=click.Choice(list(TARGETS)), help="The format to write.")
 @click.option("-o", "--output", required=True, metavar="PATH", help="Where to write it.")
-@click.option("--opset", type=int, metavar="N", help="The version of ONNX's operators.")
+@click.option("--opset", type=int, metavar="N", help="The version of ONNX's operators; 17 by default.")
 @click.option("--quantize", type=click.Choice(QUANTIZATIONS), help="Make it smaller and less exact.")
 @click.option("--force", is_flag=True, help="Replace what is at PATH.")
 @options.requests
@@ -43,24 +41,16 @@ def command(
     sigserve convert model.h5 --to onnx --output model.onnx
     sigserve convert saved_model/ --to tflite --output model.tflite --quantize int8 --request real.jsonl
     """
-    converted = convert(
-        model, output, overrides, to=to, requests=requests, opset=opset, quantize=quantize, force=force
-    )
+    try:
+        converted = convert(
+            model, output, overrides, to=to, requests=requests, opset=opset, quantize=quantize, force=force
+        )
+    except SigserveError as error:
+        if as_json:
+            console.print_json({"source": model, "to": to, "output": None, "error": error.message})
+        error.advise("Nothing was written.")
+        raise
     if as_json:
         console.print_json(converted)
     else:
-        _print(converted)
-
-
-def _print(converted: Converted) -> None:
-    say(one_line(converted.source), "bold")
-    shown = [each for each in converted.findings if each.severity != "note" or each.repair != "none"]
-    print_findings(shown, REPAIRED)
-    if converted.recipe and converted.recipe.result != "left-out":
-        print_recipe(converted.recipe.summary)
-    for proof in converted.proofs:
-        style = "green" if proof.result == "same" else "yellow"
-        say(f'Proof of "{one_line(proof.signature)}": {proof.detail}', style)
-    for note in converted.notes:
-        say(note)
-    say(f"Wrote {converted.output}", "bold")
+        print_conversion(converted)

@@ -1,0 +1,45 @@
+"""The user's requests, as calls of the signature that is converted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sigserve.api.convert.job import Job
+from sigserve.api.fix.recipe import sort_requests
+from sigserve.codecs.arrays import Array
+from sigserve.errors import InputError
+from sigserve.model.signature import DEFAULT_KEY
+from sigserve.probing.feeds import fit_calls
+from sigserve.text import quoted
+
+
+def given_calls(job: Job) -> list[dict[str, Array]]:
+    """Photos, sentences and raw rows go through the recipe first."""
+    model, plan = job.model, job.recipe
+    requests, raw = sort_requests([each for source in job.requests for each in _files(source)], model, plan)
+    # A log may also hold the requests for other signatures.
+    own = [each for each in requests if each.signature in (None, DEFAULT_KEY, job.overrides.signature)]
+    if requests and not own and not raw:
+        named = quoted(sorted({str(request.signature) for request in requests}))
+        raise InputError(
+            f"The requests are for the signature {named}, which is not the one that is converted. "
+            "Choose it with --signature."
+        )
+    calls = [call for each in own for call in fit_calls(model, model.signatures[DEFAULT_KEY], each.body)]
+    if plan and plan.pipeline:
+        calls += map(plan.pipeline.before, raw)
+    return calls
+
+
+def _files(source: Any) -> Iterator[Any]:
+    """A folder stands for the files under it, as photos to calibrate on are usually kept."""
+    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
+        yield source
+        return
+    files = [path for path in sorted(Path(source).rglob("*")) if path.is_file() and path.name[0] != "."]
+    if not files:
+        raise InputError(f"{source} holds no requests.")
+    yield from files

@@ -1,0 +1,122 @@
+"""Find out, by trying it, where a converted file treats bad input otherwise than TensorFlow does."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sigserve.codecs.arrays import Array
+from sigserve.proving.conversion.cases import Case, Cases, Values
+from sigserve.proving.conversion.judge import Judge
+from sigserve.proving.conversion.stock_runtimes import Failure, StockFile
+from sigserve.text import quoted
+
+_MOST_INPUTS = 32
+_FAR = 1_000_000
+_WRONG_SHAPE = "a wrong shape"
+_ANY_NUMBER = {-1: "-1 (as an index, out of range)", _FAR: f"{_FAR:,} (as an index, out of range)"}
+_ONLY_FLOATS = {math.nan: "NaN", math.inf: "infinity"}
+
+
+@dataclass(frozen=True)
+class Departure:
+    """One way in which the file and TensorFlow treat bad input differently."""
+
+    text: str
+    is_silent: bool
+    """Whether the file gives an answer that TensorFlow does not give. If not, it fails."""
+
+
+def departures(
+    cases: Cases, file: StockFile, judge: Judge, outside: Sequence[Case], is_exact: bool
+) -> list[Departure]:
+    """`outside` has the made-up requests that the proof found to be bad input. Unless the file `is_exact`,
+    its numbers may differ from TensorFlow's on any input.
+    """
+    compare = functools.partial(_compare, cases, file, judge, is_exact)
+    keys_by_finding: dict[tuple[str, Departure], list[str]] = {}
+    for what, key, inputs in _bad_requests(cases):
+        if found := compare(inputs, is_valid_shape=what != _WRONG_SHAPE):
+            keys_by_finding.setdefault((what, found), []).append(key)
+    listed = []
+    for (what, found), keys in keys_by_finding.items():
+        place = f" in {quoted(keys)}" if any(keys) else ""
+        listed.append(Departure(f"Given {what}{place}, {found.text}.", found.is_silent))
+    first_of_each: dict[Departure, Case] = {}
+    for case in outside:
+        if found := compare(case.inputs, is_valid_shape=True):
+            first_of_each.setdefault(found, case)
+    for found, case in first_of_each.items():
+        listed.append(Departure(f"Given {case.describe()}, {found.text}.", found.is_silent))
+    return listed
+
+
+def _compare(
+    cases: Cases, file: StockFile, judge: Judge, is_exact: bool, inputs: Values, is_valid_shape: bool
+) -> Departure | None:
+    expected = cases.probe(inputs)
+    try:
+        found = file(inputs)
+    except Failure as error:
+        if error.is_crash:
+            return Departure(f"the file {error.message}", is_silent=False)
+        if expected is not None and is_valid_shape:
+            return Departure("TensorFlow answers, and the file refuses", is_silent=False)
+        return None
+    if expected is None:
+        return Departure("TensorFlow refuses, and the file answers", is_silent=True)
+    case = Case(inputs, expected, "wide")
+    if any(_hides_nan(expected[key], found[key]) for key in judge.keys):
+        return Departure("TensorFlow gives NaN or infinity, and the file gives numbers", is_silent=True)
+    if any(_hides_nan(found[key], expected[key]) for key in judge.keys):
+        return Departure("TensorFlow gives numbers, and the file gives NaN or infinity", is_silent=True)
+    if not is_exact or not judge.complaint(case, found):
+        return None
+    if judge.is_rounding(case, found) or judge.is_tie(case, found):
+        return None
+    return Departure("the file gives another answer than TensorFlow", is_silent=True)
+
+
+def _hides_nan(one: Array, other: Array) -> bool:
+    """Whether `other` has a number where `one` has none."""
+    if one.dtype.kind != "f" or one.shape != other.shape:
+        return False
+    return bool((np.isfinite(other) & ~np.isfinite(one)).any())
+
+
+def _bad_requests(cases: Cases) -> Iterator[tuple[str, str, Values]]:
+    """What is wrong with each, the input in which it is, and the request."""
+    example, specs = cases.example.inputs, cases.signature.dense_inputs
+    # Integers come first, as the likeliest to be indices.
+    keys = sorted(example, key=lambda key: example[key].dtype.kind == "f")[:_MOST_INPUTS]
+    for key in keys:
+        value = example[key]
+        for what, element in _bad_elements(value):
+            changed = value.copy()
+            changed.flat[0] = element
+            yield what, key, {**example, key: changed}
+        if (declared := specs[key].shape) and declared[-1] > 0:
+            yield _WRONG_SHAPE, key, {**example, key: np.concatenate([value, value], axis=-1)}
+    if cases.signature.is_dense and example and all((specs[key].shape or (0,))[0] < 0 for key in example):
+        yield "a batch of no rows", "", {key: value[:0] for key, value in example.items()}
+
+
+def _bad_elements(value: Array) -> Iterator[tuple[str, object]]:
+    if not value.size:
+        return
+    if value.dtype.kind == "O":
+        yield "an empty string", b""
+        yield "an unknown word", "unknöwn".encode()
+        yield "bytes that are not UTF-8", b"\xff"
+    elif value.dtype.kind == "f":
+        numbers = _ANY_NUMBER | _ONLY_FLOATS
+        yield from (
+            (what, number) for number, what in numbers.items() if number != _FAR or value.itemsize > 2
+        )
+    elif value.dtype.kind in "iu":
+        limits = np.iinfo(value.dtype)
+        yield from ((what, n) for n, what in _ANY_NUMBER.items() if limits.min <= n <= limits.max)

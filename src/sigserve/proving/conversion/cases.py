@@ -1,0 +1,179 @@
+"""The valid requests that a converted file is proved on, each with TensorFlow's answer."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from sigserve.codecs.arrays import Array
+from sigserve.engines import runner
+from sigserve.engines.runner import Runner
+from sigserve.errors import InputError, ModelError, SigserveError
+from sigserve.model import shapes
+from sigserve.model.model import Model
+from sigserve.model.shapes import Shape
+from sigserve.model.signature import Signature
+from sigserve.probing.feeds import made_up
+from sigserve.probing.probes import Draw, Feeds, Prober
+from sigserve.proving import trial
+from sigserve.proving.proof import first_line
+from sigserve.text import quoted
+
+Values = Mapping[str, Array]
+Kind = Literal["given", "ordinary", "wide"]
+_BATCH_SIZES = (1, 2, 3, 5)
+_LARGE_BATCH = 33
+_SMALL_ROW = 10_000  # elements
+_LONGER = (1, 3, 32)
+_VALUE_LIMITS = (2, 4, 8, 32, 256, 5000)
+_MOST_PROBES_OF_A_KIND = 8
+_PROBE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """One request by key, and TensorFlow's answer."""
+
+    inputs: Values
+    expected: Values
+    kind: Kind
+    """A wide one has values or sizes that the model may never have been meant for."""
+    title: str = "a made-up request"
+
+    def describe(self) -> str:
+        listed = [_describe(key, value) for key, value in itertools.islice(self.inputs.items(), 3)]
+        return f"{self.title} ({'; '.join(listed)})" if listed else self.title
+
+
+def _describe(key: str, value: Array) -> str:
+    text = f"{quoted([key])} of shape {shapes.describe(value.shape)}"
+    if value.size and value.dtype.kind in "fiu":
+        text += f", from {value.min():.3g} to {value.max():.3g}"
+    return text
+
+
+class Cases:
+    """Makes the requests for one signature. Those that TensorFlow refuses are left out."""
+
+    def __init__(
+        self, model: Model, signature: Signature, tensorflow: Runner, given: Sequence[Values]
+    ) -> None:
+        self.model, self.signature, self.tensorflow = model, signature, tensorflow
+        self.given = [self._given(number, inputs) for number, inputs in enumerate(given, 1)]
+        self.example = self.given[0] if given else self._first_made_up()
+        self.prober = Prober(signature, self.by_tensor(self.example.inputs))
+        # The parts of a sparse value have to fit each other, and a string may have to hold a record.
+        self._is_plain = signature.is_dense and all(
+            value.dtype.kind in "fiub" for value in self.example.inputs.values()
+        )
+        self._open_keys = [key for key, spec in signature.dense_inputs.items() if spec.shape is None]
+        self._find_free_axes()
+        self.other_ranks = self._accepted(self._with_other_ranks(), "wide")
+        self.made_up = [] if given else [self.example]
+        if signature.inputs:
+            self.made_up += self._accepted(self._ordinary(), "ordinary")
+            self.made_up += self._accepted(self._wide(), "wide") + self.other_ranks
+
+    def answer(self, inputs: Values, timeout: float = trial.TIMEOUT) -> Values:
+        return runner.call(self.tensorflow, self.signature, inputs, timeout)
+
+    def probe(self, inputs: Values) -> Values | None:
+        """TensorFlow's answer to a made-up request; None if it refuses."""
+        try:
+            return self.answer(inputs, _PROBE_SECONDS)
+        except SigserveError:
+            return None
+
+    def by_tensor(self, inputs: Values) -> Feeds:
+        return {spec.tensor: inputs[key] for key, spec in self.signature.dense_inputs.items()}
+
+    def fitting(self, declared: Mapping[str, Shape]) -> list[Case]:
+        """All the given ones, and the made-up ones that a file with these shapes by tensor should take."""
+
+        def fits(case: Case) -> bool:
+            feeds = self.by_tensor(case.inputs)
+            return all(shapes.compatible(value.shape, declared[name]) for name, value in feeds.items())
+
+        return [*self.given, *filter(fits, self.made_up)]
+
+    def _given(self, number: int, inputs: Values) -> Case:
+        try:
+            return Case(inputs, self.answer(inputs), "given", f"request {number}")
+        except SigserveError as error:
+            raise InputError(f"TensorFlow refuses request {number}: {first_line(error)}") from error
+
+    def _first_made_up(self) -> Case:
+        try:
+            inputs, outputs = trial.first_accepted(self.tensorflow, self.model, self.signature)
+        except SigserveError as error:
+            raise ModelError(
+                f"The model takes no made-up request, so a conversion cannot be proved: {first_line(error)} "
+                "Give a real one with --request FILE."
+            ) from error
+        return Case(inputs, outputs, "ordinary")
+
+    def _accepted(self, requests: Iterable[Values], kind: Kind) -> list[Case]:
+        answered = ((inputs, self.probe(inputs)) for inputs in requests)
+        return [Case(inputs, outputs, kind) for inputs, outputs in answered if outputs is not None]
+
+    def _by_key(self, feeds: Feeds) -> Values:
+        return {key: feeds[spec.tensor] for key, spec in self.signature.dense_inputs.items()}
+
+    def _ordinary(self) -> Iterator[Values]:
+        is_small = sum(value.size for value in self.example.inputs.values()) <= _SMALL_ROW
+        for rows in (*_BATCH_SIZES, _LARGE_BATCH) if is_small else _BATCH_SIZES:
+            if self._is_plain:
+                yield self._by_key(self.prober.ordinary(rows))
+            else:
+                with contextlib.suppress(InputError):
+                    yield made_up(self.model, self.signature, seed=rows, rows=rows)
+
+    def _wide(self) -> Iterator[Values]:
+        if not self._is_plain:
+            with contextlib.suppress(InputError):
+                yield made_up(self.model, self.signature, seed=0, rows=2, large=True)
+            return
+        prober, random = self.prober, self.prober.random
+        lengths = [
+            size
+            for name, declared in prober.shapes.items()
+            for size, fixed in zip(prober.example[name].shape[1:], declared[1:], strict=True)
+            if fixed < 0
+        ]
+        changes = {*_LONGER, 1 - min(lengths), -(min(lengths) // 2)} - {0} if lengths else set()
+        yield from (self._by_key(prober.ordinary(2, longer)) for longer in sorted(changes))
+        yield from (self._by_key(prober.spread(2, limit, limit <= 8)) for limit in _VALUE_LIMITS)
+        draws: list[Draw] = [
+            np.zeros,
+            lambda shape: random.integers(0, 8, shape),
+            lambda shape: random.integers(0, 256, shape),
+            lambda shape: random.integers(-16, 16, shape) / 2,  # these land on thresholds and ties
+        ]
+        for draw in draws:
+            yield from map(self._by_key, itertools.islice(prober.filled(2, draw), _MOST_PROBES_OF_A_KIND))
+
+    def _find_free_axes(self) -> None:
+        """For inputs with no declared shape: the axes that TensorFlow lets grow, together or each alone."""
+        inputs = self.example.inputs
+        for axis in range(1, max((inputs[key].ndim for key in self._open_keys), default=0)):
+            keys = [key for key in self._open_keys if inputs[key].ndim > axis]
+            for group in {tuple(keys), *((key,) for key in keys)}:
+                if self.probe({**inputs, **{key: inputs[key].repeat(2, axis) for key in group}}) is None:
+                    continue
+                for tensor in (self.signature.dense_inputs[key].tensor for key in group):
+                    shape = self.prober.shapes[tensor]
+                    self.prober.shapes[tensor] = (*shape[:axis], -1, *shape[axis + 1 :])
+
+    def _with_other_ranks(self) -> Iterator[Values]:
+        """Where the signature leaves even the number of axes open."""
+        inputs = self.example.inputs
+        open_keys = self._open_keys
+        if open_keys and self.signature.is_dense:
+            yield {**inputs, **{key: np.stack([inputs[key]] * 3, axis=-1) for key in open_keys}}
+            if all(inputs[key].ndim and inputs[key].size for key in open_keys):
+                yield {**inputs, **{key: inputs[key][0, ...] for key in open_keys}}

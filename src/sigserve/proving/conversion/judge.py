@@ -1,0 +1,99 @@
+"""Whether a converted file's answer is TensorFlow's, up to rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from sigserve.codecs.arrays import Array
+from sigserve.engines.ties.fetching import apart_from_ties
+from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.errors import SigserveError
+from sigserve.probing import agreement, tolerance
+from sigserve.probing.probes import fetches_of
+from sigserve.proving.conversion.cases import Case, Cases, Values
+from sigserve.text import quoted
+
+_NUDGES = 4
+_NUDGE_IN_STEPS = 8  # of the input's type
+_MOST_TIMES_THE_MOVEMENT = 8
+# The absolute tolerance would pass anything at all for an output whose every value is tiny.
+_SHARE_OF_LARGEST = 0.01
+
+
+class Judge:
+    """Compares the outputs `keys`, by the one rule of `probing.tolerance`."""
+
+    def __init__(self, cases: Cases, keys: Collection[str]) -> None:
+        self._cases, self.keys = cases, list(keys)
+
+    def complaint(self, case: Case, found: Values) -> str:
+        """Which output differs and how; empty if none does."""
+        for key in self.keys:
+            expected = case.expected[key]
+
+            def run(inputs: Values, key: str = key) -> list[Array]:
+                return [self._cases.answer(inputs)[key]]
+
+            if how := tolerance.disagreement_on(run, case.inputs, [expected], [found[key]]):
+                return f"output {quoted([key])} has {how}"
+        return ""
+
+    def complaint_of_tiny(self, case: Case, found: Values) -> str:
+        """As `complaint`, for an output so small that any other small one would agree with it."""
+        for key in self.keys:
+            expected = [case.expected[key]]
+            largest = tolerance.largest_error(expected, [np.zeros_like(expected[0])])
+            error = tolerance.largest_error(expected, [found[key]])
+            if 0 < _SHARE_OF_LARGEST * largest < error:
+                return f"output {quoted([key])} is off by {error:.2g}, and reaches only {largest:.2g}"
+        return ""
+
+    def is_tie(self, case: Case, found: Values) -> bool:
+        """Whether only rows differ in which two scores, or a score and a threshold, are all but equal."""
+        cases = self._cases
+        try:
+            fetches = (*fetches_of(cases.signature), NEAR_TIES)
+            flags = cases.tensorflow.run(cases.by_tensor(case.inputs), fetches)[-1]
+            expected = [case.expected[key] for key in self.keys]
+            excused = apart_from_ties(expected, [*(found[key] for key in self.keys), flags])
+        except (SigserveError, ValueError, TypeError):  # it has no ties, or no rows to tell them by
+            return False
+        return not self.complaint(case, dict(zip(self.keys, excused, strict=True)))
+
+    def is_rounding(self, case: Case, found: Values) -> bool:
+        """Whether TensorFlow's own answer moves about as much when the inputs change in their last digits."""
+        random = np.random.default_rng(0)
+        movements = {key: np.zeros(case.expected[key].shape) for key in self.keys}
+        for _ in range(_NUDGES):
+            moved = self._cases.probe({key: _nudged(value, random) for key, value in case.inputs.items()})
+            for key in self.keys:
+                expected = case.expected[key]
+                if moved and expected.dtype.kind == "f" and moved[key].shape == expected.shape:
+                    movements[key] = np.fmax(movements[key], _gaps(moved[key], expected))
+        return all(_is_within(case.expected[key], found[key], movements[key]) for key in self.keys)
+
+
+def _nudged(value: Array, random: np.random.Generator) -> Array:
+    """Whole numbers stay, or rise: they may be ids, which a cast would round down."""
+    if value.dtype.kind != "f":
+        return value
+    steps = random.uniform(-1, 1, value.shape) * _NUDGE_IN_STEPS * np.finfo(value.dtype).eps
+    steps = np.where(value == np.floor(value), np.abs(steps), steps)
+    return np.asarray(value * (1 + steps)).astype(value.dtype)
+
+
+def _gaps(first: Array, second: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(first.astype(np.float64) - second))
+
+
+def _is_within(expected: Array, found: Array, movements: Array) -> bool:
+    if expected.dtype.kind != "f" or (expected.shape, expected.dtype) != (found.shape, found.dtype):
+        return expected.dtype == found.dtype and agreement.difference(expected, found).same
+    # A jump at a threshold is no rounding, and must not excuse a wrong rule for that threshold.
+    largest = tolerance.largest_error([expected], [np.zeros_like(expected)])
+    smooth = movements[movements <= _SHARE_OF_LARGEST * max(largest, tolerance.ATOL * 100)]
+    allowed = _MOST_TIMES_THE_MOVEMENT * float(smooth.max(initial=0))
+    return bool(tolerance.close(found, expected, tolerance.RTOL, allowed).all())
