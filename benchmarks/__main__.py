@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    gpu,
     looking,
     measuring,
     neighbours,
@@ -32,6 +33,7 @@ SUITES = {
     "crowd": serving.crowd,
     "engines": serving.engines,
     "grpc": serving.grpc,
+    "gpu": gpu.gpu,
     "photos": photos.photos,
     "restart": serving.restart,
     "runtime": runtime.runtime,
