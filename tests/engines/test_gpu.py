@@ -31,7 +31,7 @@ from sigserve.engines.gpu.backend import GpuBackend
 from sigserve.engines.gpu.providers import Provider
 from sigserve.engines.onnxruntime import library
 from sigserve.engines.open import open_runner
-from sigserve.engines.selection import gpu_trials
+from sigserve.engines.selection import gpu_trials, timing
 from sigserve.engines.selection.choice import fastest_runner
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
 from sigserve.engines.selection.planner import Planner
@@ -39,6 +39,7 @@ from sigserve.serving.metrics import Metrics
 from sigserve.serving.scheduling.lanes import Dispatcher, Job
 from sigserve.serving.settings import Settings
 from sigserve.serving.versions.servable import Servable
+from sigserve.system.subprocess_calls import Helper
 
 # Chromium, which the page's tests need, brings SwiftShader. Debian 12's lavapipe is too old for WebGPU.
 DRIVER = os.environ.get("VK_ICD_FILENAMES", "/usr/lib/chromium/vk_swiftshader_icd.json")
@@ -231,9 +232,10 @@ def device_is_full(*_):
 def test_onnx_file_is_served_on_the_device_until_a_version_fits(gpu, tmp_path, monkeypatch):
     (tmp_path / "m/1").mkdir(parents=True)
     onnx.save(embedding(), tmp_path / "m/1/model.onnx", save_as_external_data=True, size_threshold=0)
-    studied(opened(tmp_path / "m/1"), "gpu")
+    monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
+    monkeypatch.setattr(timing, "_TIMED_ROWS", (1,))
     printed = CliRunner().invoke(optimize.command, [str(tmp_path / "m/1"), "--device=gpu"]).output
-    assert "onnxruntime (software)" in printed and gpu.title in printed and "Its best batch" in printed
+    assert "onnxruntime (webgpu)" in printed and gpu.title in printed and "Its best batch" in printed
 
     def ask(index, status=200):
         return client.post("m:predict", {"inputs": {"x": [[1] * 10], "ids": [index]}}, status)

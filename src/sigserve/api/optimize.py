@@ -33,6 +33,8 @@ class EngineTrial:
     note: str
     device: str = names.CPU
     device_name: str = ""
+    provider: str = ""
+    """That of a GPU: "cuda", "webgpu" or "coreml"."""
     best_rows: int | None = None
     """On a GPU, the batch size up to which requests are joined."""
     rows_a_second: float | None = None
@@ -107,6 +109,7 @@ def _trials(plan: SignaturePlan, planner: Planner, is_used: bool) -> SignatureTr
             candidate.note or candidate.restriction,
             gpu.device if gpu else names.CPU,
             gpu.title if gpu else "",
+            candidate.gpu,
             candidate.best_rows or None,
             candidate.rows_a_second or None,
         )

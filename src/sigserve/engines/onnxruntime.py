@@ -95,5 +95,5 @@ ENGINE = Engine(
     open_file=open_file,
     convert=convert,
     load=OnnxBackend,
-    packages=("onnxruntime", "tf2onnx", "onnx"),
+    packages=("onnxruntime", "onnxruntime-gpu", "tf2onnx", "onnx"),
 )

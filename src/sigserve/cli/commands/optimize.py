@@ -66,11 +66,11 @@ def _print(trials: SignatureTrials) -> None:
         say(line)
     for each in trials.engines:
         if each.device_name:
-            say(f"  The device {quoted([each.device])} is {each.device_name}.")
+            say(f"  {_label(each)} is on {each.device_name}.")
         if each.milliseconds and each.best_rows:
             rate = f"{each.rows_a_second:,.0f} rows a second"
             say(f"  Its best batch has {count(each.best_rows, 'row')}: {rate}.")
 
 
 def _label(trial: EngineTrial) -> str:
-    return f"{trial.engine} ({trial.device})" if trial.device_name else trial.engine
+    return f"{trial.engine} ({trial.provider})" if trial.provider else trial.engine

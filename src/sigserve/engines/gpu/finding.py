@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 from typing import NamedTuple
 
 from sigserve.engines import names
@@ -14,6 +15,7 @@ from sigserve.protos.serving import ConfigProto
 from sigserve.system.installation import has_tensorflow
 from sigserve.system.subprocess_calls import Helper, HelperDied
 
+log = logging.getLogger("sigserve")
 SOFTWARE_VARIABLE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 _PROBE_SECONDS = 120.0
 _WHAT_TO_INSTALL = (
@@ -55,12 +57,15 @@ def gpus_for(device: str) -> tuple[Gpu, ...]:
     }
     found = tuple(each for each in probed.values() if isinstance(each, Gpu))
     hardware = tuple(each for each in found if not each.adapter.is_software)
-    if hardware or not is_required:
-        return hardware
-    if found:
-        return found
-    reasons = [f"{PROVIDERS[key].title}: {reason}" for key, reason in probed.items()]
-    cause = " ".join(reasons) or "ONNX Runtime has no provider for one."
+    if hardware or (found and is_required):
+        return hardware or found
+    reasons = " ".join(
+        f"{PROVIDERS[key].title}: {why}" for key, why in probed.items() if isinstance(why, str)
+    )
+    if not is_required:
+        _say_once(reasons)
+        return ()
+    cause = reasons or "ONNX Runtime has no provider for one."
     raise InputError(f"--device gpu finds no GPU. {cause}\n{_WHAT_TO_INSTALL}", Code.FAILED_PRECONDITION)
 
 
@@ -71,6 +76,12 @@ def session_config(device: str, config: ConfigProto | None = None) -> ConfigProt
     limited = ConfigProto.FromString(config.SerializeToString() if config else b"")
     limited.device_count["GPU"] = 0
     return limited
+
+
+@functools.cache
+def _say_once(reasons: str) -> None:
+    if reasons:
+        log.info("No GPU is used. %s", reasons)
 
 
 @functools.cache
