@@ -11,7 +11,6 @@ from sigserve.errors import Code, ModelError, SigserveError
 
 # The extra of sigserve-runtime that installs each module. The full sigserve has them all.
 EXTRAS = {
-    "cramjam": "compression",
     "pyarrow": "score",
     "pygraphviz": "graph",
     "python_calamine": "score",

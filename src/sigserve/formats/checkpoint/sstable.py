@@ -9,7 +9,6 @@ from typing import BinaryIO
 
 from sigserve.codecs.files import checksum
 from sigserve.protos.wire import read_varint
-from sigserve.system import installation
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_SIZE = 48
@@ -50,8 +49,6 @@ def _read_block(file: BinaryIO, file_size: int, handle: bytes) -> bytes:
 
 
 def _decompress(block: bytes, offset: int) -> bytes:
-    if not installation.has("cramjam"):  # as in sigserve-runtime, which only has to find checkpoints
-        raise ValueError(f"the block at byte {offset:,} is compressed")
     import cramjam
 
     problem = ValueError(f"the compressed block at byte {offset:,} is damaged")

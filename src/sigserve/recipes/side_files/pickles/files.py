@@ -12,8 +12,6 @@ from typing import Any
 from sigserve.recipes.side_files.pickles.opcodes import Machine
 from sigserve.recipes.side_files.pickles.records import BadPickle
 from sigserve.recipes.side_files.pickles.values import plain
-from sigserve.recipes.step import RecipeError
-from sigserve.system import installation
 
 LARGEST = 128 * 2**20
 """In bytes, after decompression."""
@@ -54,7 +52,6 @@ def decompress(data: bytes, limit: int) -> bytes:
 
 
 def _decompress_lz4(data: bytes) -> bytes:
-    installation.require("cramjam", "A side file that is compressed with LZ4", RecipeError)
     import cramjam
 
     room = bytearray(min(256 * len(data), LARGEST + 1))  # LZ4 shrinks nothing by more
