@@ -10,24 +10,26 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from sigserve.api.show import show
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError, ModelError
 from sigserve.formats.finding.locate import PathLike
-from sigserve.server.endpoints import Endpoints
 from sigserve.server.lifecycle import PortHolder, Program, run_loop, serve_until
 from sigserve.server.options import ServerOptions
 from sigserve.server.ports import Ports
-from sigserve.serving.service import Service
 from sigserve.serving.settings import Settings
 from sigserve.serving.stores.discovery import Fleet
-from sigserve.serving.versions.servable import Servable
 from sigserve.text import did_you_mean, quoted
 from sigserve.transports.access import Access
 from sigserve.transports.hosts import allowed_names, is_loopback
 from sigserve.transports.listening import Listening, PageSettings, address
+
+if TYPE_CHECKING:
+    from sigserve.server.endpoints import Endpoints
+    from sigserve.serving.service import Service
+    from sigserve.serving.versions.servable import Servable
 
 log = logging.getLogger("sigserve")
 METRICS_PATH = "/monitoring/prometheus/metrics"

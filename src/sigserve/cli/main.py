@@ -21,7 +21,7 @@ STOCK_COMMANDS = {
 }
 # These index graphs, which makes millions of small objects and little garbage.
 _BRIEF_COMMANDS = ("show", "check", "saved_model_cli")
-# The same goes for the imports of a server, which sets a threshold of its own after them.
+# The same goes for the imports of a server, whose workers set a threshold of their own after them.
 _SERVERS = ("serve", "tensorflow_model_server")
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 # The statuses that a shell reports for SIGINT and SIGPIPE.

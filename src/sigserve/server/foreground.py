@@ -12,20 +12,22 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from multiprocessing.connection import Connection
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from sigserve.engines.tensorflow import runtime
 from sigserve.errors import InputError, SigserveError
-from sigserve.server.endpoints import Endpoints
-from sigserve.server.lifecycle import PortHolder, Program, run_loop, serve_until
+from sigserve.server.lifecycle import PortHolder, Program, import_server, run_loop, serve_until
 from sigserve.server.ports import Ports
 from sigserve.server.supervisor import SIGNALS, Supervisor
 from sigserve.server.worker import SupervisedPeers, SupervisedPortHolder
 from sigserve.serving.peers import Change
-from sigserve.serving.service import Service
 from sigserve.serving.settings import Settings
 from sigserve.system import machine
 from sigserve.transports.listening import Listening
+
+if TYPE_CHECKING:
+    from sigserve.server.endpoints import Endpoints
+    from sigserve.serving.service import Service
 
 
 def serve_until_signalled(
@@ -45,7 +47,8 @@ def serve_until_signalled(
     if settings.workers > 1 and not can_fork:
         raise InputError("This system cannot fork, so a server has one worker. Start several servers.")
     _allow_many_connections()
-    _tune_interpreter()
+    if settings.workers > 1:
+        import_server()  # once, into memory that the workers share
 
     def work(connection: Connection, number: int, is_restart: bool, history: Sequence[Change]) -> NoReturn:
         async def main() -> None:
@@ -54,6 +57,7 @@ def serve_until_signalled(
 
         become_worker(number, settings.workers, is_restart)
         try:
+            _prepare_interpreter()
             run_loop(main())
         except BaseException as error:  # nothing may return into the supervisor's code
             logging.getLogger("sigserve").debug("The worker failed.", exc_info=True)
@@ -67,6 +71,7 @@ def serve_until_signalled(
     with contextlib.closing(Ports(listening)) as ports:
         if can_fork:
             _exit(Supervisor(settings.workers, ports, work).run())
+        _prepare_interpreter()
         run_loop(_serve_until_signal(asyncio.Event(), program, PortHolder(ports)))
         _exit(0)
 
@@ -83,9 +88,11 @@ async def _serve_until_signal(stop: asyncio.Event, program: Program, holder: Por
     await serve_until(stop, program, holder)
 
 
-def _tune_interpreter() -> None:
+def _prepare_interpreter() -> None:
+    import_server()
     gc.set_threshold(20_000)
-    # A full collection would go through all of TensorFlow's modules, and stall each request meanwhile.
+    # A full collection would go through all the modules, and stall each request meanwhile.
+    gc.freeze()
     runtime.after_import.append(gc.freeze)
     sys.setswitchinterval(0.001)  # so long may a thread that loads a model keep the event loop waiting
 

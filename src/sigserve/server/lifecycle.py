@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sigserve.server.endpoints import Endpoints
 from sigserve.server.ports import Ports
 from sigserve.serving.peers import Peers
-from sigserve.serving.service import Service
 from sigserve.serving.settings import Settings
 from sigserve.transports.listening import Listening
+
+if TYPE_CHECKING:
+    from sigserve.server.endpoints import Endpoints
+    from sigserve.serving.service import Service
 
 
 class Program(NamedTuple):
@@ -25,6 +28,14 @@ class Program(NamedTuple):
     """Each worker runs this. No port opens before it is done, so an open port means that models answer."""
     ready: Callable[[Service, Endpoints], None]
     """The first worker runs this once."""
+
+
+def import_server() -> None:
+    """Import what answers requests, and NumPy with it.
+
+    Nothing that runs before the fork imports that by itself, since it would double a supervisor's memory.
+    """
+    importlib.import_module("sigserve.server.endpoints")
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
@@ -47,6 +58,9 @@ class PortHolder:
 
 async def serve_until(stop: asyncio.Event, program: Program, holder: PortHolder) -> None:
     """Load the models, open the ports, and answer until `stop` is set, which may be during the load."""
+    from sigserve.server.endpoints import Endpoints
+    from sigserve.serving.service import Service
+
     service = Service(program.settings, holder.peers)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(service.close)

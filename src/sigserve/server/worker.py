@@ -15,7 +15,6 @@ from typing import Any
 
 from sigserve.errors import SigserveError
 from sigserve.server.lifecycle import PortHolder
-from sigserve.serving.calls import advice
 from sigserve.serving.peers import Change, Peers
 
 
@@ -87,6 +86,8 @@ class SupervisedPeers(Peers):
                     await self.is_loaded.wait()  # its history comes first
                 reply = await self.operations[change.operation](*change.arguments)
         except Exception as error:
+            from sigserve.serving.calls import advice  # see `lifecycle.import_server`
+
             problem = advice.explained(error, None)
             reply = SigserveError(problem.message, problem.code)  # not every subclass can be unpickled
         self.send("reply", number, reply)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from sigserve.cli import server_log
 from sigserve.cli.stock_server import options
@@ -12,11 +12,12 @@ from sigserve.cli.stock_server.flags import Parsed
 from sigserve.errors import ModelError, SigserveError
 from sigserve.formats.server_config import model_configs, read_settings
 from sigserve.protos.serving import ModelServerConfig
-from sigserve.server.endpoints import Endpoints
 from sigserve.server.foreground import serve_until_signalled
-from sigserve.serving.service import Service
-from sigserve.serving.versions.catalog import unavailable
 from sigserve.text import did_you_mean, quoted
+
+if TYPE_CHECKING:
+    from sigserve.server.endpoints import Endpoints
+    from sigserve.serving.service import Service
 
 log = logging.getLogger("sigserve")
 
@@ -33,6 +34,8 @@ def start(flag: Parsed) -> NoReturn:
     configs = model_configs(first)
 
     async def load(service: Service) -> None:
+        from sigserve.serving.versions.catalog import unavailable  # see `lifecycle.import_server`
+
         names = await service.catalog.start(configs)
         if file and period > 0 and not service.peers.number:
             service.manager.spawn(_poll(service, file, period))
