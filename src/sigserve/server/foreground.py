@@ -47,6 +47,8 @@ def serve_until_signalled(
     if settings.workers > 1 and not can_fork:
         raise InputError("This system cannot fork, so a server has one worker. Start several servers.")
     _allow_many_connections()
+    # NumPy's threads would otherwise spin for a tenth of a second after its import, and slow the start.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if settings.workers > 1:
         import_server()  # once, into memory that the workers share
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import importlib.metadata
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,9 +51,11 @@ def trim_cache() -> None:
 
 
 def _version(package: str) -> str:
+    from importlib import metadata  # it is slow to import, and a converted model has no plan
+
     try:
-        return importlib.metadata.version(package) if package else ""
-    except importlib.metadata.PackageNotFoundError:
+        return metadata.version(package) if package else ""
+    except metadata.PackageNotFoundError:
         return ""
 
 
