@@ -3,7 +3,6 @@ distinct answer to each request so that all can be checked afterwards.
 """
 
 import contextlib
-import select
 import selectors
 import socket
 import statistics
@@ -115,6 +114,8 @@ def grpc_streams(port, requests, streams, seconds):
     messages = [struct.pack(">BI", 0, len(request)) + request for request in requests]
     latencies, answers, flying, pending, stream, window, room = [], set(), {}, b"", 1, 65535, streams
     with _connected(port) as connection:
+        # Python's own timeout would cost each read a second system call.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 60, 0))
         sending = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", _frame(_SETTINGS, 0, 0, b"")]
         sending.append(_frame(_WINDOW, 0, 0, struct.pack(">I", 2**31 - 2**17)))
         started = now = perf_counter()
@@ -131,7 +132,7 @@ def grpc_streams(port, requests, streams, seconds):
                 flying[stream] = [stream // 2 % len(messages), now, b""]
                 block, stream, room, window = later_block, stream + 2, room - 1, window - len(message)
             connection.sendall(b"".join(sending))
-            if not select.select([connection], [], [], 60)[0] or not (data := connection.recv(1 << 18)):
+            if not (data := connection.recv(1 << 16)):
                 raise RuntimeError("The gRPC server stopped answering.")
             sending, pending, position, now = [], pending + data, 0, perf_counter()
             while position + 9 <= len(pending):

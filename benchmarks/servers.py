@@ -98,6 +98,6 @@ def peer(name, setting, paths, folder):
     return running([python, PEERS / f"{name}_app.py", port, setting, *paths], port, cwd=folder)
 
 
-def idle_grpc(setting):
+def idle_grpc():
     (port,) = free_ports(1)
-    return running([sys.executable, PEERS / "idle_grpc.py", port, setting], 0, port)
+    return running([sys.executable, PEERS / "idle_grpc.py", port], 0, port)

@@ -211,35 +211,37 @@ def grpc(folder):
     requests, texts = each.grpc_requests(), each.json_requests()
     with (
         servers.sigserve([each.optimized()]) as ours,
-        servers.idle_grpc("aio") as on_loop,
-        servers.idle_grpc("threads") as on_threads,
+        servers.idle_grpc() as idle,
         ProcessPoolExecutor(1, get_context("spawn")) as other_client,
     ):
         beside = []
 
-        def calls(server):
-            return load.grpc_streams(server.grpc_port, requests, 64, SECONDS)
+        def calls(server, streams):
+            return load.grpc_streams(server.grpc_port, requests, streams, SECONDS)
 
         def crowded():
             saturating = other_client.submit(load.rest, ours.rest_port, texts, 64, SECONDS + 0.4)
             time.sleep(0.2)
-            found = each.checked(calls(ours))
+            found = each.checked(calls(ours, 64))
             beside.append(each.checked(saturating.result()).rate)
             return found
 
         settled(ours)
-        idle = {"idle grpc.aio": lambda: calls(on_loop), "idle grpcio on threads": lambda: calls(on_threads)}
-        found = medians({"sigserve": lambda: each.checked(calls(ours)), "beside REST": crowded, **idle})
-        rival, alone = max(idle, key=lambda key: found[key].rate), found["sigserve"]
-        details = f"{latencies('sigserve', alone, ours)}; {latencies(rival, found[rival])}"
-    yield Result(
-        "Requests by gRPC, `mlp`, 64 streams",
-        rate(alone),
-        f"{rate(found[rival])}, {rival}",
-        alone.rate / found[rival].rate,
-        0.8,
-        details=details,
-    )
+        runs = {"beside REST": crowded}
+        for streams in (64, 1):
+            runs["ours", streams] = lambda streams=streams: each.checked(calls(ours, streams))
+            runs["idle", streams] = functools.partial(calls, idle, streams)
+        found = medians(runs)
+        for streams, words, target in [(1, "1 stream", 2), (64, "64 streams", 5)]:
+            alone, rival = found["ours", streams], found["idle", streams]
+            yield Result(
+                f"Requests by gRPC, `mlp`, {words}",
+                rate(alone),
+                f"{rate(rival)}, idle grpc.aio",
+                alone.rate / rival.rate,
+                target,
+                details=f"{latencies('sigserve', alone, ours)}; {latencies('grpc.aio', rival)}",
+            )
     details = f"{latencies('gRPC', found['beside REST'])}; REST: {statistics.median(beside):,.0f}/s"
     yield Result(
         "The same, beside 64 REST connections",

@@ -46,6 +46,8 @@ class TensorPattern:
 
     def write(self, joined: Sequence[Array], count: int) -> list[bytes]:
         """The reverse of `read`, for `count` messages."""
+        if count == 1:
+            return [self._template % tuple([joined[index].tobytes() for index in self._order])]
         columns = []
         for index in self._order:
             values = joined[index].tobytes()

@@ -81,6 +81,8 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
             return
         self.server.connections.add(self)
+        if not transport.get_extra_info("sslcontext"):
+            self.transport.set_write_buffer_limits(0)  # or uvloop keeps a small write for the end of the turn
         self._http2.initiate_connection(
             {
                 Setting.MAX_CONCURRENT_STREAMS: options.streams,
@@ -115,7 +117,7 @@ class Connection(asyncio.Protocol):
 
     def _handle_events(self) -> None:
         calls = self._calls
-        for event in self._http2.events():
+        for event in () if self._has_ended else self._http2.events():
             if type(event) is DataReceived:
                 self._progress_at = self.server.now
                 if call := calls.get(event.stream_id):
@@ -175,6 +177,8 @@ class Connection(asyncio.Protocol):
                     http2.send_trailers(stream, trailers)
         except ngh2.NGH2Error:
             return  # the client has reset the stream, and the event that says so is yet to be handled
+        if len(self._calls) == 1:  # there is nothing to wait for, and its client need not wait for metrics
+            self._write()
         self._flush_soon()
 
     def stop_reading(self, stream: int) -> None:
@@ -194,18 +198,26 @@ class Connection(asyncio.Protocol):
             self.server.loop.call_soon(self._flush)
 
     def _flush(self) -> None:
-        """A piece in each turn of the event loop, since copying or encrypting it all would stop the loop."""
         self._is_flush_due = False
+        is_all_written = self._write()
+        self._handle_events()
+        if is_all_written and self._unwanted:
+            self._reset_unwanted()
+
+    def _write(self) -> bool:
+        """A piece in each turn of the event loop, since copying or encrypting it all would stop the loop.
+
+        Returns whether that was all.
+        """
         if self._has_ended or self._is_writing_paused or self.transport.is_closing():
-            return
+            return False
         data = self._http2.data_to_send(_WRITTEN_AT_ONCE)
         if data:
             self.transport.write(data)
-        self._handle_events()
-        if len(data) == _WRITTEN_AT_ONCE:
-            self._flush_soon()
-        elif self._unwanted:
-            self._reset_unwanted()
+        if len(data) < _WRITTEN_AT_ONCE:
+            return True
+        self._flush_soon()
+        return False
 
     def _reset_unwanted(self) -> None:
         """Only once their statuses are written, which a reset would otherwise overtake."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from time import perf_counter
 
 from google.protobuf.message import Message
@@ -84,7 +83,7 @@ class _FastPath(JoinedPath[Pending]):
         self.pattern = pattern
         self._output_names = output_names
         self._empty_response = empty_response
-        self._response_form: Hashable = None
+        self._response_form: object = None
         """The types and shapes of the latest outputs of one request."""
         self._response_pattern: TensorPattern | None = None
 
@@ -105,9 +104,8 @@ class _FastPath(JoinedPath[Pending]):
         return True
 
     def _responses(self, results: list[Array], count: int) -> list[bytes]:
-        shares = [batch_arrays.cut_evenly(result, count) for result in results]
-        first = [share[0] for share in shares]
-        form = tuple((each.dtype, each.shape) for each in first)
+        first = results if count == 1 else [result[: len(result) // count] for result in results]
+        form = [(each.dtype, each.shape) for each in first]
         if form != self._response_form:
             self._response_form, self._response_pattern = form, None
             if sum(each.nbytes for each in first) <= _LARGEST_MESSAGE:
@@ -116,6 +114,7 @@ class _FastPath(JoinedPath[Pending]):
                 self._response_pattern = pattern_of(example, predict_wire.OUTPUTS, outputs)
         if self._response_pattern:
             return self._response_pattern.write(results, count)
+        shares = [batch_arrays.cut_evenly(result, count) for result in results]
         return [serialized(self._response(list(outputs))) for outputs in zip(*shares, strict=True)]
 
     def _response(self, outputs: list[Array]) -> Message:
