@@ -129,7 +129,7 @@ def _on_fastest(model: Model, plan: Plan, engine: str, device: str, callers: int
     runner = fastest_runner(model, engine, plan.batch_rows, callers, device)
     runner.reference()  # its checks would import TensorFlow midway, and hold up every worker
     if runner.status.device_name:
-        log.info("The model runs on %s.", runner.status.device_name)
+        log.warning("The model runs on %s.", runner.status.device_name)
     elif device == names.GPU:
         warn_if_off_gpu(runner, "The model")
     elif engine not in (names.AUTO, runner.status.name):
