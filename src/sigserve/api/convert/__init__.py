@@ -2,7 +2,7 @@
 
 This module opens and repairs the model, and hands a `job.Job` to the target's own module.
 `onnx_file` and `tflite_file` each describe a `file_format` to `single_file`, which does the work with
-`requests`, `output`, `report` and `advice`.
+`requests`, `recipe`, `output`, `report` and `advice`.
 """
 
 from __future__ import annotations

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from sigserve.api.convert.job import Job
 from sigserve.api.fix import is_unchanged, reference_for
-from sigserve.api.fix.recipe import FixedRecipe
 from sigserve.formats import baked_signature
 from sigserve.model import shapes
 from sigserve.model.shapes import Shape
@@ -35,23 +34,6 @@ def prove_repairs(job: Job, cases: Cases) -> Proof | None:
 def quantized_proof(plain: Proof, measured: Quantization) -> Proof:
     detail = f"The quantized file was measured, and is not exact. Before quantizing: {plain.detail}"
     return dataclasses.replace(plain, result="ran", detail=detail, largest_difference=measured.largest_error)
-
-
-def recipe_outcome(job: Job) -> FixedRecipe | None:
-    plan = job.recipe
-    if plan is None or plan.pipeline is None:
-        return plan.outcome if plan else None
-    if (key := plan.pipeline.recipe.signature) != DEFAULT_KEY and key != job.overrides.signature:
-        reason = f"It is for the signature {quoted([key])}. Convert that one, with --signature."
-        return dataclasses.replace(plan.outcome, result="left-out", reason=reason)
-    return dataclasses.replace(plan.outcome, result="copied", reason="")
-
-
-def packed_recipe(job: Job) -> str | None:
-    outcome = recipe_outcome(job)
-    if not (outcome and outcome.result == "copied" and job.recipe and job.recipe.pipeline):
-        return None
-    return recipe_file.pack_recipe(dataclasses.replace(job.recipe.pipeline.recipe, signature=DEFAULT_KEY))
 
 
 def notes(job: Job, path: Path, declared: Mapping[str, Shape], size: int) -> Iterator[str]:

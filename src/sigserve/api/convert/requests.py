@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from sigserve.api.convert.job import Job
-from sigserve.api.fix.recipe import sort_requests
+from sigserve.api.fix.recipe import photo_in, sort_requests
 from sigserve.codecs.arrays import Array
 from sigserve.errors import InputError
 from sigserve.model.signature import DEFAULT_KEY
@@ -19,7 +19,9 @@ from sigserve.text import quoted
 def given_calls(job: Job) -> list[dict[str, Array]]:
     """Photos, sentences and raw rows go through the recipe first."""
     model, plan = job.model, job.recipe
-    requests, raw = sort_requests([each for source in job.requests for each in _files(source)], model, plan)
+    sources = [each for source in job.requests for each in _files(source)]
+    _require_recipe_for_photos(job, sources)
+    requests, raw = sort_requests(sources, model, plan)
     # A log may also hold the requests for other signatures.
     own = [each for each in requests if each.signature in (None, DEFAULT_KEY, job.overrides.signature)]
     if requests and not own and not raw:
@@ -32,6 +34,15 @@ def given_calls(job: Job) -> list[dict[str, Array]]:
     if plan and plan.pipeline:
         calls += map(plan.pipeline.before, raw)
     return calls
+
+
+def _require_recipe_for_photos(job: Job, sources: Sequence[Any]) -> None:
+    plan = job.recipe
+    if plan and plan.pipeline and plan.outcome.summary.takes == "image":
+        return
+    if photo := next(filter(photo_in, sources), None):
+        remedy = plan.outcome.reason if plan and not plan.pipeline else "Give --pixel-range or --recipe."
+        raise InputError(f"{photo} is a photo, and no recipe says how to prepare one. {remedy}")
 
 
 def _files(source: Any) -> Iterator[Any]:

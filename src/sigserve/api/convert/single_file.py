@@ -16,6 +16,7 @@ from sigserve.analysis import effects, purity
 from sigserve.api.convert import advice, output, report
 from sigserve.api.convert.file_format import Content, FileFormat
 from sigserve.api.convert.job import Converted, Job
+from sigserve.api.convert.recipe import packed_recipe
 from sigserve.api.convert.requests import given_calls
 from sigserve.codecs.arrays import Array
 from sigserve.engines.conversion.outcome import Blocker, Unconvertible
@@ -42,7 +43,7 @@ Shapes = Mapping[str, Shape]
 def convert(job: Job, file_format: FileFormat) -> Converted:
     path = output.file_path(job)
     _require_no_state(job)
-    given = given_calls(job)
+    given, recipe = given_calls(job), packed_recipe(job)
     if job.quantize == "int8" and not given:
         raise InputError(
             "--quantize int8 learns the range of each layer's values from real data. "
@@ -55,7 +56,9 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
     ):
         cases = Cases(job.model, job.model.signatures[DEFAULT_KEY], tensorflow, given)
         repair_proof = report.prove_repairs(job, cases)
-        conversion = _Conversion(job, file_format, cases, tensorflow, helper, scratch, path.name)
+        conversion = _Conversion(
+            job, file_format, cases, tensorflow, helper, scratch, path.name, recipe.content
+        )
         written = conversion.plain()
         proof, measured = written.proof, None
         if job.quantize:
@@ -72,7 +75,7 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
         findings=tuple(job.diagnosis.findings),
         proofs=(proof,),
         repair_proof=repair_proof,
-        recipe=report.recipe_outcome(job),
+        recipe=recipe.outcome,
         departures=tuple(departures),
         quantization=measured,
         notes=tuple(report.notes(job, path, written.shapes, size)),
@@ -119,6 +122,7 @@ class _Conversion:
     helper: Helper
     scratch: Path
     name: str
+    recipe: str | None
 
     def plain(self) -> _Written:
         """An input of unknown rank stays so if the converter gets that right."""
@@ -140,7 +144,7 @@ class _Conversion:
             frozen=frozen,
             inputs=list(signature.dense_inputs),
             outputs={key: _output_shape(key, chosen) for key in signature.dense_outputs},
-            recipe=report.packed_recipe(self.job),
+            recipe=self.recipe,
             opset=self.job.opset,
         )
         path = self._new_path()
@@ -150,7 +154,7 @@ class _Conversion:
         inner = parting.InnerValues(frozen)
         random = random_outputs(cases) if purity.impurity(self.job.model, signature) else []
         prover = FileProver(
-            cases, file, random, lambda inputs: inner.meets_nan([inputs[key] for key in content.inputs])
+            cases, file, random, lambda inputs: inner.is_degenerate([inputs[key] for key in content.inputs])
         )
         try:
             return _Written(path, content, shapes, file, prover, prover.prove(chosen), known)

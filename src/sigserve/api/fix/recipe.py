@@ -85,7 +85,7 @@ def sort_requests(
     takes = plan.outcome.summary.takes
     requests, raw = [], []
     for source in sources:
-        if takes == "image" and (photo := _photo_in(source)):
+        if takes == "image" and (photo := photo_in(source)):
             requests.append(Request(RECIPE_KEY, [photo]))
         elif takes in ("text", "table") and _is_csv(source):
             raw += single_rows.fit_calls(pipeline.signature, {}, _csv_inputs(Path(source), pipeline, takes))
@@ -131,7 +131,7 @@ def _csv_inputs(path: Path, pipeline: Pipeline, takes: str) -> dict[str, Any]:
     return fit_table(table_of([part], pipeline.signature, sys.maxsize), pipeline.signature)
 
 
-def _photo_in(source: object) -> bytes | None:
+def photo_in(source: object) -> bytes | None:
     from sigserve.codecs.files.images import is_image
 
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):

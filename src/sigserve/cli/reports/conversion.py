@@ -40,11 +40,11 @@ def print_conversion(converted: Converted) -> None:
 def _print_recipe(recipe: FixedRecipe) -> None:
     if recipe.result == "left-out":
         say("The recipe is left out, so the result takes only prepared input, and has no labels.", "yellow")
-        for line in recipe.reason.splitlines():
-            say(f"  {line}", "yellow")
     else:
         print_recipe(recipe.summary)
         say("The recipe goes with it. sigserve applies it; other programs must do these steps themselves.")
+    for line in recipe.reason.splitlines():
+        say(f"  {line}", "yellow")
 
 
 def _print_proof(subject: str, proof: Proof) -> None:

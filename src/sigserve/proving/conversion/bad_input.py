@@ -18,7 +18,7 @@ from sigserve.text import quoted
 _MOST_INPUTS = 32
 _FAR = 1_000_000
 _WRONG_SHAPE = "a wrong shape"
-_ANY_NUMBER = {-1: "-1 (as an index, out of range)", _FAR: f"{_FAR:,} (as an index, out of range)"}
+_ANY_NUMBER = {-1: "a negative value or index (-1)", _FAR: f"a value or index out of range ({_FAR:,})"}
 _ONLY_FLOATS = {math.nan: "NaN", math.inf: "infinity"}
 
 

@@ -42,15 +42,13 @@ class FileProver:
     """Goes through the requests for one file."""
 
     def __init__(
-        self, cases: Cases, file: StockFile, random: Sequence[str], meets_nan: Callable[[Values], bool]
+        self, cases: Cases, file: StockFile, random: Sequence[str], is_degenerate: Callable[[Values], bool]
     ) -> None:
-        """`random` has the keys of the random outputs. `meets_nan` says whether inputs lead to a NaN anywhere
-        in the model.
-        """
-        self._cases, self._file, self._random, self._meets_nan = cases, file, random, meets_nan
+        """`random` has the keys of the random outputs. `is_degenerate` is that of `InnerValues`."""
+        self._cases, self._file, self._random, self._is_degenerate = cases, file, random, is_degenerate
         self.judge = Judge(cases, [key for key in cases.signature.dense_outputs if key not in random])
         self._agreed: list[Case] = []
-        self._largest = 0.0
+        self._largest = self._largest_of_wide = 0.0
         self._ties = 0
         self._rounded: list[float] = []
         self.outside: list[Case] = []
@@ -91,7 +89,9 @@ class FileProver:
             complaint = judge.complaint_of_tiny(case, found)
         if not complaint:
             self._agreed += [case] * counts
-            if case.kind != "wide":
+            if case.kind == "wide":
+                self._largest_of_wide = max(self._largest_of_wide, self._error(case, found))
+            else:
                 self._largest = max(self._largest, self._error(case, found))
         elif judge.is_rounding(case, found):
             self._agreed += [case] * counts
@@ -116,7 +116,7 @@ class FileProver:
         if has_failed and _sizes(case) in agreed_sizes:
             return True
         floats = [value for value in case.expected.values() if value.dtype.kind == "f"]
-        return not all(np.isfinite(value).all() for value in floats) or self._meets_nan(case.inputs)
+        return not all(np.isfinite(value).all() for value in floats) or self._is_degenerate(case.inputs)
 
     def _check_draws(self, case: Case) -> None:
         for key in self._random:
@@ -134,17 +134,21 @@ class FileProver:
         requests = count(len(self._agreed) - given, "made-up request")
         if given:
             requests = f"{given:,} of your requests and {requests}"
+        largest = f"largest difference {self._largest:.2g}"
+        if self._largest_of_wide > self._largest:
+            largest += f", or {self._largest_of_wide:.2g} with wider values and sizes"
         sentences = [
             f"It gives TensorFlow's answers in {self._file.runtime} "
-            f"(largest difference {self._largest:.2g}), on {requests}{self._sizes_tried()}."
+            f"({largest}), on {requests}{self._sizes_tried()}."
         ]
         if self._random:
             sentences.append(f"{quoted(self._random)} is random, and agrees in mean and spread.")
         if self._rounded:
-            sentences.append(
-                f"On {count(len(self._rounded), 'request')} it differs by up to {max(self._rounded):.2g}, "
-                "about as much as TensorFlow's own answer moves when the input changes in its last digits."
-            )
+            reason = "as TensorFlow's own answer does if the input changes in its last digits"
+            if self.judge.coarse_type:
+                reason = f"since the model itself computes in {self.judge.coarse_type}"
+            rounded = count(len(self._rounded), "request")
+            sentences.append(f"On {rounded} it differs by up to {max(self._rounded):.2g}, {reason}.")
         if self._ties:
             sentences.append(
                 f"On {count(self._ties, 'further request')}, rows that lie on a tie or a threshold fall to "

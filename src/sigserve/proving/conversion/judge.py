@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.engines.ties.fetching import apart_from_ties
 from sigserve.engines.ties.watching import NEAR_TIES
 from sigserve.errors import SigserveError
+from sigserve.model import dtypes
 from sigserve.probing import agreement, tolerance
 from sigserve.probing.probes import fetches_of
 from sigserve.proving.conversion.cases import Case, Cases, Values
@@ -20,6 +22,9 @@ _NUDGE_IN_STEPS = 8  # of the input's type
 _MOST_TIMES_THE_MOVEMENT = 8
 # The absolute tolerance would pass anything at all for an output whose every value is tiny.
 _SHARE_OF_LARGEST = 0.01
+# Four steps of each type, as a share of an output's largest value.
+_COARSE_ERRORS = {"float16": 2**-8, "bfloat16": 2**-5}
+_PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 
 
 class Judge:
@@ -27,6 +32,13 @@ class Judge:
 
     def __init__(self, cases: Cases, keys: Collection[str]) -> None:
         self._cases, self.keys = cases, list(keys)
+
+    @cached_property
+    def coarse_type(self) -> str | None:
+        """The type in which a model of mixed precision computes."""
+        nodes = (node for body in self._cases.model.graph.bodies() for node in body.with_op(_PRODUCTS))
+        types = {dtypes.from_number(node.attr["T"].type).name for node in nodes if "T" in node.attr}
+        return min(types & _COARSE_ERRORS.keys(), default=None)
 
     def complaint(self, case: Case, found: Values) -> str:
         """Which output differs and how; empty if none does."""
@@ -72,7 +84,8 @@ class Judge:
                 expected = case.expected[key]
                 if moved and expected.dtype.kind == "f" and moved[key].shape == expected.shape:
                     movements[key] = np.fmax(movements[key], _gaps(moved[key], expected))
-        return all(_is_within(case.expected[key], found[key], movements[key]) for key in self.keys)
+        share = _COARSE_ERRORS.get(self.coarse_type or "", 0.0)
+        return all(_is_within(case.expected[key], found[key], movements[key], share) for key in self.keys)
 
 
 def _nudged(value: Array, random: np.random.Generator) -> Array:
@@ -89,11 +102,11 @@ def _gaps(first: Array, second: Array) -> Array:
         return np.asarray(np.abs(first.astype(np.float64) - second))
 
 
-def _is_within(expected: Array, found: Array, movements: Array) -> bool:
+def _is_within(expected: Array, found: Array, movements: Array, share: float) -> bool:
     if expected.dtype.kind != "f" or (expected.shape, expected.dtype) != (found.shape, found.dtype):
         return expected.dtype == found.dtype and agreement.difference(expected, found).same
     # A jump at a threshold is no rounding, and must not excuse a wrong rule for that threshold.
     largest = tolerance.largest_error([expected], [np.zeros_like(expected)])
     smooth = movements[movements <= _SHARE_OF_LARGEST * max(largest, tolerance.ATOL * 100)]
-    allowed = _MOST_TIMES_THE_MOVEMENT * float(smooth.max(initial=0))
+    allowed = max(_MOST_TIMES_THE_MOVEMENT * float(smooth.max(initial=0)), share * largest)
     return bool(tolerance.close(found, expected, tolerance.RTOL, allowed).all())

@@ -76,9 +76,10 @@ class InnerValues:
         except (tf.errors.OpError, ValueError):
             return None
 
-    def meets_nan(self, inputs: Sequence[Array]) -> bool:
+    def is_degenerate(self, inputs: Sequence[Array]) -> bool:
+        """Whether a NaN or an empty tensor arises on the way, which runtimes treat each in their own way."""
         values = self.value(inputs, [tensor.name for tensor in self.tensors if tensor.dtype.is_floating])
-        return any(np.isnan(arrays.plain(value)).any() for value in values or ())
+        return any(not value.size or np.isnan(arrays.plain(value)).any() for value in values or ())
 
 
 def first_parting(

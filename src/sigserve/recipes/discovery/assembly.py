@@ -25,7 +25,7 @@ from sigserve.recipes.discovery.sources import flag_clues
 from sigserve.recipes.from_script.lookalikes import hidden_sizes
 from sigserve.recipes.pipeline import Pipeline
 from sigserve.recipes.recipe import Recipe
-from sigserve.recipes.step import RecipeError
+from sigserve.recipes.step import RecipeError, Step
 from sigserve.text import quoted
 
 
@@ -95,6 +95,9 @@ def _from_file(case: Case) -> Recipe | None:
     stored = recipe_file.read_recipe(path) if path else edits.packed_recipe(case)
     if stored is None:
         return None
+    if path is None and edits.asks_for_other_steps(case, stored):
+        kept = () if case.choices.target_scaler else edits.with_flags(replace(stored, before=()), case).after
+        return _from_evidence(case, kept)
     path = path or case.model.location.file
     case.used.append(path)
     recipe = edits.with_flags(stored, case)
@@ -107,14 +110,14 @@ def _from_file(case: Case) -> Recipe | None:
     return recipe
 
 
-def _from_evidence(case: Case) -> Recipe | None:
+def _from_evidence(case: Case, known_after: tuple[Step, ...] = ()) -> Recipe | None:
     list(flag_clues(case.choices))  # refuses a value that is not allowed
     if not case.signature.is_dense or case.signature.key != DEFAULT_KEY:
         return None
     layout = images.picture_layout(case)
     takes_text = any(spec.dtype is dtypes.STRING for spec in case.signature.inputs.values())
     has_words = any(file.clues.tokenizer and file.clues.labels is None for file in case.files)
-    after = results.result_steps(case, may_be_table=not (layout or takes_text or has_words))
+    after = known_after or results.result_steps(case, may_be_table=not (layout or takes_text or has_words))
     if case.choices.scaled or takes_text:
         return Recipe(after=after) if after else None
     if series.are_windows_asked_for(case):

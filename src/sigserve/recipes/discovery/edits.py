@@ -46,11 +46,15 @@ def recipe_path(case: Case) -> Path | None:
 
 
 def packed_recipe(case: Case) -> Recipe | None:
-    """The recipe in the model's own file, unless a flag replaces its steps."""
+    """The recipe in the model's own file."""
     content = case.model.packed_recipe
-    if content is None or any(getattr(case.choices, name) for name in _REPLACE_STEPS):
-        return None
-    return recipe_file.unpack_recipe(content, case.model.location.file)
+    return None if content is None else recipe_file.unpack_recipe(content, case.model.location.file)
+
+
+def asks_for_other_steps(case: Case, recipe: Recipe) -> bool:
+    """Whether a flag replaces steps of the recipe, or settles those that it lacks before the model."""
+    settles_photos = bool(case.choices.pixel_range) and not recipe.before
+    return settles_photos or any(getattr(case.choices, name) for name in _REPLACE_STEPS)
 
 
 def with_flags(recipe: Recipe, case: Case) -> Recipe:
