@@ -18,8 +18,10 @@ from sigserve.api.convert.file_format import Content, FileFormat, Samples
 from sigserve.api.convert.job import Converted, Job
 from sigserve.engines.conversion.outcome import Difference
 from sigserve.engines.conversion.to_onnx import DEFAULT_OPSET, OPSETS, to_onnx
+from sigserve.engines.engine import Frozen
 from sigserve.engines.onnx_runner import to_onnx as as_onnx_value
 from sigserve.errors import InputError
+from sigserve.model.graph import Graph, node_name
 from sigserve.model.model import PACKED_RECIPE_KEY
 from sigserve.model.shapes import Shape
 from sigserve.proving.conversion.stock_runtimes import ONNX_RUNTIME
@@ -45,6 +47,7 @@ def _write(content: Content, path: Path) -> list[Difference]:
     names |= zip(content.frozen.outputs, outputs.values(), strict=True)
     for output, shape in zip(model.graph.output, content.outputs.values(), strict=True):
         _declare(output.type.tensor_type, shape)
+    _keep_ranks_open(model.graph, content.frozen)
     _rename(model.graph, names)
     metadata = {PACKED_RECIPE_KEY: content.recipe} if content.recipe else {}
     if renamed := {key: name for key, name in outputs.items() if key != name}:
@@ -72,6 +75,16 @@ def _declare(tensor_type: Any, shape: Shape) -> None:
         tensor_type.shape.SetInParent()
         for size in shape:
             tensor_type.shape.dim.add(dim_value=size if size >= 0 else None)
+
+
+def _keep_ranks_open(graph: Any, frozen: Frozen) -> None:
+    """The converter may take an input of unknown rank for a scalar, and infer all other shapes from that."""
+    nodes = Graph(frozen.graph).nodes
+    unranked = [each for each in graph.input if nodes[node_name(each.name)].attr["shape"].shape.unknown_rank]
+    if unranked:
+        del graph.value_info[:]
+        for value in (*unranked, *graph.output):
+            value.type.tensor_type.ClearField("shape")
 
 
 def _graphs(graph: Any) -> Iterator[Any]:
