@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from sigserve.doctor.rule import Examination, Fault, Rule
 from sigserve.doctor.rules import HUGGING_FACE_RULES, KERAS_RULES, RULES
 from sigserve.doctor.rules.keras.keras_files import keras_weights_only
+from sigserve.doctor.rules.loading.lost_bytes import damaged_file
 from sigserve.doctor.rules.packaging.containers import bare_checkpoint
 from sigserve.doctor.rules.signature import no_default_signature, overridden
 from sigserve.errors import Code, ModelError
@@ -34,6 +35,12 @@ def _refuse_edits(exam: Examination) -> Iterator[Fault]:
         )
 
 
+def _whole_files(exam: Examination) -> Iterator[Fault]:
+    if exam.reads_weights:
+        exam.model.verify_files()
+    return iter(())
+
+
 def _chosen_signature(exam: Examination) -> Iterator[Fault]:
     if exam.overrides.signature:
         yield from no_default_signature.no_default_signature.check(exam)
@@ -52,6 +59,7 @@ def _default_signature_only(exam: Examination) -> Iterator[Fault]:
 # These keep the name and the explanation of a rule, with a check that needs no graph.
 _NO_EDITS = dataclasses.replace(overridden.overrides, check=_refuse_edits)
 _FOR_SIGNATURES_ALONE = (
+    dataclasses.replace(damaged_file, check=_whole_files),
     _NO_EDITS,
     dataclasses.replace(no_default_signature.no_default_signature, check=_chosen_signature),
 )

@@ -76,7 +76,7 @@ class AdaptiveRunner:
     ) -> None:
         """`open_reference` is told whether TensorFlow is to get every call, for good."""
         self.model, self.planner = model, planner
-        self.reference_name = model.format.engine or names.TENSORFLOW
+        self.reference_name = model.engine or names.TENSORFLOW
         self.reference_title = "the processor" if model.format.engine else "TensorFlow"
         self._status = EngineStatus(self.reference_name)
         self.tensorflow_gpu = ""
@@ -133,7 +133,10 @@ class AdaptiveRunner:
         """
         if route := self._route(feeds, fetches):
             return self._on_route(route, feeds, fetches, False)
-        return self._reference.run(feeds, fetches) if self._reference and is_bounded else None
+        if self._reference is None or not is_bounded:
+            return None
+        run_now = getattr(self._reference, "run_now", self._reference.run)  # one that may be busy has its own
+        return run_now(feeds, fetches)
 
     def _route(self, feeds: Feeds, fetches: tuple[str, ...]) -> _Route | None:
         if not self._routes:

@@ -87,7 +87,7 @@ class OnnxBackend:
 def open_file(model: Model) -> Runner:
     from sigserve.engines.onnx_runner import OnnxRunner  # a converted model needs none of its imports
 
-    return OnnxRunner(model, library())
+    return OnnxRunner(model)
 
 
 ENGINE = Engine(

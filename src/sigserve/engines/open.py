@@ -14,6 +14,7 @@ from sigserve.engines.runner import Runner
 from sigserve.errors import Code, ModelError
 from sigserve.formats.hugging_face import HUGGING_FACE
 from sigserve.model.model import Location, Model
+from sigserve.system import machine
 
 if TYPE_CHECKING:
     from sigserve.protos.serving import ConfigProto
@@ -42,12 +43,24 @@ def ensure_graph(model: Model) -> list[Finding]:
     return list(give_graph(model))
 
 
-def open_runner(model: Model, session_config: ConfigProto | None = None, *, is_busy: bool = False) -> Runner:
+def open_runner(
+    model: Model,
+    session_config: ConfigProto | None = None,
+    *,
+    is_busy: bool = False,
+    threads: int = 0,
+    callers: int = 1,
+) -> Runner:
     """Load a model that the doctor has passed.
 
     The C library starts seconds sooner than the Python package, whose calls are quicker by some microseconds.
     That pays for a runner that `is_busy` with many small calls.
+
+    A bundle may use `threads` for one call, or all processors by default. `callers` call it all the time.
     """
+    if model.format.runner:
+        runner: Runner = pkgutil.resolve_name(model.format.runner)(model, threads or machine.cpus(), callers)
+        return runner
     if model.format.engine and (open_file := registry.engine_named(model.format.engine).open_file):
         return open_file(model)
     from sigserve.engines.tensorflow import c_api

@@ -12,6 +12,7 @@ from sigserve.formats.reader import Reader
 
 # The first reader that recognises a file gets it. They are named, not imported, since they import this.
 READERS = (
+    "sigserve.formats.bundle:BundleReader",
     "sigserve.formats.onnx:OnnxReader",
     "sigserve.formats.saved_model:SavedModelReader",
     "sigserve.formats.session_bundle:SessionBundleReader",

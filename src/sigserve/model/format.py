@@ -25,5 +25,9 @@ class Format:
 
     Only the signatures of such a model are known, so it cannot be edited, converted or written.
     """
+    runner: str | None = None
+    """The class that runs it, as `module:name`, if that is not the engine's own."""
+    is_sealed: bool = False
+    """Whether it holds all that belongs to it, so that the files around it say nothing of its recipe."""
     is_lite: bool = False
     """Whether TensorFlow Lite's customs hold: side files are packed into it, and objects count from 0."""

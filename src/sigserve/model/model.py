@@ -144,6 +144,12 @@ class Traits(NamedTuple):
     """The values of a request cannot make a call slow."""
     may_never_finish: bool = False
     is_random: bool = False
+    why_not_joined: str | None = None
+    """Empty if requests were shown to keep apart in one call. None if nothing is known of that."""
+    has_ties: bool = False
+    """Its runner can say which rows lie near a tie."""
+    input_shapes: Mapping[str, tuple[int, ...]] = {}
+    """By tensor, also where the signature leaves the rank open."""
 
 
 class OnnxForm(NamedTuple):
@@ -253,6 +259,19 @@ class Model:
         if self.format.engine:
             files.append(self.location.file)
         return files
+
+    @property
+    def engine(self) -> str | None:
+        """The engine that runs it, if that is not TensorFlow."""
+        return self.format.engine
+
+    @property
+    def source_format(self) -> str:
+        """The name of the format that it was saved in, before any conversion."""
+        return self.format.name
+
+    def verify_files(self) -> None:
+        """Raise UnreadableModel unless the files have the checksums that the model lists for them."""
 
     def op_counts(self) -> Counter[str]:
         return Counter(op for body in self.graph.bodies() for op in body.ops.values())

@@ -30,6 +30,7 @@ from sigserve.transports.listening import PageSettings
 # These are named, not imported, so that a server starts without the code that reads Keras files.
 _DRAWERS = {
     "keras": "sigserve.page.graph.keras_layers:keras_layers",
+    "bundle": "sigserve.page.graph.onnx_nodes:bundle_nodes",
     "onnx": "sigserve.page.graph.onnx_nodes:onnx_nodes",
     "tflite": "sigserve.page.graph.tflite_ops:tflite_ops",
 }

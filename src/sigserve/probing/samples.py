@@ -102,6 +102,8 @@ class Sampler:
         """For an input of unknown rank: what the first layer's weights ask for."""
         if spec.layout == "ragged":
             return (-1,) * len(spec.parts)
+        if (traits := self._model.traits.get(self._signature.key)) and spec.tensor in traits.input_shapes:
+            return traits.input_shapes[spec.tensor]
         return self._asked_of(Tensor.parse(spec.tensor)) if spec.tensor else (-1,)
 
     def _asked_of(self, tensor: Tensor, depth: int = 0) -> tuple[int, ...]:

@@ -60,7 +60,7 @@ def _shrunk(value: Array, random: np.random.Generator) -> Array:
 
 
 def disagreement(
-    expected: Sequence[Array], found: Sequence[Array], scales: Mapping[int, Array] | None = None
+    expected: Sequence[Array], found: Sequence[Array], scales: Mapping[int, Array | float] | None = None
 ) -> str:
     """How `found` differs by more than rounding; empty if it does not."""
     for index, (want, got) in enumerate(zip(expected, found, strict=True)):

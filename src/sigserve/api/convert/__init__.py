@@ -43,6 +43,7 @@ class Target:
 TARGETS = {
     "onnx": Target("sigserve.api.convert.onnx_file:convert", ("opset", "quantize")),
     "tflite": Target("sigserve.api.convert.tflite_file:convert", ("quantize",)),
+    "bundle": Target("sigserve.api.convert.bundle:convert"),
 }
 
 

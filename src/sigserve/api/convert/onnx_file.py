@@ -19,7 +19,7 @@ from sigserve.api.convert.job import Converted, Job
 from sigserve.engines.conversion.outcome import Difference
 from sigserve.engines.conversion.to_onnx import DEFAULT_OPSET, OPSETS, to_onnx
 from sigserve.engines.engine import Frozen
-from sigserve.engines.onnx_runner import to_onnx as as_onnx_value
+from sigserve.engines.onnx_session import as_onnx_input
 from sigserve.errors import InputError
 from sigserve.model.graph import Graph, node_name
 from sigserve.model.model import PACKED_RECIPE_KEY
@@ -153,7 +153,7 @@ class _Calibration:
 
     def get_next(self) -> dict[str, Any] | None:
         inputs = next(self._samples, None)
-        return None if inputs is None else {key: as_onnx_value(value, key) for key, value in inputs.items()}
+        return None if inputs is None else {key: as_onnx_input(value) for key, value in inputs.items()}
 
 
 def _with_integers(model: Any, scratch: Path, mode: str, samples: Samples) -> Any:

@@ -10,18 +10,24 @@ from typing import Any
 from sigserve.api.convert.job import Job
 from sigserve.api.fix.recipe import photo_in, sort_requests
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.files.request_files import Request
 from sigserve.errors import InputError
 from sigserve.model.signature import DEFAULT_KEY
 from sigserve.probing.feeds import fit_calls
 from sigserve.text import quoted
 
 
+def sorted_requests(job: Job) -> tuple[list[Request], list[dict[str, Array]]]:
+    """The requests for the model's own signatures, and the calls of its recipe."""
+    sources = [each for source in job.requests for each in _files(source)]
+    _require_recipe_for_photos(job, sources)
+    return sort_requests(sources, job.model, job.recipe)
+
+
 def given_calls(job: Job) -> list[dict[str, Array]]:
     """Photos, sentences and raw rows go through the recipe first."""
     model, plan = job.model, job.recipe
-    sources = [each for source in job.requests for each in _files(source)]
-    _require_recipe_for_photos(job, sources)
-    requests, raw = sort_requests(sources, model, plan)
+    requests, raw = sorted_requests(job)
     # A log may also hold the requests for other signatures.
     own = [each for each in requests if each.signature in (None, DEFAULT_KEY, job.overrides.signature)]
     if requests and not own and not raw:

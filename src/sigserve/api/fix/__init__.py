@@ -125,7 +125,7 @@ def require_whole(diagnosis: Diagnosis, may_drop: bool = False) -> None:
     model = diagnosis.model
     if model.format.engine:
         raise ModelError(
-            f"{model.location} is a {model.format.title} model, which cannot become a SavedModel. "
+            f"{model.location} is converted ({model.format.title}), and cannot become a SavedModel. "
             "Serve it as it is."
         )
     blocking = list(filter(blocks, diagnosis.findings))

@@ -22,7 +22,7 @@ def on_gpu(
 ) -> Backend | None:
     """If it does not load now, the candidate is marked as refused, so that the next best can be chosen."""
     from sigserve.engines.gpu.backend import GpuBackend  # most machines have no GPU
-    from sigserve.engines.onnx_runner import own_words
+    from sigserve.engines.onnx_session import own_words
 
     try:
         loaded = GpuBackend(content, gpu, is_required=device == names.GPU)

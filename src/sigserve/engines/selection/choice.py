@@ -57,11 +57,14 @@ def _unloaded(
     config = finding.session_config(device, config)
 
     def open_reference(has_all_calls: bool) -> Runner:
-        reference = open_runner(model, config, is_busy=is_served and has_all_calls)
+        callers = found.callers if (found := weak()) else 1
+        reference = open_runner(
+            model, config, is_busy=is_served and has_all_calls, threads=threads, callers=callers
+        )
         if stamps_of(model.files_to_load()) != stamps:
             reference.close()
             raise ModelError(f"The files of {model.location} changed while it loaded.", Code.UNAVAILABLE)
-        if device != names.CPU and not model.format.engine and (found := weak()):
+        if device != names.CPU and not model.format.engine and found:
             found.tensorflow_gpu = runtime.gpu_name()
         return reference
 

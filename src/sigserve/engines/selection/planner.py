@@ -216,9 +216,8 @@ def _try_file(
 
 
 def _why_not_at_all(model: Model) -> str:
-    if model.format.engine:
-        engine = registry.engine_named(model.format.engine)
-        return f"It is a {model.format.title} file, which only {engine.title} runs."
+    if model.engine:
+        return f"It is converted already, and {registry.engine_named(model.engine).title} runs it."
     if purity.holds_state(model):
         return "Calls change the model's state, which must stay in one place."
     if model.checkpoint and sum(file.stat().st_size for file in model.checkpoint.files) > _MOST_WEIGHT_BYTES:

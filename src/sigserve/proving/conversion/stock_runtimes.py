@@ -18,7 +18,7 @@ import numpy as np
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
-from sigserve.engines.onnx_runner import from_onnx, own_words, to_onnx
+from sigserve.engines.onnx_session import as_onnx_input, from_onnx, own_words
 from sigserve.errors import ModelError
 from sigserve.model.signature import DEFAULT_KEY
 from sigserve.system.subprocess_calls import Helper, HelperDied
@@ -54,7 +54,7 @@ def _load_onnx(path: Path, outputs: Sequence[str]) -> Call:
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
 
     def call(inputs: Values) -> Values:
-        results = session.run(None, {key: to_onnx(value, key) for key, value in inputs.items()})
+        results = session.run(None, {key: as_onnx_input(value) for key, value in inputs.items()})
         return dict(zip(outputs, map(from_onnx, results), strict=True))
 
     return call

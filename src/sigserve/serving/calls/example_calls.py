@@ -135,7 +135,7 @@ def _feeds(servable: Servable, signature: Signature, records: list[bytes]) -> di
     if spec.dtype is dtypes.STRING:
         return {spec.tensor: arrays.strings(records, [len(records)])}
     problem = InputError(f"Expects arg[0] to be {spec.dtype.stock_name} but string is provided")
-    if servable.model.format.name != SESSION_BUNDLE.name:
+    if servable.model.source_format != SESSION_BUNDLE.name:
         raise problem
     # A bundle may bind its input to a plain tensor. An example with one feature can only mean one row of it.
     features = [list(Example.FromString(record).features.feature.values()) for record in records]

@@ -21,6 +21,8 @@ from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.selection.choice import Accelerator
 from sigserve.engines.tensorflow import c_api, runtime
 from sigserve.errors import Code, ModelError, SigserveError
+from sigserve.formats.finding.folder import Folder
+from sigserve.formats.registry import identify
 from sigserve.model.changes import changes
 from sigserve.model.model import Model
 from sigserve.probing import warmup
@@ -99,7 +101,9 @@ class Loader:
         settings = self._settings
         stamps = stamps_under(job.path)
         preload = runtime.tensorflow if settings.engine == names.TENSORFLOW else c_api.library
-        trial = self._trials.require_pass(job.path, stamps, preload) if job.needs_trial else {}
+        trial: dict[str, str] = {}
+        if job.needs_trial:
+            trial = self._trials.require_pass(job.path, stamps, lambda: _is_converted(job.path) or preload())
         diagnosis = read_version(job.path, self._reading)
         model = diagnosis.model
         title = f"{job.name} version {job.version}"
@@ -246,6 +250,16 @@ class Loader:
     def close(self) -> None:
         with contextlib.closing(self._trials):
             self._accelerator.close()
+
+
+def _is_converted(path: Path) -> bool:
+    """Whether the version runs without TensorFlow, whose library would then only take memory."""
+    try:
+        files = [each.file for each in Folder(path, path).models()] if path.is_dir() else [path]
+        readers = [identify(file).reader for file in files]
+    except (OSError, SigserveError):
+        return False
+    return bool(readers) and all(reader and reader.formats[0].engine for reader in readers)
 
 
 def _own_stamps(model: Model) -> Stamps:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sigserve.formats.bundle import BUNDLE
 from sigserve.formats.onnx import ONNX
 from sigserve.formats.tflite import TFLITE
 from sigserve.model.model import Model
@@ -16,6 +17,7 @@ Ending = Literal["softmax", "sigmoid", "log_softmax", "linear", "sorted"]
 _WITHOUT_A_GRAPH = {
     TFLITE: "sigserve.recipes.discovery.ends.flatbuffer:flatbuffer_ends",
     ONNX: "sigserve.recipes.discovery.ends.onnx_graph:onnx_ends",
+    BUNDLE: "sigserve.recipes.discovery.ends.recorded:recorded_ends",
 }
 
 
@@ -40,8 +42,8 @@ class Ends:
 def ends_of(model: Model, signature: Signature) -> Ends:
     # Each is imported only when it is needed, to keep `show` quick.
     if model.format.engine:
-        reader = _WITHOUT_A_GRAPH.get(model.format)
-        return pkgutil.resolve_name(reader)(model, signature) if reader else Ends()
+        ends: Ends = pkgutil.resolve_name(_WITHOUT_A_GRAPH[model.format])(model, signature)
+        return ends
     if model.layer_summary():
         from sigserve.recipes.discovery.ends.layers import layer_ends
 

@@ -1,0 +1,185 @@
+"""The requests that a build is verified on: ordinary ones, and one kind of unusual one after another."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sigserve.codecs import arrays
+from sigserve.codecs.arrays import Array
+from sigserve.engines.runner import Runner
+from sigserve.errors import Code, SigserveError
+from sigserve.model.signature import Signature
+from sigserve.probing.probes import Feeds, fetches_of
+
+Kind = Literal["ordinary", "float", "integer", "non-finite", "short", "empty", "unequal"]
+Shapes = Mapping[str, tuple[int, ...]]
+MAGNITUDES = (8.0, 256.0, 5000.0, 1e6, 2.0**31 - 1, 1e12, 1e30)
+SHORT_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+CALL_SECONDS = 20.0
+_MOST_VARIED_INPUTS = 24
+_FEW_VALUES = 100
+_ODD_STRINGS = (b"", b" ", "Ünïcode ✓ 語".encode(), b"Two  WORDS, and: more!", b"-1", b"7", b"x" * 300)
+_STRUCTURE = re.compile(r"(.*[/_])?(indices|dense_shape|row_splits_\d+)")
+
+
+@dataclass
+class Case:
+    """A request, and TensorFlow's response to it."""
+
+    kind: Kind
+    feeds: Feeds
+    level: float = 0
+    """The magnitude or the length that it tries."""
+    expected: list[Array] | None = None
+    error: str = ""
+
+
+def resized(value: Array, shape: Sequence[int]) -> Array:
+    """The same values in another shape, repeated or cut."""
+    if value.size:
+        return np.resize(value, shape)
+    return np.full(shape, b"" if value.dtype.kind == "O" else 0, value.dtype)
+
+
+def with_rows(feeds: Feeds, shapes: Shapes, rows: int) -> dict[str, Array]:
+    return {
+        name: resized(value, (rows, *value.shape[1:])) if shapes[name][:1] == (-1,) else value
+        for name, value in feeds.items()
+    }
+
+
+class CaseMaker:
+    """Varies requests that TensorFlow took, and asks it for its response to each."""
+
+    def __init__(self, reference: Runner, signature: Signature, words: Sequence[bytes]) -> None:
+        """`words` are strings that the model may know."""
+        self._reference, self._fetches = reference, fetches_of(signature)
+        self._words = arrays.strings([*words, *_ODD_STRINGS], [-1])
+        self._random = np.random.default_rng(0)
+        # The parts of a sparse or ragged value have to fit each other, so only its values are varied.
+        inputs = signature.dense_inputs
+        has_values = any(key.endswith("values") for key in inputs)
+        self.structure = {
+            spec.tensor for key, spec in inputs.items() if has_values and _STRUCTURE.fullmatch(key)
+        }
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return self._reference.run(feeds, self._fetches, CALL_SECONDS)
+
+    def case(self, kind: Kind, feeds: Feeds, level: float = 0) -> Case:
+        """It has neither an answer nor an error if TensorFlow ran out of time or memory."""
+        try:
+            return Case(kind, feeds, level, self.run(feeds))
+        except SigserveError as error:
+            is_verdict = error.code not in (Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED, Code.CANCELLED)
+            return Case(kind, feeds, level, error=error.message if is_verdict else "")
+
+    def all_cases(self, taken: Sequence[Feeds], shapes: Shapes) -> list[Case]:
+        base = taken[0] if self.structure else with_rows(taken[0], shapes, 2)
+        if self.case("ordinary", base).expected is None:
+            base = taken[0]
+        cases = [self.case("ordinary", feeds) for feeds in taken]
+        for name in [name for name in base if name not in self.structure][:_MOST_VARIED_INPUTS]:
+            cases += self._other_values(base, name, shapes)
+        if self.structure:
+            cases += self._other_structures(base)
+        else:
+            cases += self._other_sizes(base, shapes)
+        return [case for case in cases if case.expected is not None or case.error]
+
+    def varied(self, feeds: Feeds) -> dict[str, Array]:
+        """The same values in another order, so that no two rows are alike."""
+        shuffled = {name: self._random.permutation(value.ravel()) for name, value in feeds.items()}
+        for value in shuffled.values():
+            if value.dtype.kind == "f":
+                value *= self._random.uniform(0.5, 1, value.shape).astype(value.dtype)
+        return {name: shuffled[name].reshape(value.shape) for name, value in feeds.items()}
+
+    def _other_values(self, base: Feeds, name: str, shapes: Shapes) -> Iterator[Case]:
+        value, random = base[name], self._random
+        is_small = not self.structure and sum(each.size for each in base.values()) <= _FEW_VALUES
+        many = with_rows(base, shapes, 64) if is_small else base
+
+        def filled(feeds: Feeds, numbers: ArrayLike) -> Feeds:
+            if value.dtype.kind in "iu":
+                limits = np.iinfo(value.dtype)
+                numbers = np.clip(numbers, float(limits.min), float(limits.max) * (1 - 2**-52))
+            with np.errstate(over="ignore"):
+                return {**feeds, name: np.asarray(numbers).astype(value.dtype)}
+
+        def spiked(number: float) -> Feeds:
+            numbers = value.astype(np.float64)
+            numbers.flat[random.integers(value.size)] = number
+            return filled(base, numbers)
+
+        if not value.size:
+            return
+        if value.dtype.kind == "O":
+            for feeds in (base, base, many, many):
+                yield self.case("ordinary", filled(feeds, random.choice(self._words, feeds[name].shape)))
+        elif value.dtype.kind == "b":
+            for share in (0, 0.5, 1):
+                yield self.case("ordinary", filled(base, random.random(value.shape) < share))
+        elif value.dtype.kind in "fiu":
+            kind: Kind = "float" if value.dtype.kind == "f" else "integer"
+            yield self.case(kind, filled(base, np.zeros(value.shape)), 0)
+            yield self.case(kind, filled(base, np.clip(random.normal(size=value.shape), -4, 4)), 8)
+            yield self.case(kind, filled(base, random.integers(0, 8, value.shape)), 8)
+            # Round numbers land on thresholds and ties, and switch whole layers off.
+            yield self.case(kind, filled(many, random.integers(-16, 16, many[name].shape) / 2), 8)
+            yield self.case(kind, spiked(-1), 8)
+            yield self.case(kind, filled(base, random.integers(0, 256, value.shape)), 256)
+            for magnitude in MAGNITUDES[1:]:
+                yield self.case(
+                    kind, filled(many, random.uniform(-1, 1, many[name].shape) * magnitude), magnitude
+                )
+                yield self.case(kind, spiked(magnitude * 0.99), magnitude)
+                yield self.case(kind, spiked(magnitude * -0.8), magnitude)
+            yield self.case(kind, spiked(2**32 + 1), 1e12)  # it is 1 where a converter has narrowed it
+            for number in (math.nan, math.nan, math.inf, -math.inf) if kind == "float" else ():
+                yield self.case("non-finite", spiked(number))
+                yield self.case("non-finite", filled(base, np.full(value.shape, number)))
+
+    def _other_sizes(self, base: Feeds, shapes: Shapes) -> Iterator[Case]:
+        def lengths(size: int, only: str | None = None, more: int = 0) -> Feeds:
+            """With each free size but the rows set to `size`, or else made longer by `more`."""
+            feeds = dict(base)
+            for name in [only] if only else base:
+                free = [axis and wanted < 0 for axis, wanted in enumerate(shapes[name])]
+                own = zip(base[name].shape, free, strict=True)
+                shape = [(now + more if more else size) if is_free else now for now, is_free in own]
+                feeds[name] = resized(base[name], shape)
+            return self.varied(feeds)
+
+        with_batch = [name for name in base if shapes[name][:1] == (-1,)]
+        elastic = [name for name in base if -1 in shapes[name][1:]]
+        for rows in (1, 3, 17) if with_batch else ():
+            yield self.case("ordinary", self.varied(with_rows(base, shapes, rows)))
+        if with_batch:
+            yield self.case("empty", with_rows(base, shapes, 0))
+        if elastic:
+            longest = max(max(base[name].shape[1:]) for name in elastic)
+            yield from (self.case("short", lengths(size), size) for size in SHORT_LENGTHS if size <= longest)
+            yield from (self.case("ordinary", lengths(0, more=more)) for more in (1, 2, 3, 32, 129))
+            yield self.case("empty", lengths(0))
+        for name in with_batch[:_MOST_VARIED_INPUTS] if len(with_batch) > 1 else ():
+            for rows in (1, 3):
+                yield self.case("unequal", {**base, **with_rows({name: base[name]}, shapes, rows)})
+        for name in elastic[:_MOST_VARIED_INPUTS] if len(elastic) > 1 else ():
+            yield self.case("unequal", lengths(1, name))
+            yield self.case("unequal", lengths(0, name, more=1))
+
+    def _other_structures(self, base: Feeds) -> Iterator[Case]:
+        """Places outside a sparse or ragged value, which TensorFlow mostly refuses."""
+        for name in sorted(self.structure):
+            for number in (-1, 5000) if base[name].size else ():
+                value = base[name].copy()
+                value.flat[-1] = number
+                yield self.case("integer", {**base, name: value}, max(number, 8))

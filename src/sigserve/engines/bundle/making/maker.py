@@ -1,0 +1,218 @@
+"""Convert one signature, verify and time what comes of it, and record all that a runtime has to know."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sigserve.analysis import cost, purity
+from sigserve.analysis.rows.tracing import row_flow
+from sigserve.engines import joining, names, registry
+from sigserve.engines.bundle import builds
+from sigserve.engines.bundle.builds import Loaded
+from sigserve.engines.bundle.making import forms, judging, messages, parsing, recording, tiers
+from sigserve.engines.bundle.making.cases import Case, CaseMaker, Shapes
+from sigserve.engines.bundle.making.converting import CONVERTERS
+from sigserve.engines.engine import Frozen
+from sigserve.engines.selection.freezing import freeze
+from sigserve.engines.selection.portable import Portable
+from sigserve.engines.selection.verification import Refused, reason_for
+from sigserve.engines.tensorflow.session import SessionRunner
+from sigserve.engines.ties.inlining import NoMargin
+from sigserve.engines.ties.watching import Watch, watch
+from sigserve.errors import SigserveError
+from sigserve.formats.bundle.manifest import Build, EngineName, Program, StoredTensor
+from sigserve.formats.bundle.model import tensors_of
+from sigserve.model.model import Model
+from sigserve.probing import probes
+from sigserve.probing.probes import Feeds
+from sigserve.system.subprocess_calls import announce_stage
+
+_MOST_BYTES_FOR_MORE_FORMS = 2**22  # each form is another copy of the weights
+
+
+@dataclass
+class Made:
+    """A program whose files have been written."""
+
+    program: Program
+    tensors: dict[str, StoredTensor]
+    requests: int
+    """How many it was compared on."""
+    largest_error: float
+    refused: dict[str, str] = field(default_factory=dict)
+    """Why each of these engines has no file."""
+
+
+def make_program(
+    portable: Portable, key: str, given: Sequence[Feeds], folder: Path, stem: str, excluded: Mapping[str, str]
+) -> Made | str:
+    """A string says why the signature cannot be converted. The names of its files begin with `stem`."""
+    model = portable.unpack()
+    announce_stage(names.TENSORFLOW)
+    try:
+        with contextlib.closing(SessionRunner(model)) as reference:
+            return ProgramMaker(model, key, reference, folder, stem).make(given, excluded)
+    except OSError:
+        raise
+    except Exception as error:  # TensorFlow's graph tools raise errors of every kind
+        return (
+            error.message if isinstance(error, SigserveError) else reason_for(error, "It could not be frozen")
+        )
+
+
+class ProgramMaker:
+    """`_signature` is what gets converted: the model's own, or what is left of it after its parser."""
+
+    def __init__(self, model: Model, key: str, reference: SessionRunner, folder: Path, stem: str) -> None:
+        self._model, self._reference, self._folder, self._stem = model, reference, folder, stem
+        self._whole = model.signatures[key]
+        self._parser, signature = parsing.without_parser(model, self._whole)
+        distinct = {spec.tensor: (name, spec) for name, spec in signature.dense_inputs.items()}
+        self._signature = replace(signature, inputs=dict(distinct.values()))
+        self._inputs = list(distinct)
+        self._maker = CaseMaker(reference, self._signature, forms.known_words(model, self._whole))
+        self._refused: dict[str, str] = {}
+        self._errors: dict[str, float] = {}
+        self._may_never_finish = False
+
+    def make(self, given: Sequence[Feeds], excluded: Mapping[str, str]) -> Made:
+        model, whole, maker = self._model, self._whole, self._maker
+        if problem := purity.impurity(model, whole):
+            raise Refused(f"It {problem}, so no copy of it can be held to TensorFlow's answers.")
+        requests = forms.accepted_requests(model, whole, self._reference, given, self._parser)
+        taken = [self._as_converted(feeds) for feeds in requests]
+        shapes = forms.usual_shapes(self._signature, taken, maker)
+        fitting = [all(builds.fits(feeds[name].shape, shapes[name]) for name in feeds) for feeds in taken]
+        cases = maker.all_cases([feeds for feeds, fits in zip(taken, fitting, strict=True) if fits], shapes)
+        ranks = probes.ranks_of(probes.free_axes(whole, requests[0]))
+        flow = row_flow(model, whole, ranks)
+        self._may_never_finish = flow.loops_on_values
+        ties = None
+        with contextlib.suppress(NoMargin):  # then its rows are not joined, and every answer must agree
+            ties = None if self._parser else watch(model, whole, ranks, flow)
+
+        self._refused = dict(excluded)
+        engines = [name for name in CONVERTERS if name not in excluded]
+        admitted = self._admitted(engines, self._stem, shapes, cases, ties)
+        if not admitted and ties:
+            admitted = self._admitted(engines, self._stem, shapes, cases, None)
+        if not admitted:
+            raise Refused(
+                " ".join(f"{registry.engine_named(name).title}: {why}" for name, why in self._refused.items())
+            )
+        announce_stage(names.TENSORFLOW)
+        kept, chosen, speed_up = tiers.choose_tiers(self._folder, admitted, maker, taken[0], shapes)
+        fetches = probes.fetches_of(whole)
+        program = Program(
+            signatures=[whole.key],
+            inputs=self._inputs,
+            outputs=list(fetches),
+            parser=self._parser,
+            builds=kept,
+            tiers=chosen,
+            speed_up=speed_up,
+            why_not_joined=self._why_not_joined(kept[0]),
+            goes_by_shapes=cost.goes_by_shapes(model, list(requests[0]), fetches),
+            may_never_finish=flow.loops_on_values,
+        )
+        if not maker.structure:
+            program.index_ranges = list(messages.index_ranges(maker, taken[0], shapes))
+        if not maker.structure and not self._parser:
+            program.shape_errors = list(messages.shape_errors(maker, taken[0], shapes))
+            program.answers_no_rows = forms.answers_no_rows(maker, taken[0], shapes)
+            cases += self._add_other_forms(program, taken, shapes)
+        loaded = [(build, self._load(build)) for build in program.builds]
+        recording.record_samples(
+            self._folder, self._stem, program, loaded, list(self._to_record(requests, cases))
+        )
+        largest_error = max(self._errors[build.file] for build in program.builds)
+        return Made(program, tensors_of(self._signature), len(cases), largest_error, self._refused)
+
+    def _as_converted(self, feeds: Feeds) -> Feeds:
+        """The inputs of the builds for a request, in their order."""
+        if self._parser:
+            parsed = self._reference.run(feeds, tuple(self._parser.tensors))
+            feeds = {**feeds, **dict(zip(self._parser.tensors, parsed, strict=True))}
+        return {name: feeds[name] for name in self._inputs}
+
+    def _load(self, build: Build) -> Loaded:
+        return builds.load(build, self._folder / build.file, 1)
+
+    def _admitted(
+        self,
+        engines: Sequence[EngineName],
+        stem: str,
+        shapes: Shapes,
+        cases: Sequence[Case],
+        ties: Watch | None,
+    ) -> list[Build]:
+        frozen = freeze(self._model, self._signature, shapes, self._reference, ties)
+        specs = (*self._signature.dense_inputs.values(), *self._signature.dense_outputs.values())
+        is_plain = not self._may_never_finish and all(spec.dtype.kind != "string" for spec in specs)
+        admitted = []
+        for engine in engines:
+            converter = CONVERTERS[engine]
+            if converter.is_general or is_plain:
+                announce_stage(engine)
+                build = Build(
+                    engine=engine,
+                    file=f"models/{stem}{converter.suffix}",
+                    shapes=[list(shapes[name]) for name in self._inputs],
+                    has_ties=ties is not None,
+                    takes_empty=converter.is_general,
+                )
+                try:
+                    self._errors[build.file] = self._verified(build, frozen, cases)
+                    self._refused.pop(engine, None)
+                    admitted.append(build)
+                except OSError:
+                    raise
+                except Exception as error:  # so do the converters
+                    reason = reason_for(error, "It cannot run this model")
+                    self._refused[engine] = error.message if isinstance(error, SigserveError) else reason
+        return admitted
+
+    def _verified(self, build: Build, frozen: Frozen, cases: Sequence[Case]) -> float:
+        differences = CONVERTERS[build.engine].write(frozen, self._folder / build.file)
+        if silent := [each.text for each in differences if each.is_silent]:
+            raise Refused(f"It would give numbers where TensorFlow gives an error. {silent[0]}")
+        return judging.admit(build, self._load(build), cases, self._maker)
+
+    def _why_not_joined(self, build: Build) -> str:
+        model, whole = self._model, self._whole
+        if joining.joinable_shapes(model, whole, self._reference) is None:
+            return joining.why_not_joined(model, whole) or "Its rows were not shown to be independent."
+        if joining.joining_of(model, whole).has_ties and not build.has_ties:
+            return "The converted model cannot tell which rows lie near a tie."
+        return ""
+
+    def _add_other_forms(self, program: Program, taken: Sequence[Feeds], shapes: Shapes) -> list[Case]:
+        """TensorFlow does not hold callers to the signature's shapes. Returns the cases that were tried."""
+        tried: list[Case] = []
+        refused = dict(self._refused)
+        if (self._folder / program.builds[0].file).stat().st_size <= _MOST_BYTES_FOR_MORE_FORMS:
+            for number, (other, feeds) in enumerate(forms.other_forms(self._maker, taken, shapes), 1):
+                cases = self._maker.all_cases([feeds], other)
+                with contextlib.suppress(Exception):  # the signature does not promise them
+                    added = self._admitted(["onnxruntime"], f"{self._stem}-{number}", other, cases, None)
+                    program.builds += added
+                    tried += cases if added else []
+        self._refused = refused
+        return tried
+
+    def _to_record(self, requests: Sequence[Feeds], cases: Sequence[Case]) -> Iterator[tuple[Feeds, Case]]:
+        """One request of each form and kind, and then more ordinary ones."""
+        ordinary = [(feeds, self._maker.case("ordinary", self._as_converted(feeds))) for feeds in requests]
+        yield from ordinary[:2]
+        firsts: dict[object, Case] = {}
+        for case in [] if self._parser else cases:
+            ranks = tuple(value.ndim for value in case.feeds.values())
+            if case.kind == "empty":
+                firsts.setdefault(tuple(value.shape for value in case.feeds.values()), case)
+            elif case.level == 256 or (case.kind == "integer" and case.error):
+                firsts.setdefault((ranks, bool(case.error)), case)
+        yield from ((case.feeds, case) for case in firsts.values())
+        yield from ordinary[2:]

@@ -1,0 +1,96 @@
+"""Record TensorFlow's words for a wrong shape and for an index out of range.
+
+The numbers of one request are taken out of its message. What is left is kept only if it gives TensorFlow's
+message for other such requests too.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from string import Template
+
+from sigserve.engines.bundle import refusals
+from sigserve.engines.bundle.making.cases import CaseMaker, Shapes, resized, with_rows
+from sigserve.formats.bundle.manifest import IndexRange, ShapeError
+from sigserve.probing.probes import Feeds
+
+Numbers = Mapping[str, object]
+_PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
+_ROWS_OF_OTHERS = (37, 1, 2, 3)
+_MOST_INPUTS = 24
+_MOST_VALUES = 2**24
+_OUT_OF_RANGE = re.compile(r"is not in \[0, (\d+)\)")
+_FAR_INDEX = 2**24 - 3  # a float32 holds it
+
+
+def _template(seen: Sequence[tuple[str, Numbers]]) -> str:
+    """Empty if one message does not give the others, or TensorFlow took one of the requests."""
+    first, numbers = seen[0]
+    names = {str(number): name for name, number in numbers.items()}
+    pattern = "|".join(sorted(map(re.escape, names), key=len, reverse=True))
+    text = re.sub(
+        rf"(?<![\w/-])({pattern})(?![\w/])", lambda found: f"${{{names[found[1]]}}}", first.replace("$", "$$")
+    )
+    return (
+        text
+        if all(message and Template(text).safe_substitute(each) == message for message, each in seen)
+        else ""
+    )
+
+
+def shape_errors(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[ShapeError]:
+    for index, name in enumerate(list(example)[:_MOST_INPUTS]):
+        for axis, tries in _wrong_shapes(example[name].shape, shapes[name]):
+            seen = []
+            for shape, rows in zip(tries, _ROWS_OF_OTHERS, strict=False):
+                if math.prod(shape) <= _MOST_VALUES:
+                    feeds = with_rows(example, shapes, shape[0] if axis else rows)
+                    feeds[name] = resized(example[name], shape)
+                    sizes = refusals.sizes_of(list(feeds.values()), index)
+                    seen.append((maker.case("ordinary", feeds).error, sizes))
+            if len(seen) > 1 and (message := _template(seen)):
+                yield ShapeError(input=index, rank=len(tries[0]), axis=axis, message=message)
+
+
+def _wrong_shapes(
+    shape: tuple[int, ...], wanted: tuple[int, ...]
+) -> Iterator[tuple[int | None, list[tuple[int, ...]]]]:
+    """For each fixed axis and each nearby rank, some shapes. The sizes of the first are easy to find."""
+    has_rows = wanted[:1] == (-1,)
+    for axis, fixed in enumerate(wanted):
+        if fixed > 0:
+            tries = []
+            for rows, size in ((7, fixed + 37), (2, 2 * fixed), (1, max(fixed - 1, 1)), (3, 1)):
+                sizes = [rows, *shape[1:]] if has_rows else list(shape)
+                sizes[axis] = size
+                tries += [tuple(sizes)] * (size != fixed)
+            yield axis, tries
+    for natural in ([shape[1:], shape[:-1]], [(1, *shape), (*shape, 1)]):
+        if (rank := len(natural[0])) != len(shape) and rank < len(_PRIMES):
+            yield None, [_PRIMES[:rank], *natural]
+
+
+def index_ranges(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[IndexRange]:
+    feeds = with_rows(example, shapes, 7)
+
+    def refusal(name: str, flat: int, number: int) -> tuple[str, Numbers]:
+        value = feeds[name].copy()
+        value.flat[flat] = number
+        return maker.case("integer", {**feeds, name: value}).error, refusals.place_of(value, flat)
+
+    for index, (name, value) in enumerate(list(feeds.items())[:_MOST_INPUTS]):
+        if value.dtype.kind not in "fi" or value.dtype.itemsize < 4 or not value.size:
+            continue
+        places = (value.size - 1, 0, value.size // 2)
+        far = refusal(name, places[0], _FAR_INDEX)
+        if not (found := _OUT_OF_RANGE.search(far[0])):
+            continue
+        size = int(found[1])
+        # With a table for each column, or with arithmetic on the way, the input has no one range.
+        if any(refusal(name, place, size - 1)[0] for place in places):
+            continue
+        if above := _template([far, *(refusal(name, place, size) for place in places)]):
+            below = _template([refusal(name, places[0], -_FAR_INDEX), refusal(name, 0, -1)])
+            yield IndexRange(input=index, size=size, below=below, above=above)
