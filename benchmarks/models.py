@@ -3,7 +3,8 @@
 Usage: python -m benchmarks.models OUT [name ...]
 
 Needs tensorflow and tf-keras. Every model has one signature, serving_default,
-with input "x" and output "y", and a free batch dimension.
+with input "x" and output "y", and a free batch dimension. The exception is `census`,
+which has the signatures of an Estimator.
 """
 
 import os
@@ -74,6 +75,79 @@ def lstm():
     return wrap(keras.Model(x, layers.Dense(10, "softmax")(layers.LSTM(128)(x))))
 
 
+def words(count):
+    """Distinct, and as long as real words."""
+    random = np.random.default_rng(0)
+    letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
+    drawn = ("".join(random.choice(letters, random.integers(2, 10))) for _ in range(2 * count))
+    return list(dict.fromkeys(drawn))[:count]
+
+
+def reviews():
+    """Text in, and a sentiment out: 20,000 words, and a text cut or padded to 200 of them."""
+    text = keras.Input([], dtype="string")
+    ids = layers.TextVectorization(output_sequence_length=200, vocabulary=words(20_000))(text)
+    h = layers.LSTM(128)(layers.Embedding(20_002, 128)(ids))
+    return wrap(keras.Model(text, layers.Dense(1, "sigmoid")(layers.Dense(64, "relu")(h))))
+
+
+CENSUS_NUMBERS = ("age", "education_num", "capital_gain", "capital_loss", "hours_per_week")
+CENSUS_VOCABULARIES = {"workclass": 9, "education": 16, "marital_status": 7, "relationship": 6}
+CENSUS_HASHED = {"occupation": 1000, "native_country": 1000}
+
+
+def census_columns():
+    column = tf.feature_column
+    columns = [column.numeric_column(name, default_value=0.0) for name in CENSUS_NUMBERS]
+    for name, size in CENSUS_VOCABULARIES.items():
+        listed = column.categorical_column_with_vocabulary_list(name, words(size))
+        columns.append(column.embedding_column(listed, 8) if size > 10 else column.indicator_column(listed))
+    for name, size in CENSUS_HASHED.items():
+        columns.append(column.embedding_column(column.categorical_column_with_hash_bucket(name, size), 16))
+    return columns
+
+
+def save_census(path):
+    """The graph that a DNNClassifier exports. TensorFlow has dropped Estimators, but not their parts."""
+    v1 = tf.compat.v1
+    signatures = v1.saved_model.signature_def_utils
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.set_random_seed(0)
+        records, columns = v1.placeholder(tf.string, [None], "input_example_tensor"), census_columns()
+        features = tf.io.parse_example(records, tf.feature_column.make_parse_example_spec(columns))
+        h = v1.feature_column.input_layer(features, columns)
+        for units in (256, 128, 64):
+            h = layers.Dense(units, "relu")(h)
+        logits = layers.Dense(1)(h)
+        both = tf.concat([tf.zeros_like(logits), logits], 1)
+        scores, logistic, labels = tf.nn.softmax(both), tf.sigmoid(logits), ["<=50K", ">50K"]
+        ids = tf.argmax(both, 1)[:, None]
+        names = v1.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer(tf.range(2, dtype=tf.int64), labels), "UNK"
+        )
+        all_classes = tf.tile([labels], [tf.shape(scores)[0], 1])
+        predictions = {
+            "logits": logits,
+            "logistic": logistic,
+            "probabilities": scores,
+            "class_ids": ids,
+            "classes": names.lookup(ids),
+            "all_class_ids": tf.tile([[0, 1]], [tf.shape(scores)[0], 1]),
+            "all_classes": all_classes,
+        }
+        classify = signatures.classification_signature_def(records, all_classes, scores)
+        offered = {
+            "serving_default": classify,
+            "classification": classify,
+            "regression": signatures.regression_signature_def(records, logistic),
+            "predict": signatures.predict_signature_def({"examples": records}, predictions),
+        }
+        session.run(v1.global_variables_initializer())
+        builder = v1.saved_model.Builder(path)
+        builder.add_meta_graph_and_variables(session, ["serve"], offered, main_op=v1.tables_initializer())
+        builder.save()
+
+
 def wrap(m):
     return m, lambda x: m(x, training=False), m.input.shape, m.input.dtype
 
@@ -85,6 +159,7 @@ MODELS = {
     "slow": slow,
     "lstm": lstm,
     "transformer": transformer,
+    "reviews": reviews,
     "mobilenetv2": lambda: image_model(keras.applications.MobileNetV2),
     "resnet50": lambda: image_model(keras.applications.ResNet50),
 }
@@ -93,9 +168,13 @@ MODELS = {
 def save(name, out):
     keras.backend.clear_session()
     keras.utils.set_random_seed(0)
+    if name == "census":
+        save_census(os.path.join(out, name, "1"))
+        return
     model, call, shape, dtype = MODELS[name]()
     root = tf.Module()
     root.weights = list(model.variables)
+    root.tables = [each.lookup_table for each in model.submodules if isinstance(each, layers.StringLookup)]
     spec = tf.TensorSpec(shape, dtype, "x")
     root.serve = tf.function(lambda x: {"y": call(x)}, input_signature=[spec], autograph=False)
     tf.saved_model.save(root, os.path.join(out, name, "1"), signatures=root.serve)
@@ -104,6 +183,6 @@ def save(name, out):
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    for model_name in sys.argv[2:] or MODELS:
+    for model_name in sys.argv[2:] or [*MODELS, "census"]:
         save(model_name, sys.argv[1])
         print(model_name, flush=True)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from sigserve.analysis.rows.sizes import ONE, ROW_COUNT, Size, Sizes, row_axes
 from sigserve.model.graph import attr
@@ -43,6 +43,44 @@ class Content(IntEnum):
     """Floats whose last digits depend on the engine and on the size of the batch."""
 
 
+class Entries(NamedTuple):
+    """One list of the entries of a sparse or ragged value. Each row has those that it would have alone."""
+
+    name: str
+    is_full: bool = False
+    """Every row has at least one."""
+
+
+class Role(Enum):
+    """What a tensor holds of such a list."""
+
+    VALUES = "along its first axis, something of each entry that the other rows have no effect on"
+    INDICES = "for each entry, the number of its row, and then its place in the row"
+    TRANSPOSED_INDICES = "the same, with a column for each entry"
+    ROW_NUMBERS = "for each entry, the number of its row"
+    PICKS = "for each entry, its place in another list"
+    LENGTHS = "for each row, how many entries it has"
+    ENDS = "the running sum of the lengths"
+    SPLITS = "zero, and then the ends"
+    PADDED = "for each row its values, padded to the length of the longest"
+    AT_LEAST = "a number that is no less than a known size"
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """What is known of a tensor that belongs to a sparse or ragged value."""
+
+    role: Role
+    entries: Entries
+    view: Flow | None = None
+    """Of VALUES: its flow, if the entries are taken for rows."""
+    sizes: Sizes = ()
+    """Of INDICES, the dense shape; of AT_LEAST, that size; of the others, the shape of one entry."""
+    source: Entries | None = None
+    """Of PICKS: the other list."""
+    padding: float | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Flow:
     """What is known of one tensor. A list of tensors counts as their stack."""
@@ -55,6 +93,8 @@ class Flow:
     """`All`, `Max` or `Min`, for a mixed value that is just that of all the rows."""
     cause: str = field(default="", compare=False)
     """For a mixed value, a sentence that names where the rows first met."""
+    part: Part | None = None
+    """For a mixed value in which the rows have not really met, but have shares of any size."""
 
 
 DEAD = Flow(Kind.DEAD)
@@ -74,7 +114,7 @@ class Step:
 
     def __init__(self, node: NodeDef, flows: Sequence[Flow], place: str, has_free_sizes: bool) -> None:
         """`place` tells this call of the node's function from any other."""
-        self.node, self.flows, self._place = node, flows, place
+        self.node, self.flows, self.place = node, flows, place
         self.has_free_sizes = has_free_sizes
         """Without them all requests have rows of one shape, and a trial shows whether the shapes fit."""
         self.slots_read: set[int] = set()
@@ -82,11 +122,11 @@ class Step:
 
     def again(self) -> Step:
         """The same step for another pass over a loop, which names its unknowns as the first pass did."""
-        return Step(self.node, self.flows, self._place, self.has_free_sizes)
+        return Step(self.node, self.flows, self.place, self.has_free_sizes)
 
     def unknown(self) -> Size:
         """A size that does not depend on the rows. It has the same name in each pass over a loop."""
-        return Size(1, (f"{self._place}/{self.node.name}#{next(self._unknowns)}",))
+        return Size(1, (f"{self.place}/{self.node.name}#{next(self._unknowns)}",))
 
     def setting(self, name: str, kind: str, default: object = 0) -> Any:
         """An attribute of the node. `kind` is the field of AttrValue that holds it, such as "i" or "b"."""
@@ -110,7 +150,7 @@ class Step:
     def sizes(self, slot: int) -> Sizes:
         """The elements of an input that says what shape to give, or where to cut."""
         flow = self.flows[slot]
-        if flow.items is None or None in flow.items:
+        if flow.items is None or any(item is None or item.has_longest for item in flow.items):
             raise Unproven({Kind.SIZED: BY_ROW_COUNT, Kind.ROWS: ACROSS_ROWS}.get(flow.kind, NO_SHAPE))
         self.slots_read.add(slot % len(self.flows))
         return tuple(item for item in flow.items if item is not None)
@@ -198,8 +238,8 @@ class Step:
 
 
 def varies(items: Items) -> bool:
-    """Whether any of these depends on the number of rows."""
-    return any(item is None or item.counts_rows for item in items)
+    """Whether any of these depends on which requests are joined."""
+    return any(item is None or item.varies for item in items)
 
 
 def other_axes(shape: Sizes, axes: Sequence[int]) -> list[int]:

@@ -156,6 +156,12 @@ def _parse_examples(step: Step) -> list[Sizes | None]:
     return results
 
 
+def _count_in_rows(step: Step) -> Sizes:
+    """Of a matrix, as for a one-hot or a multi-hot encoding. A vector is counted as a whole."""
+    rows, _ = _along(step.shape(0), [1])
+    return (rows, *step.fixed_sizes(1))
+
+
 def _in_top_k(step: Step) -> Sizes:
     return step.broadcast([with_size(step.shape(0), 1), step.shape(1)])
 
@@ -171,6 +177,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("LookupTableFind", "LookupTableFindV2"), _look_up),
     **dict.fromkeys(("InTopK", "InTopKV2"), _in_top_k),
     "BiasAdd": lambda step: _along(step.shape(0), [_channel_axis(step)]),
+    "DenseBincount": _count_in_rows,
     "Einsum": _einsum,
     "MatrixBandPart": lambda step: _along(step.shape(0), [-2, -1]),
     "OneHot": lambda step: with_new_axis(step.shape(0), step.setting("axis", "i", -1), *step.fixed_sizes(1)),

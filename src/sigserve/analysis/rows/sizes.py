@@ -8,19 +8,34 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 _ROWS = "rows"
+_LONGEST = "the longest of "
 
 
 @dataclass(frozen=True, slots=True)
 class Size:
     """The length of an axis, or an element of a shape that the graph computes.
 
-    Each unknown other than the number of rows is the same for all the requests that are joined.
+    Each unknown is the same for all the requests that are joined, but for the number of rows, and the length
+    of the longest row of a sparse tensor. That is never the length of an axis.
     """
 
     factor: int
     unknowns: tuple[str, ...] = ()
     rounds: Size | None = None
     """How often the rows come round along an axis, if more than once, as in a flattened (time, rows)."""
+
+    @classmethod
+    def of_longest(cls, name: str) -> Size:
+        return cls(1, (_LONGEST + name,))
+
+    @property
+    def has_longest(self) -> bool:
+        return any(name.startswith(_LONGEST) for name in self.unknowns)
+
+    @property
+    def varies(self) -> bool:
+        """Whether it depends on which requests are joined."""
+        return self.counts_rows or self.has_longest
 
     @property
     def number(self) -> int | None:

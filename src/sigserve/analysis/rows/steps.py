@@ -39,7 +39,7 @@ _WITHOUT_ROUNDING = re.compile(
 )
 _EXACT_KINDS = ("int", "bool", "string")
 # What a node that no op definition allows makes a rule raise.
-_MALFORMED = (LookupError, ValueError, TypeError, ArithmeticError)
+MALFORMED = (LookupError, ValueError, TypeError, ArithmeticError)
 _EXTREMES = {"Less": ("Max", "Min"), "Greater": ("Min", "Max")}
 
 
@@ -101,7 +101,7 @@ def _shapes(step: Step, count: int) -> tuple[list[Sizes | None], str]:
         found = rule(step)
     except Unproven as error:
         return unknown, str(error)
-    except _MALFORMED:
+    except MALFORMED:
         return unknown, NO_SHAPE
     if isinstance(found, list):
         return (found + unknown)[:count], ""
@@ -111,7 +111,7 @@ def _shapes(step: Step, count: int) -> tuple[list[Sizes | None], str]:
 def _items(step: Step, output: int, shape: Sizes) -> Items | None:
     try:
         items = computed_items(step, output)
-    except (Unproven, *_MALFORMED):
+    except (Unproven, *MALFORMED):
         return None
     return items if len(items) == product(shape).number else None
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from sigserve.analysis import branches, thresholds
 from sigserve.analysis.branches import CASE_OPS, IF_OPS, MERGE_OPS, SELECT_OPS, SWITCH_OPS
+from sigserve.analysis.rows.entry_rules import with_entries
 from sigserve.analysis.rows.marks import BY_ROW_COUNT, DEAD, NO_RULE, Content, Flow, Kind, Step, blame
 from sigserve.analysis.rows.sizes import ROW_COUNT, Size
-from sigserve.analysis.rows.steps import through
 from sigserve.model import ports, tensors
 from sigserve.model.graph import CALL_OPS, WHILE_OPS, Body, Graph, Tensor, data_inputs, node_name
 from sigserve.model.model import Model
@@ -212,7 +212,7 @@ class _Tracer:
                 return [chosen]
         functions = frame.graph.functions_of(node)
         if not functions:
-            return through(step, tensors.output_types(frame.graph, node))
+            return with_entries(step, tensors.output_types(frame.graph, node), frame.value_of)
         if op in CALL_OPS or op in frame.graph.functions:
             return self._call(frame, step, functions[0], step.flows, condition)
         if op in IF_OPS | CASE_OPS:
