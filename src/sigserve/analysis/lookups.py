@@ -17,6 +17,7 @@ from sigserve.model.signature import Signature
 from sigserve.model.tensors import listed_types
 
 _FINDS = frozenset({"LookupTableFind", "LookupTableFindV2"})
+_TABLES = frozenset({"HashTable", "HashTableV2", "MutableHashTable", "MutableHashTableV2"})
 _HASHES = frozenset({"StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong"})
 _BUCKET_ARITHMETIC = frozenset({"Add", "AddV2", "FloorMod", "Cast"})
 _REPORTS = frozenset({"Assert", "PrintV2"})
@@ -33,11 +34,12 @@ class Field(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A lookup table whose keys are strings."""
+    """A lookup table."""
 
     handle: Tensor
     value_type: int
     is_resource: bool
+    key_type: int = dtypes.STRING.number
 
 
 class Lookup(NamedTuple):
@@ -48,6 +50,16 @@ class Lookup(NamedTuple):
     """What the text is compared with, such as a mask token."""
     is_only_use: bool
     """False if the text is also hashed, split or the like, so that its spelling may matter by itself."""
+
+
+def tables_of(model: Model, signature: Signature) -> list[Table]:
+    """Those that the signature reads, whatever it looks up in them."""
+    return [
+        Table(
+            Tensor(node.name), node.attr["value_dtype"].type, node.op.endswith("V2"), node.attr["key_dtype"].type
+        )
+        for node in model.graph.with_op(_TABLES, model.nodes_for(signature))
+    ]
 
 
 def find_lookups(model: Model, signature: Signature) -> dict[Field, tuple[Lookup, ...]]:

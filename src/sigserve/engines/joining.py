@@ -13,6 +13,7 @@ from sigserve.analysis import purity
 from sigserve.analysis.rows.tracing import row_flow
 from sigserve.codecs.arrays import Array
 from sigserve.engines.runner import Runner
+from sigserve.engines.table_keys import prober_for
 from sigserve.engines.ties.fetching import apart_from_ties, rows_near_ties
 from sigserve.engines.ties.inlining import NoMargin
 from sigserve.engines.ties.watching import NEAR_TIES, watch
@@ -132,6 +133,10 @@ def _by_graph(model: Model, signature: Signature) -> Joining:
         return Joining(f"No input can be made up for a trial: {one_line(shorten(error.message))}")
 
 
+def _joined(requests: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([request[name] for request in requests]) for name in requests[0]}
+
+
 class _Trial:
     """Runs made-up requests joined and alone."""
 
@@ -142,11 +147,11 @@ class _Trial:
 
     def run(self, example: probes.Feeds) -> None:
         """Raises _TrialFailed. Identical rows would hide a mix-up, so each output must be seen to vary."""
-        prober = probes.Prober(self._signature, example)
-        is_numeric = all(value.dtype.kind in "fiub" for value in example.values())
-        if is_numeric:
+        prober = prober_for(self._model, self._signature, [example], self._runner)
+        if all(value.dtype.kind in "fiubO" for value in example.values()):
             requests = [prober.ordinary(rows) for rows in _TRIAL_SIZES]
             trials = [self._same_joined(requests), *self._with_wider_values(prober, requests[0])]
+            trials += self._with_unusual_rows(prober, requests[0])
         else:
             sample = functools.partial(probes.sampled, self._model, self._signature)
             trials = [self._same_joined([sample(seed, rows) for seed, rows in enumerate(_TRIAL_SIZES)])]
@@ -167,15 +172,33 @@ class _Trial:
                     yield self._same_joined([first, *others])
                     break
 
+    def _with_unusual_rows(self, prober: probes.Prober, first: dict[str, Array]) -> list[list[Array]]:
+        """Such as an empty text, or a record that lacks a feature. Company must not save one that fails."""
+        taken = []
+        for request in prober.unusual(1):
+            if self._takes(request):
+                taken.append(request)
+            elif self._takes(_joined([first, request])):
+                raise _TrialFailed("In a trial, a request that fails alone was answered when it was joined.")
+        return [self._same_joined([first, *taken])] if taken else []
+
+    def _takes(self, feeds: probes.Feeds) -> bool:
+        try:
+            self._runner.run(feeds, self._fetches, _TIMEOUT)
+        except InputError:
+            return False
+        return True
+
     def _same_joined(self, requests: list[dict[str, Array]]) -> list[Array]:
         """The outputs for all the rows, which must be the same joined as alone."""
         run = functools.partial(self._runner.run, fetches=self._fetches, timeout=_TIMEOUT)
         alone = list(map(run, requests))
-        for rows, results in zip(_TRIAL_SIZES, alone, strict=True):
+        for request, results in zip(requests, alone, strict=True):
+            rows = len(next(iter(request.values())))
             wanted = [(rows, *first.shape[1:]) for first in alone[0]]
             if [result.shape for result in results] != wanted:
                 raise _TrialFailed("In a trial an output did not have one row for each row of the input.")
-        joined = {name: np.concatenate([request[name] for request in requests]) for name in requests[0]}
+        joined = _joined(requests)
         expected = [np.concatenate(parts) for parts in zip(*alone, strict=True)]
         fetches = joined_fetches(self._model, self._signature, self._fetches)
         found = self._runner.run(joined, fetches, _TIMEOUT)

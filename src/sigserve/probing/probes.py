@@ -72,11 +72,17 @@ class Prober:
                 feeds[name] = self.random.uniform(0.01, 0.99, shape).astype(value.dtype)
             elif value.dtype.kind == "b":
                 feeds[name] = np.asarray(self.random.random(shape) < 0.5)
+            elif value.dtype.hasobject:
+                feeds[name] = np.resize(value, shape)
             else:
                 extra = [0, 1] if value.ndim > 1 else []
                 choices = np.append(value.ravel()[:1000], extra).astype(value.dtype)
                 feeds[name] = np.asarray(self.random.choice(choices, shape))
         return feeds
+
+    def unusual(self, rows: int) -> Iterator[dict[str, Array]]:
+        """Inputs that are odd in some other way than by their numbers."""
+        return iter(())
 
     def spread(self, rows: int, limit: int, is_signed: bool) -> dict[str, Array]:
         """Values below `limit`. Only floats are ever negative."""
@@ -84,7 +90,7 @@ class Prober:
         for name in self._numeric():
             shape, dtype = feeds[name].shape, feeds[name].dtype
             least = -limit if is_signed and dtype.kind == "f" else 0
-            feeds[name] = _as(self.random.uniform(least, limit, shape), dtype)
+            feeds[name] = as_type(self.random.uniform(least, limit, shape), dtype)
         return feeds
 
     def _shape(self, name: str, rows: int, longer: int) -> tuple[int, ...]:
@@ -98,7 +104,7 @@ class Prober:
         """Ordinary inputs, with each in turn replaced by what `draw` gives for its shape."""
         for name in self._numeric():
             feeds = self.ordinary(rows)
-            feeds[name] = _as(draw(feeds[name].shape), feeds[name].dtype)
+            feeds[name] = as_type(draw(feeds[name].shape), feeds[name].dtype)
             yield feeds
 
     def spiked(self, rows: int, value: float) -> Iterator[dict[str, Array]]:
@@ -106,14 +112,14 @@ class Prober:
         for name in self._numeric():
             feeds = self.ordinary(rows)
             if feeds[name].size and (feeds[name].dtype.kind == "f" or np.isfinite(value)):
-                feeds[name].flat[self.random.integers(feeds[name].size)] = _as(value, feeds[name].dtype)
+                feeds[name].flat[self.random.integers(feeds[name].size)] = as_type(value, feeds[name].dtype)
                 yield feeds
 
     def _numeric(self) -> list[str]:
         return [name for name, value in self.example.items() if value.dtype.kind in "fiu"]
 
 
-def _as(numbers: ArrayLike, dtype: np.dtype[Any]) -> Array:
+def as_type(numbers: ArrayLike, dtype: np.dtype[Any]) -> Array:
     """Whole numbers are clipped to their range, where a cast would wrap them around."""
     if dtype.kind in "iu":
         numbers = np.clip(numbers, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))

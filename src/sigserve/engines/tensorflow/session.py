@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,9 @@ class SessionRunner:
         outputs = (spec for each in model.signatures.values() for spec in each.dense_outputs.values())
         self._has_quantized = any(spec.dtype.name.startswith("q") for spec in outputs)
         self._compiled = functools.lru_cache(_MOST_COMPILED_CALLS)(self._compile)
-        self._watches = Watches(model, self._add_nodes)
+        self._watches = Watches(model, self.extend)
+        self._extending = threading.Lock()
+        self._extensions: set[str] = set()
         self.session: Any = None
         self._free_slots = list(range(cancellation.SLOTS))
         self._cancellable_nodes: set[str] = set()
@@ -79,8 +82,14 @@ class SessionRunner:
             tf.import_graph_def(graph, name="")
             return tf.compat.v1.Session(config=config)
 
+    def extend(self, nodes: GraphDef, reads: Sequence[str]) -> None:
+        """Add nodes, unless they are there. `reads` has the tensors of the session's graph that they read."""
+        with self._extending:
+            if nodes.node and nodes.node[0].name not in self._extensions:
+                self._add_nodes(nodes, reads)
+                self._extensions.add(nodes.node[0].name)
+
     def _add_nodes(self, nodes: GraphDef, reads: Sequence[str]) -> None:
-        """`reads` has the tensors of the session's graph that the new nodes read."""
         with self.session.graph.as_default() as graph:
             known = {name: graph.get_tensor_by_name(name) for name in reads}
             runtime.tensorflow().import_graph_def(nodes, known, name="")

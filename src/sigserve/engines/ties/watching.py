@@ -43,13 +43,18 @@ class Watch(NamedTuple):
     """What to fetch for each output of the signature, and for NEAR_TIES."""
 
 
-def watch(model: Model, signature: Signature, ranks: Mapping[str, int], flow: RowFlow) -> Watch | None:
-    """None if no tie can change the signature's answers. Raises NoMargin if one can, and goes unseen."""
+def watch(
+    model: Model, signature: Signature, ranks: Mapping[str, int], flow: RowFlow, label: str = "ties"
+) -> Watch | None:
+    """None if no tie can change the signature's answers. Raises NoMargin if one can, and goes unseen.
+
+    `label` goes into the names of the nodes, so that a session can take two sets of them.
+    """
     if flow.hidden_tie:
         raise NoMargin(flow.hidden_tie)
     if not flow.decides:
         return None
-    prefix = f"sigserve_ties_{list(model.signatures).index(signature.key)}"
+    prefix = _prefix(model, signature, label)
     graph, outputs = inline(model.graph, signature.fed_nodes, fetches_of(signature), prefix)
     rows = None if flow.mixing else next(iter(signature.dense_inputs.values()))
     writer = _Writer(graph, row_flow(model, signature, ranks, graph).frames, prefix, rows)
@@ -57,6 +62,22 @@ def watch(model: Model, signature: Signature, ranks: Mapping[str, int], flow: Ro
     if not (flags := writer.flags_of(graph, outputs)):
         return None
     near_ties = top.op("Reshape", flags, top.indices([-1]))
+    tensors = dict(zip(fetches_of(signature), outputs, strict=True)) | {NEAR_TIES: f"{near_ties}:0"}
+    return _finished(graph, tensors)
+
+
+def plain_copy(model: Model, signature: Signature, label: str) -> Watch:
+    """The signature's nodes as `watch` writes them out, with none added."""
+    fetches = fetches_of(signature)
+    graph, outputs = inline(model.graph, signature.fed_nodes, fetches, _prefix(model, signature, label))
+    return _finished(graph, dict(zip(fetches, outputs, strict=True)))
+
+
+def _prefix(model: Model, signature: Signature, label: str) -> str:
+    return f"sigserve_{label}_{list(model.signatures).index(signature.key)}"
+
+
+def _finished(graph: Graph, tensors: dict[str, str]) -> Watch:
     name_outputs_by_group(graph)
     for body in graph.bodies():
         for node in body.stored:
@@ -65,7 +86,6 @@ def watch(model: Model, signature: Signature, ranks: Mapping[str, int], flow: Ro
     own = {node.name for node in graph.proto.node}
     inputs = (Tensor.parse(item) for node in graph.proto.node for item in data_inputs(node))
     reads = sorted({str(tensor) for tensor in inputs if tensor.node not in own})
-    tensors = dict(zip(fetches_of(signature), outputs, strict=True)) | {NEAR_TIES: f"{near_ties}:0"}
     return Watch(graph.proto, reads, tensors)
 
 
@@ -100,7 +120,7 @@ class _Writer:
         nodes, leaving = Nodes(body, self._prefix), set(map(Tensor.parse, results))
         ordered = in_order(body, (node.name for node in body.stored if node.name in frame.flows))
         ordered = [node for node in ordered if frame.flows[node.name] != [DEAD]]
-        behind = _branches_of(body, ordered)
+        behind = branches_of(body, ordered)
         total = None
         for node in ordered:
             inputs = [frame.flow_of(item) for item in data_inputs(node)]
@@ -142,7 +162,7 @@ class _Writer:
         return carrying.add_result(self._graph, node, _FLAGS_OUT, dtypes.FLOAT32, (-1,) if self._rows else ())
 
 
-def _branches_of(body: Body, ordered: list[NodeDef]) -> dict[str, _Branches]:
+def branches_of(body: Body, ordered: list[NodeDef]) -> dict[str, _Branches]:
     """TensorFlow 1 builds its branches and loops from nodes of the graph itself."""
     found: dict[str, _Branches] = {}
 

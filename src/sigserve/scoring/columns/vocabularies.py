@@ -1,7 +1,4 @@
-"""The vocabularies in which a model looks up its inputs.
-
-TensorFlow is asked for each table's keys, since they may come from constants, files or a checkpoint.
-"""
+"""The vocabularies in which a model looks up its inputs."""
 
 from __future__ import annotations
 
@@ -16,7 +13,7 @@ from functools import cached_property
 
 from sigserve.analysis import effects
 from sigserve.analysis.lookups import Field, Lookup, Table, find_lookups
-from sigserve.engines.open import open_runner
+from sigserve.engines.table_keys import keys_of
 from sigserve.engines.selection.portable import Portable
 from sigserve.errors import InputError
 from sigserve.model import dtypes, editing
@@ -82,7 +79,7 @@ def read_vocabularies(model: Model, signature: Signature) -> Vocabularies:
     lookups = find_lookups(model, signature)
     distinct = {lookup for listed in lookups.values() for lookup in listed}
     tables = {table for lookup in distinct for table in lookup.tables}
-    keys = _keys_of(model, tables) if distinct else {}
+    keys = keys_of(model, tables) if distinct else {}
     vocabularies = {lookup: _vocabulary(lookup, keys) for lookup in distinct}
     return {field: tuple(vocabularies[lookup] for lookup in listed) for field, listed in lookups.items()}
 
@@ -103,40 +100,3 @@ def _vocabulary(lookup: Lookup, keys: Mapping[Table, frozenset[bytes]]) -> Vocab
         return None
     entries = lookup.special_values.union(*(keys[table] for table in lookup.tables))
     return Vocabulary(entries, lookup.is_only_use)
-
-
-def _keys_of(model: Model, tables: Collection[Table]) -> dict[Table, frozenset[bytes]]:
-    """From a copy of the model that has nothing but its tables. One that cannot be listed is left out."""
-    copy = Portable(model).unpack()
-    exports = {table: _add_export(copy, table) for table in tables}
-    copy.meta_graph.ClearField("signature_def")
-    copy.changed()
-    outputs = {tensor.node: tensor for tensor in exports.values()}
-    editing.put_signature(copy, DEFAULT_KEY, signature_def(copy.graph, {}, outputs))
-    copy.broken_signatures = {}
-    if not _tables_need_weights(model):
-        copy.checkpoint = None
-    keys = {}
-    with contextlib.closing(open_runner(copy)) as runner:
-        for table, export in exports.items():
-            with contextlib.suppress(InputError):
-                keys[table] = frozenset(runner.run({}, (str(export),))[0].ravel().tolist())
-    return keys
-
-
-def _add_export(model: Model, table: Table) -> Tensor:
-    node = editing.add_node(
-        model.graph,
-        "sigserve/keys",
-        "LookupTableExportV2" if table.is_resource else "LookupTableExport",
-        [str(table.handle)],
-        Tkeys=editing.type_attr(dtypes.STRING),
-        Tvalues=editing.type_attr(dtypes.from_number(table.value_type)),
-    )
-    return Tensor(node.name)
-
-
-def _tables_need_weights(model: Model) -> bool:
-    """Most do not, and the weights may take long to load."""
-    is_any_restored = any("Mutable" in op for op in model.graph.all_ops())
-    return is_any_restored or bool(model.graph.within(model.init_nodes(), VARIABLE_OPS))
