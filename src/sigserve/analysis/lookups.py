@@ -56,7 +56,10 @@ def tables_of(model: Model, signature: Signature) -> list[Table]:
     """Those that the signature reads, whatever it looks up in them."""
     return [
         Table(
-            Tensor(node.name), node.attr["value_dtype"].type, node.op.endswith("V2"), node.attr["key_dtype"].type
+            Tensor(node.name),
+            node.attr["value_dtype"].type,
+            node.op.endswith("V2"),
+            node.attr["key_dtype"].type,
         )
         for node in model.graph.with_op(_TABLES, model.nodes_for(signature))
     ]

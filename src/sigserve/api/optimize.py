@@ -49,6 +49,8 @@ class SignatureTrials:
     engines: tuple[EngineTrial, ...]
     note: str
     """Why no engine was tried."""
+    split: str = ""
+    """If the engines run only the numeric core, a sentence that says what TensorFlow runs around it."""
 
 
 @dataclass(frozen=True)
@@ -114,4 +116,4 @@ def _trials(plan: SignaturePlan, planner: Planner, is_used: bool) -> SignatureTr
             candidate.rows_a_second or None,
         )
 
-    return SignatureTrials(plan.key, tuple(map(trial, plan.candidates)), plan.note)
+    return SignatureTrials(plan.key, tuple(map(trial, plan.candidates)), plan.note, plan.split_note)

@@ -7,9 +7,8 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from time import perf_counter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines import names
@@ -17,15 +16,16 @@ from sigserve.engines.engine import Backend, OutOfDeviceMemory
 from sigserve.engines.gpu.finding import Gpu
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection import backends
-from sigserve.engines.selection.guard import ClearOfTies, Guarded
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
 from sigserve.engines.selection.planner import Planned, Planner
+from sigserve.engines.selection.routes import Route, Tier, routes_for
+from sigserve.engines.splitting.stages import AroundCore, Session, Split
 from sigserve.engines.ties.fetching import apart_from_ties
 from sigserve.engines.ties.watching import NEAR_TIES
 from sigserve.errors import Code, InputError, ModelError, SigserveError
 from sigserve.model.model import Model
 from sigserve.probing import tolerance
-from sigserve.probing.probes import Feeds, fetches_of
+from sigserve.probing.probes import Feeds
 from sigserve.system import cache
 from sigserve.text import one_line, shorten
 
@@ -54,18 +54,6 @@ class EngineStatus(NamedTuple):
     """For each signature that runs on a GPU, the batch size that was best there."""
 
 
-@dataclass
-class _Route:
-    """How one signature runs."""
-
-    inputs: tuple[str, ...]
-    fetches: tuple[str, ...]
-    tiers: list[tuple[int, str, Guarded | None]]
-    """The fewest rows that each takes, in falling order. None stands for TensorFlow."""
-    checked_shapes: set[tuple[tuple[int, ...], ...]] | None
-    """None if only the number of rows can vary."""
-
-
 class AdaptiveRunner:
     """Routes each call to a fast engine or to TensorFlow, and keeps checking one against the other."""
 
@@ -87,8 +75,8 @@ class AdaptiveRunner:
         self._open_reference = open_reference
         self._reference: Runner | None = None
         self._opening = threading.Lock()
-        self._routes: list[_Route] = []
-        self._found: dict[tuple[tuple[str, ...], tuple[str, ...]], _Route | None] = {}
+        self._routes: list[Route] = []
+        self._found: dict[tuple[tuple[str, ...], tuple[str, ...]], Route | None] = {}
         self._next_check, self._checks = 0.0, 0
 
     @property
@@ -122,23 +110,26 @@ class AdaptiveRunner:
 
     def run(self, feeds: Feeds, fetches: tuple[str, ...], timeout: float | None = None) -> list[Array]:
         route = self._route(feeds, fetches)
-        results = self._on_route(route, feeds, fetches, True) if route else None
-        if results is None:
-            return (self._reference or self.reference()).run(feeds, fetches, timeout)
-        return results
+        if route and (tier := route.tier_for(feeds)):
+            results = self._on_route(route, tier, feeds, fetches, True)
+            if results is not None:
+                return results
+            route.count_miss()
+        return (self._reference or self.reference()).run(feeds, fetches, timeout)
 
     def run_now(self, feeds: Feeds, fetches: tuple[str, ...], is_bounded: bool) -> list[Array] | None:
         """The results, unless they would take a wait or a slower engine. `is_bounded` says whether the
         graph is sure to finish on TensorFlow.
         """
-        if route := self._route(feeds, fetches):
-            return self._on_route(route, feeds, fetches, False)
+        route = self._route(feeds, fetches)
+        if route and (tier := route.tier_for(feeds)):
+            return self._on_route(route, tier, feeds, fetches, False)
         if self._reference is None or not is_bounded:
             return None
         run_now = getattr(self._reference, "run_now", self._reference.run)  # one that may be busy has its own
         return run_now(feeds, fetches)
 
-    def _route(self, feeds: Feeds, fetches: tuple[str, ...]) -> _Route | None:
+    def _route(self, feeds: Feeds, fetches: tuple[str, ...]) -> Route | None:
         if not self._routes:
             return None
         found, key = self._found, (tuple(feeds), fetches)
@@ -154,13 +145,15 @@ class AdaptiveRunner:
             return route
 
     def _on_route(
-        self, route: _Route, feeds: Feeds, fetches: tuple[str, ...], may_wait: bool
+        self, route: Route, tier: Tier, feeds: Feeds, fetches: tuple[str, ...], may_wait: bool
     ) -> list[Array] | None:
-        values = [feeds[name] for name in route.inputs]
-        rows = len(values[0]) if values[0].ndim else 1
-        for fewest, engine, guarded in route.tiers:  # noqa: B007
-            if rows >= fewest:
-                break
+        around, known = route.around, None
+        if around is None:
+            values = [feeds[name] for name in route.inputs]
+        elif known := around.before(feeds):
+            values = around.for_core(known)
+        else:
+            return None
         shapes = None
         if (checked := route.checked_shapes) is not None:
             shapes = tuple(value.shape[1:] for value in values)
@@ -168,21 +161,26 @@ class AdaptiveRunner:
                 shapes = None
             elif not may_wait or len(checked) >= _MOST_CHECKED_SHAPES:
                 return None
-        if guarded is None or (results := guarded(values, may_wait)) is None:
+        results = tier.guarded(values, may_wait)
+        if around and known and results:
+            results = around.after(known, results)
+        if results is None or (route.refuses_ties and results.pop().any()):
             return None
         if shapes and checked is not None:  # the first call of each length is checked before it is answered
-            if not self._agrees(engine, route, feeds, results):
+            if not self._agrees(tier.engine, route, feeds, results):
                 return None
             checked.add(shapes)
         elif perf_counter() > self._next_check:
             self._next_check = float("inf")  # one check at a time
             copies = {name: value.copy() for name, value in feeds.items()}
-            _checker.submit(self._check, engine, route, copies, [result.copy() for result in results])
+            _checker.submit(self._check, tier.engine, route, copies, [result.copy() for result in results])
+        if route.misses:
+            route.misses -= 1
         if fetches == route.fetches:
             return results
         return [results[route.fetches.index(name)] for name in fetches]
 
-    def _check(self, engine: str, route: _Route, feeds: Feeds, results: list[Array]) -> None:
+    def _check(self, engine: str, route: Route, feeds: Feeds, results: list[Array]) -> None:
         try:
             self.reference()
         except SigserveError as error:
@@ -197,7 +195,7 @@ class AdaptiveRunner:
         pause = max(_SHORTEST_PAUSE, _PAUSE_FOR_EACH_SECOND_SPENT * (perf_counter() - started))
         self._next_check = perf_counter() + (pause if self._checks >= _FIRST_CHECKS else 0)
 
-    def _agrees(self, engine: str, route: _Route, feeds: Feeds, results: list[Array]) -> bool:
+    def _agrees(self, engine: str, route: Route, feeds: Feeds, results: list[Array]) -> bool:
         outputs = tuple(name for name in route.fetches if name != NEAR_TIES)
         on_tensorflow = functools.partial(self.reference().run, fetches=outputs)
         try:
@@ -234,9 +232,7 @@ class AdaptiveRunner:
         batch_rows = {}
         for each in plan.signatures:
             tiers = each.shared_by(self.callers).tiers_on(device, engine, rows)
-            statuses.append(
-                _on_device(_status(each, tiers[0][1] if tiers else None, engine), each, tiers, gpus)
-            )
+            statuses.append(_on_device(_status(each, tiers, engine), each, tiers, gpus))
             if tiers and tiers[0][1].gpu:
                 batch_rows[each.key] = tiers[0][1].best_rows
             loaded: list[tuple[int, Candidate, Backend | None]] = []
@@ -254,34 +250,17 @@ class AdaptiveRunner:
                         return self.adopt(planned, engine, rows)  # the plan now has it as refused
                 loaded.append((fewest, candidate, backend))
             if any(backend for _, _, backend in loaded):
-                routes += self._new_routes(each, loaded)
+                around = None
+                if each.split:
+                    if not (stored := planned.contents.get(each.split) or cache.read(each.split)):
+                        return False
+                    around = AroundCore(Split.load(stored), cast(Session, self.reference()))
+                routes += routes_for(self.model.signatures[each.key], each, loaded, around)
         if self._reference is None:
             self._next_check = perf_counter() + REFERENCE_DELAY
         if not self.is_closed:
             self._routes, self._found, self.status = routes, {}, statuses[0]._replace(batch_rows=batch_rows)
         return True
-
-    def _new_routes(
-        self, plan: SignaturePlan, loaded: list[tuple[int, Candidate, Backend | None]]
-    ) -> list[_Route]:
-        """A joined call asks for NEAR_TIES and deals with ties itself, so it has a route of its own."""
-        signature = self.model.signatures[plan.key]
-        inputs = tuple(spec.tensor for spec in signature.dense_inputs.values())
-        verified = {tuple(map(tuple, shapes)) for shapes in plan.verified}
-        checked = verified if any(-1 in shape[1:] for shape in plan.shapes) else None
-
-        def route(guard: type[Guarded], *more_fetches: str) -> _Route:
-            tiers = [
-                (fewest, self._label(each), guard(backend, plan.shapes, each.bound) if backend else None)
-                for fewest, each, backend in loaded
-            ]
-            return _Route(inputs, (*fetches_of(signature), *more_fetches), tiers, checked)
-
-        return [route(ClearOfTies), route(Guarded, NEAR_TIES)] if plan.has_ties else [route(Guarded)]
-
-    def _label(self, candidate: Candidate) -> str:
-        gpu = self.planner.gpus.get(candidate.gpu) if self.planner else None
-        return f"{candidate.engine} on {gpu.title}" if gpu else candidate.engine
 
     def close(self) -> None:
         with self._opening:
@@ -291,11 +270,18 @@ class AdaptiveRunner:
             self._reference = None
 
 
-def _status(plan: SignaturePlan, chosen: Candidate | None, engine: str) -> EngineStatus:
-    if chosen is None:
+def _status(plan: SignaturePlan, tiers: list[tuple[int, Candidate]], engine: str) -> EngineStatus:
+    if not tiers:
         return EngineStatus(note=plan.note)
+    chosen = tiers[0][1]
     if chosen.content:
-        return EngineStatus(chosen.engine, round(plan.speed_up(chosen), 2), chosen.restriction)
+        note = f"{plan.split_note} {chosen.restriction}".strip()
+        return EngineStatus(chosen.engine, round(plan.speed_up(chosen), 2), note)
+    if later := [(rows, each) for rows, each in tiers if each.content and not each.gpu]:
+        rows, first = later[0]
+        return EngineStatus(
+            note=f"{first.engine} takes calls of {rows} rows or more. {plan.split_note}".strip()
+        )
     asked: Mapping[str, str] = {
         each.engine: each.note or "It was no faster."
         for each in plan.candidates[1:]

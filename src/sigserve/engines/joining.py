@@ -12,7 +12,7 @@ import numpy as np
 from sigserve.analysis import purity
 from sigserve.analysis.rows.tracing import row_flow
 from sigserve.codecs.arrays import Array
-from sigserve.engines.runner import Runner
+from sigserve.engines.runner import Runner, takes
 from sigserve.engines.table_keys import prober_for
 from sigserve.engines.ties.fetching import apart_from_ties, rows_near_ties
 from sigserve.engines.ties.inlining import NoMargin
@@ -176,18 +176,11 @@ class _Trial:
         """Such as an empty text, or a record that lacks a feature. Company must not save one that fails."""
         taken = []
         for request in prober.unusual(1):
-            if self._takes(request):
+            if takes(self._runner, request, self._fetches):
                 taken.append(request)
-            elif self._takes(_joined([first, request])):
+            elif takes(self._runner, _joined([first, request]), self._fetches):
                 raise _TrialFailed("In a trial, a request that fails alone was answered when it was joined.")
         return [self._same_joined([first, *taken])] if taken else []
-
-    def _takes(self, feeds: probes.Feeds) -> bool:
-        try:
-            self._runner.run(feeds, self._fetches, _TIMEOUT)
-        except InputError:
-            return False
-        return True
 
     def _same_joined(self, requests: list[dict[str, Array]]) -> list[Array]:
         """The outputs for all the rows, which must be the same joined as alone."""

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from sigserve.codecs.arrays import Array
+from sigserve.errors import InputError
 from sigserve.model.signature import Signature
+
+_TRIAL_TIMEOUT = 60.0
 
 
 class Runner(Protocol):
@@ -30,3 +33,12 @@ def call(
     outputs = signature.dense_outputs
     results = runner.run(feeds, tuple(spec.tensor for spec in outputs.values()), timeout)
     return dict(zip(outputs, results, strict=True))
+
+
+def takes(runner: Runner, feeds: Mapping[str, Array], fetches: tuple[str, ...]) -> bool:
+    """Whether the model answers a made-up input."""
+    try:
+        runner.run(feeds, fetches, _TRIAL_TIMEOUT)
+    except InputError:
+        return False
+    return True

@@ -6,13 +6,14 @@ TensorFlow is asked for the keys, since they may come from constants, files or a
 from __future__ import annotations
 
 import contextlib
+import functools
 import random
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from sigserve.analysis.lookups import Table, find_lookups, tables_of
 from sigserve.engines.open import open_runner
-from sigserve.engines.runner import Runner
+from sigserve.engines.runner import Runner, takes
 from sigserve.engines.selection.portable import Portable
 from sigserve.errors import InputError, SigserveError
 from sigserve.model import dtypes, editing
@@ -23,21 +24,13 @@ from sigserve.probing.probes import Feeds, Prober, fetches_of
 from sigserve.probing.strings import Known, StringProber
 
 _MOST_KEYS = 1000  # of one table, for trials
-_TIMEOUT = 60.0
 
 
 def prober_for(model: Model, signature: Signature, examples: Sequence[Feeds], runner: Runner) -> Prober:
     """The model has taken the first of `examples`."""
     if all(spec.dtype is not dtypes.STRING and not spec.parts for spec in signature.inputs.values()):
         return Prober(signature, examples[0])
-
-    def accepts(feeds: Feeds) -> bool:
-        try:
-            runner.run(feeds, fetches_of(signature), _TIMEOUT)
-        except InputError:
-            return False
-        return True
-
+    accepts = functools.partial(takes, runner, fetches=fetches_of(signature))
     return StringProber(model, signature, examples, _known(model, signature), accepts)
 
 

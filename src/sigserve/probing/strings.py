@@ -1,4 +1,4 @@
-"""Made-up text, tf.Examples and images for trials. Unknown words would all get one answer, and show nothing."""
+"""Made-up text, tf.Examples and images for trials. Unknown words would all get the same answer."""
 
 from __future__ import annotations
 
@@ -90,7 +90,9 @@ class StringProber(Prober):
         changes = [self._with_text(text) for text in _ODD_TEXTS]
         changes += [self._with_text(self._text(_LONG_TEXT)), self._with_text(self._text(3).upper())]
         names = [Field(key, each.name) for key, (_, held) in self._strings.items() for each in held.features]
-        changes += [self._without(names[index]) for index in self.random.permutation(len(names))[:_MOST_MISSING]]
+        changes += [
+            self._without(names[index]) for index in self.random.permutation(len(names))[:_MOST_MISSING]
+        ]
         firsts = [self._drawn(1, 0, change) for change in changes]
         if names:
             firsts.append(self._drawn(1, 0, lambda *_: None, _LONG_LIST))
@@ -123,11 +125,15 @@ class StringProber(Prober):
     def filled(self, rows: int, draw: Draw) -> Iterator[dict[str, Array]]:
         """The numbers within records come first: all the floats, and all the integers."""
         for dtype in dict.fromkeys(feature.dtype for _, feature in self._numeric_features()):
-            yield self._with_numbers(rows, draw, [f for f, each in self._numeric_features() if each.dtype is dtype])
+            yield self._with_numbers(
+                rows, draw, [f for f, each in self._numeric_features() if each.dtype is dtype]
+            )
         yield from super().filled(rows, draw)
 
     def spiked(self, rows: int, value: float) -> Iterator[dict[str, Array]]:
-        fitting = [f for f, each in self._numeric_features() if each.dtype.kind == "float" or math.isfinite(value)]
+        fitting = [
+            f for f, each in self._numeric_features() if each.dtype.kind == "float" or math.isfinite(value)
+        ]
         for index in self.random.permutation(len(fitting))[:4]:
             yield self._with_numbers(rows, lambda shape: np.full(shape, value), [fitting[index]])
         yield from super().spiked(rows, value)
@@ -190,7 +196,9 @@ class StringProber(Prober):
             if values is not None:
                 record.features.feature.pop(feature.name, None)
             if values:
-                getattr(record.features.feature[feature.name], _LISTS[feature.dtype.kind]).value.extend(values)
+                getattr(record.features.feature[feature.name], _LISTS[feature.dtype.kind]).value.extend(
+                    values
+                )
         return record.SerializeToString(deterministic=True)
 
     def _values(self, field: Field, dtype: dtypes.DType, count: int) -> Sequence[Any]:

@@ -67,6 +67,8 @@ def _entry_by_entry(step: Step, types: list[int] | None) -> list[Flow]:
         if flow.kind is Kind.FIXED or flow.summary:
             outputs.append(flow)
             continue
-        require(flow.kind is Kind.SIZED or (flow.kind is Kind.ROWS and (flow.shape or ())[:1] == (ROW_COUNT,)))
+        require(
+            flow.kind is Kind.SIZED or (flow.kind is Kind.ROWS and (flow.shape or ())[:1] == (ROW_COUNT,))
+        )
         outputs.append(Flow(Kind.MIXED, part=Part(Role.VALUES, values[0].entries, view=flow)))
     return outputs

@@ -1,4 +1,4 @@
-"""The rules of `entry_rules` for sparse tensors, whose indices have each entry's row in their first column."""
+"""The rules of `entry_rules` for sparse tensors, whose indices begin with each entry's row."""
 
 from __future__ import annotations
 

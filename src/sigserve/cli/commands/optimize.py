@@ -62,6 +62,8 @@ def _print(trials: SignatureTrials) -> None:
         use = {None: "", 1: "chosen"}.get(each.from_rows, f"chosen from {each.from_rows} rows")
         rows.append([_label(each), str(each.threads or "all"), *times, f"{each.error:.1g}", use])
     console.table(rows)
+    if trials.split:
+        say(f"  {trials.split}")
     for line in dict.fromkeys(f"  {_label(each)}: {each.note}" for each in trials.engines if each.note):
         say(line)
     for each in trials.engines:

@@ -42,7 +42,7 @@ def try_gpus(
             backend = GpuBackend(converted(), gpu)
             backend.warm_up(plan.smallest_shapes)
             guarded, candidate.error = verifier.admit(backend)
-            rates = _rates(backend, prober)
+            rates = _rates(backend, prober, verifier)
             best = best_batch(rates)
             if best > 1 and (complaint := verifier.check(guarded, verifier.case(prober.ordinary(best)))):
                 raise Refused(f"With {best} rows, it gave {complaint}.")
@@ -63,12 +63,12 @@ def best_batch(rates: Mapping[int, float]) -> int:
     return min(rows for rows, rate in rates.items() if rate >= _NEAR_THE_BEST * max(rates.values()))
 
 
-def _rates(backend: Backend, prober: probes.Prober) -> dict[int, float]:
+def _rates(backend: Backend, prober: probes.Prober, verifier: Verifier) -> dict[int, float]:
     """Rows a second by batch size, up to one that takes too long, does not fit or gains nothing."""
     rates: dict[int, float] = {}
     for rows in _BATCH_SIZES if probes.takes_rows(prober.shapes) else _BATCH_SIZES[:1]:
         feeds = prober.ordinary(rows) if rates else prober.example
-        values = [feeds[name] for name in prober.shapes]
+        values = verifier.engine_values(feeds)
         try:
             if backend(values) is None and rates:
                 break

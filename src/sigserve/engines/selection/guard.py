@@ -44,14 +44,6 @@ class Guarded:
         return results
 
 
-class ClearOfTies(Guarded):
-    """For a converted model whose last output is NEAR_TIES. A call near a tie also falls back."""
-
-    def __call__(self, values: Sequence[Array], may_wait: bool = True) -> list[Array] | None:
-        results = super().__call__(values, may_wait)
-        return None if results is None or results[-1].any() else results[:-1]
-
-
 def _fits(shape: tuple[int, ...], wanted: Sequence[int]) -> bool:
     return len(shape) == len(wanted) and all(
         size == fixed or (fixed < 0 and size > 0) for size, fixed in zip(shape, wanted, strict=True)

@@ -58,7 +58,7 @@ class SignaturePlan:
 
     key: str
     shapes: list[list[int]] = field(default_factory=list)
-    """Of each input, with -1 for a free size."""
+    """Of each input of the engines, with -1 for a free size."""
     verified: list[list[list[int]]] = field(default_factory=list)
     """The shapes of input, less their first axis, that were tried."""
     candidates: list[Candidate] = field(default_factory=list)
@@ -67,6 +67,10 @@ class SignaturePlan:
     """Why no other engine was tried."""
     has_ties: bool = False
     """The converted models have one more output, which flags the rows that lie near a tie."""
+    split: str = ""
+    """If the engines run only the numeric core: the name in the cache of what TensorFlow runs around it."""
+    split_note: str = ""
+    """What that is, in a sentence."""
 
     def shared_by(self, callers: int) -> SignaturePlan:
         """For callers that each keep a processor busy, where an engine's own threads only get in the way."""

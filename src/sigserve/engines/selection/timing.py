@@ -43,8 +43,8 @@ def time_all(
             if complaint := verifier.check(guarded, case):
                 candidate.seconds, candidate.note = {}, f"With {rows} rows, it gave {complaint}."
                 admitted.remove((candidate, guarded))
-            elif guarded(case.values) is not None:
-                calls.append((candidate, functools.partial(guarded, case.values)))
+            elif verifier.run(guarded, case) is not None:
+                calls.append((candidate, functools.partial(verifier.run, guarded, case)))
         rounds, started = list[list[float]](), perf_counter()
         # Single requests decide the most, and are the most easily disturbed.
         while len(rounds) < _ROUNDS or (

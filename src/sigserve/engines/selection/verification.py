@@ -28,13 +28,16 @@ _MOST_PROBES_OF_A_KIND = 8
 _FEW_VALUES = 100
 # The absolute tolerance would pass anything at all for an output whose every value is tiny.
 _SHARE_OF_LARGEST = 0.01
+UNNOTICED_TIE = "It did not notice that an input lay on a tie."
 _MISSING_OP = re.compile(r"'tf\.(\w+)' op|No Op registered for (\w+)")
 
 
 class Case(NamedTuple):
-    """One input, by position, and TensorFlow's answer to it."""
+    """One input, and TensorFlow's answer to it."""
 
+    feeds: Feeds
     values: list[Array]
+    """What the engine gets, by position."""
     expected: list[Array] | None
     """None where TensorFlow refuses the input."""
 
@@ -82,12 +85,23 @@ class Verifier:
             self._unusual += [*self._bright, *map(self.case, at_ties)]
             self._tied = [self.case(feeds) for feeds in at_ties if self._is_tied(feeds)]
 
+    @property
+    def cases(self) -> list[Case]:
+        return [*self.ordinary, *self._unusual]
+
     def case(self, feeds: Feeds) -> Case:
-        values = [feeds[name] for name in self._prober.shapes]
+        values = self.engine_values(feeds)
         try:
-            return Case(values, self._on_tensorflow(feeds))
+            return Case(feeds, values, self._on_tensorflow(feeds))
         except SigserveError:
-            return Case(values, None)
+            return Case(feeds, values, None)
+
+    def engine_values(self, feeds: Feeds) -> list[Array]:
+        return [feeds[name] for name in self._prober.shapes]
+
+    def run(self, guarded: Guarded, case: Case) -> list[Array] | None:
+        """The outputs with the engine at work; None where TensorFlow would answer."""
+        return guarded(case.values)
 
     def _extremes(self) -> Iterator[Feeds]:
         prober, random = self._prober, self._prober.random
@@ -108,16 +122,18 @@ class Verifier:
         ]
         for kind in kinds:
             yield from itertools.islice(kind, _MOST_PROBES_OF_A_KIND)
+        for rows in (1, 3):
+            yield from prober.unusual(rows)
 
     def verified_shapes(self) -> list[list[list[int]]]:
-        cases = (case for case in (*self.ordinary, *self._unusual) if case.expected is not None)
+        cases = (case for case in self.cases if case.expected is not None and case.values)
         found = {tuple(value.shape[1:] for value in case.values) for case in cases}
         return [list(map(list, shapes)) for shapes in sorted(found)]
 
     def admit(self, backend: Backend) -> tuple[Guarded, float]:
         """The engine behind its guard, and its largest error on ordinary inputs. Raises Refused."""
         guarded = Guarded(backend, self.shapes, BOUNDS[-1])
-        for case in (*self.ordinary, *self._unusual):
+        for case in self.cases:
             if complaint := self.check(guarded, case):
                 smaller = [b for b in BOUNDS if not all(is_within(value, b) for value in case.values)]
                 if not smaller:
@@ -125,7 +141,7 @@ class Verifier:
                 guarded.bound = smaller[-1]
         for case in self._tied:  # a converter can lose the flags, and still give the right outputs
             if self._answer(guarded, case) is not None:
-                raise Refused("It did not notice that an input lay on a tie.")
+                raise Refused(UNNOTICED_TIE)
         answered = self._answers(guarded, self.ordinary)
         # Values below 1 may be all but black to a model of pixels, whose classes then tie.
         if not answered and self._has_ties:
@@ -153,8 +169,7 @@ class Verifier:
             raise Refused(
                 "It gave numbers for an input that TensorFlow refuses, such as an index out of range."
             )
-        feeds = dict(zip(self._prober.shapes, case.values, strict=True))
-        return tolerance.disagreement_on(self._on_tensorflow, feeds, case.expected, found)
+        return tolerance.disagreement_on(self._on_tensorflow, case.feeds, case.expected, found)
 
     def _answers(self, guarded: Guarded, cases: Sequence[Case]) -> list[tuple[list[Array], list[Array]]]:
         """TensorFlow's outputs and the engine's, for the cases that both answer."""
@@ -165,7 +180,7 @@ class Verifier:
         ]
 
     def _answer(self, guarded: Guarded, case: Case) -> list[Array] | None:
-        found = guarded(case.values)
+        found = self.run(guarded, case)
         if found is None or not self._has_ties:
             return found
         if found[-1].all():

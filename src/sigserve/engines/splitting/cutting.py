@@ -11,13 +11,14 @@ from sigserve.engines.splitting.placing import Placement, Wiring, place
 from sigserve.engines.splitting.stages import Split, Stage
 from sigserve.engines.ties.watching import Watch
 from sigserve.model import dtypes, editing, tensors
-from sigserve.model.graph import Graph, Tensor, data_inputs, node_name, reachable
+from sigserve.model.graph import PASS_THROUGH_OPS, Graph, Tensor, data_inputs, node_name, reachable
 from sigserve.model.model import Model
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import DEFAULT_KEY, Signature, signature_def
 from sigserve.protos.core import GraphDef, MetaGraphDef, NodeDef
 
 _CHECKED = "checked"
+_MOST_NAMED = 3
 
 
 class Cut(NamedTuple):
@@ -26,6 +27,8 @@ class Cut(NamedTuple):
     split: Split
     core: Stage
     loops_on_tensorflow: bool
+    note: str
+    """What stays on TensorFlow, in a sentence."""
 
     def core_model(self, model: Model, shapes: Sequence[Shape]) -> tuple[Model, Signature]:
         """The core as a model of its own, with inputs of these shapes. Its weights stay those of `model`."""
@@ -46,7 +49,9 @@ def _numbered(names: Iterable[str]) -> dict[str, Tensor]:
     return {f"{index:06}": Tensor.parse(name) for index, name in enumerate(names)}
 
 
-def cut(model: Model, copy: Watch, fetches: Sequence[str], shapes: Mapping[str, Sequence[int]]) -> Cut | None:
+def cut_out_core(
+    model: Model, copy: Watch, fetches: Sequence[str], shapes: Mapping[str, Sequence[int]]
+) -> Cut | None:
     """`copy` has a signature's nodes, and `shapes` its inputs. None if it has no core to cut out."""
     graph, outputs = Graph(copy.nodes), [str(Tensor.parse(copy.tensors[name])) for name in fetches]
     shared = set(map(node_name, [*copy.reads, *outputs])) - graph.nodes.keys()
@@ -75,7 +80,23 @@ def cut(model: Model, copy: Watch, fetches: Sequence[str], shapes: Mapping[str, 
         back,
         outputs,
     )
-    return Cut(split, core, effects.may_never_finish(graph, placement.front | placement.back))
+    around = placement.front | placement.back
+    if not around & wiring.varying:
+        return None
+    return Cut(split, core, effects.may_never_finish(graph, around), _described(wiring, placement))
+
+
+def _described(wiring: Wiring, placement: Placement) -> str:
+    graph, phrases = wiring.graph, []
+    for part, when in ((placement.front, "before"), (placement.back, "after")):
+        nodes = (node for _, node in graph.within(part & wiring.varying))
+        ops = list(dict.fromkeys(node.op for node in nodes if operations.needs_tensorflow(graph, node)))
+        ops = [op for op in ops if op not in PASS_THROUGH_OPS] or ops
+        if ops:
+            more = " and more" if len(ops) > _MOST_NAMED else ""
+            phrases.append(f"{', '.join(ops[:_MOST_NAMED])}{more} {when} it")
+    rest = ", and ".join(phrases) or "the rest"
+    return f"The graph is split: the engine runs its numeric core, and TensorFlow runs {rest}."
 
 
 class _Writer:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from sigserve.model import dtypes, tensors
 from sigserve.model.graph import Graph, reachable
 from sigserve.model.model import Model
-from sigserve.model.signature import Signature
+from sigserve.model.signature import Signature, TensorSpec
 from sigserve.protos.core import NodeDef
 
 PLAIN_TYPES = frozenset({"float32", "float64", "bool", "int8", "uint8", "int16", "int32", "int64"})
@@ -22,10 +22,10 @@ _FOR_TENSORFLOW = re.compile(
 DIVISIONS = frozenset({"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"})
 
 
-def is_plain(signature: Signature) -> bool:
-    """Whether an engine can take all its inputs, and give all its outputs."""
+def first_not_plain(signature: Signature) -> TensorSpec | None:
+    """An input that an engine cannot take, or an output that it cannot give."""
     specs = [*signature.inputs.values(), *signature.outputs.values()]
-    return all(not spec.parts and spec.dtype.name in PLAIN_TYPES for spec in specs)
+    return next((spec for spec in specs if spec.parts or spec.dtype.name not in PLAIN_TYPES), None)
 
 
 def has_core(model: Model, signature: Signature) -> bool:

@@ -111,11 +111,14 @@ class _Placer:
         self._pinned = wiring.checks | {
             name
             for name in inner.keys() - fed
-            if any(operations.needs_tensorflow(graph, node) for node in inner[name]) or self._may_divide_by_zero(name)
+            if any(operations.needs_tensorflow(graph, node) for node in inner[name])
+            or self._may_divide_by_zero(name)
         }
         self._anywhere = wiring.live - self._varying - self._after(self._pinned)
         self._placed = wiring.live - self._anywhere - fed
-        counts = {name: operations.count_products(inner[name]) for name in inner if name in self._varying - fed}
+        counts = {
+            name: operations.count_products(inner[name]) for name in inner if name in self._varying - fed
+        }
         self.products = {name: count for name, count in counts.items() if count and name not in self._pinned}
 
     def _inseparable_sources(self, name: str) -> Iterable[str]:
@@ -152,12 +155,13 @@ class _Placer:
         if not front & self._varying:  # it would take a call of TensorFlow that is not needed otherwise
             return placement
         early = core - self._after(core & self.products.keys())
-        moved = self._before(filter(self._gathers_features, early)) & core
+        floats = {
+            name for name in early if tensors.dtype_of(self._wiring.graph, Tensor(name)).kind == "float"
+        }
+        beside = floats - self._before(self.products)  # such as the linear half of a wide and deep model
+        moved = self._before([*beside, *filter(self._gathers_features, floats)]) & core
         return placement._replace(front=front | moved, core=core - moved)
 
     def _gathers_features(self, name: str) -> bool:
-        graph = self._wiring.graph
-        node = graph.nodes[name]
-        if tensors.dtype_of(graph, Tensor(name)).kind != "float":
-            return False
+        node = self._wiring.graph.nodes[name]
         return node.op in _JOINS or (node.op in _EMBEDDINGS and node_name(node.input[0]) in self._anywhere)

@@ -7,19 +7,15 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from sigserve.analysis import effects
 from sigserve.analysis.lookups import Field, Lookup, Table, find_lookups
 from sigserve.engines.table_keys import keys_of
-from sigserve.engines.selection.portable import Portable
-from sigserve.errors import InputError
-from sigserve.model import dtypes, editing
-from sigserve.model.graph import VARIABLE_OPS, Tensor
 from sigserve.model.model import Model
-from sigserve.model.signature import DEFAULT_KEY, Signature, signature_def
+from sigserve.model.signature import Signature
 from sigserve.recipes.steps.tables import EMPTY_WORDS, Columns
 
 # White space, and the characters that take no room: soft hyphens, zero-width spaces and direction marks.
