@@ -142,7 +142,7 @@ def test_only_independent_rows_are_joined(verdict, key):
         ("checkpoint_training", True),
         ("nchw_conv", True),
         ("checkpoint_inverted_flag", True),
-        ("table_no_init", False),  # every made-up word is unknown to it, so the trial shows nothing
+        ("table_no_init", True),  # its rows differ only for the words of its vocabulary
         ("counter_ref_variable", False),
         ("edward_linear_regression", False),
     ],

@@ -69,11 +69,9 @@ class StringProber(Prober):
             if spec.dtype is dtypes.STRING
         }
         self._structure = self.shapes.keys() - {spec.tensor for spec in tensors.values()}
-        fields = [
-            Field(key, name)
-            for key, (_, content) in self._strings.items()
-            for name in [feature.name for feature in content.features] or [None]
-        ]
+        fields: list[Field] = []
+        for key, (_, content) in self._strings.items():
+            fields += [Field(key, feature.name) for feature in content.features] or [Field(key)]
         self._varied = set(fields)
         if not accepts(self.ordinary(8)):
             self._varied = {field for field in fields if self._may_vary(field, accepts)}

@@ -68,7 +68,7 @@ def _try(
     prober = probes.Prober(signature, example)
     verifier = Verifier(reference, fetches, prober, given, form.has_ties)
     verifier.ordinary += [
-        Case([feeds[name] for name in prober.shapes], list(answer)) for feeds, answer in form.samples
+        Case(feeds, verifier.engine_values(feeds), list(answer)) for feeds, answer in form.samples
     ]
     plan.has_ties, plan.shapes, plan.verified = form.has_ties, verifier.shapes, verifier.verified_shapes()
     plan.candidates.append(Candidate(model.format.engine or names.GPU_ENGINE))

@@ -38,8 +38,8 @@ class Cut(NamedTuple):
         core = Model(model.location, model.format, [meta_graph], meta_graph)
         for name, shape in zip(map(Tensor.parse, self.core.inputs.values()), shapes, strict=True):
             editing.become_placeholder(core.graph.nodes[name.node], tensors.dtype_of(core.graph, name), shape)
-        bound = [_numbered(each.values()) for each in (self.core.inputs, self.core.outputs)]
-        editing.put_signature(core, DEFAULT_KEY, signature_def(core.graph, *bound))
+        inputs, outputs = _numbered(self.core.inputs.values()), _numbered(self.core.outputs.values())
+        editing.put_signature(core, DEFAULT_KEY, signature_def(core.graph, inputs, outputs))
         core.changed()
         return core, core.signatures[DEFAULT_KEY]
 
