@@ -9,11 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sigserve.analysis import purity
+from sigserve.codecs.arrays import Array
 from sigserve.engines import names, registry
 from sigserve.engines.gpu import finding
 from sigserve.engines.gpu.providers import PROVIDERS
 from sigserve.engines.selection.plan import Contents, Plan, SignaturePlan
 from sigserve.engines.selection.portable import Portable, content_name
+from sigserve.engines.splitting import operations
 from sigserve.errors import InputError
 from sigserve.model.model import Model, OnnxForm, Traits
 from sigserve.model.signature import DEFAULT_KEY, Signature
@@ -28,7 +30,6 @@ _LIBRARIES = ("tensorflow", "numpy", "keras", "tf-keras")
 _SETTINGS = ("TF_ENABLE_ONEDNN_OPTS", "CUDA_VISIBLE_DEVICES")
 _MOST_SIGNATURES = 4
 _MOST_WEIGHT_BYTES = 2**31 - 2**26  # a frozen graph is one protobuf message
-_PLAIN_TYPES = {"float32", "float64", "bool", "int8", "uint8", "int16", "int32", "int64"}
 
 
 def _size_setting(name: str, default: int) -> int:
@@ -105,7 +106,7 @@ class Planner:
             if key in model.broken_signatures or binding in seen:
                 continue
             seen.add(binding)
-            if note := _why_not(signature, len(self._examples)) or self._why_no_form(key):
+            if note := _why_not(model, signature, len(self._examples)) or self._why_no_form(key):
                 self._notes[key] = note
             else:
                 self._examples[key] = examples.get(key, ())
@@ -124,7 +125,7 @@ class Planner:
     @functools.cached_property
     def name(self) -> str:
         given = [
-            (key, tensor, value.shape, hashlib.sha256(value.tobytes()).digest())
+            (key, tensor, value.shape, _digest(value))
             for key, calls in self._examples.items()
             for feeds in calls
             for tensor, value in feeds.items()
@@ -215,6 +216,13 @@ def _try_file(
     return try_file(portable, examples, forms, excluded, gpus)
 
 
+def _digest(value: Array) -> bytes:
+    """The bytes of an array of strings are only their addresses."""
+    return hashlib.sha256(
+        repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
+    ).digest()
+
+
 def _why_not_at_all(model: Model) -> str:
     if model.engine:
         return f"It is converted already, and {registry.engine_named(model.engine).title} runs it."
@@ -225,12 +233,11 @@ def _why_not_at_all(model: Model) -> str:
     return ""
 
 
-def _why_not(signature: Signature, earlier: int) -> str:
-    specs = [*signature.inputs.values(), *signature.outputs.values()]
-    if other := next((spec for spec in specs if spec.parts or spec.dtype.name not in _PLAIN_TYPES), None):
-        return f"It takes or gives {other.describe()}, and the other engines are used for plain numbers only."
-    fed = {spec.tensor for spec in signature.inputs.values()}
-    if not fed or len(fed) < len(signature.inputs):
+def _why_not(model: Model, signature: Signature, earlier: int) -> str:
+    if (other := operations.first_not_plain(signature)) and not operations.has_core(model, signature):
+        return f"It takes or gives {other.describe()}, and has no numeric core for another engine to run."
+    fed = {spec.tensor for spec in signature.dense_inputs.values()}
+    if not fed or len(fed) < len(signature.dense_inputs):
         return "It has no inputs of its own to verify with."
     if earlier >= _MOST_SIGNATURES:
         return f"Only {_MOST_SIGNATURES} signatures of a model are converted."
