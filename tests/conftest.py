@@ -23,6 +23,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["SIGSERVE_CACHE_DIR"] = str(tmp_path_factory.getbasetemp().parent / "sigserve-cache")
+    os.environ["SIGSERVE_STATE_DIR"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

@@ -106,13 +106,17 @@ def serve(
     engine: str | None = None,
     device: str | None = None,
     allowed_hosts: Sequence[str] = (),
+    rollout: str | Sequence[str] = (),
 ) -> Server:
     """Serve each model, base path or folder of models, and return once they answer. A port of 0 picks a free
     one. The engine and the device are "auto" unless SIGSERVE_ENGINE or SIGSERVE_DEVICE names another. With
     no token, a request on loopback must be for localhost, or for one of the `allowed_hosts`.
+
+    `rollout` takes what `--rollout` does, such as "shadow=10%".
     """
     fleet = Fleet(paths, name)
-    options = ServerOptions(engine=engine, device=device, allowed_hosts=allowed_hosts)
+    rollouts = [rollout] if isinstance(rollout, str) else rollout
+    options = ServerOptions(rollouts=rollouts, engine=engine, device=device, allowed_hosts=allowed_hosts)
     settings, listening = arrange(host, rest_port, grpc_port, overrides or Overrides())
     return Server(fleet, *for_fleet(fleet, options, settings, listening))
 

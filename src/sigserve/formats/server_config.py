@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from sigserve.errors import Code, InputError
-from sigserve.formats import proto_file
+from sigserve.formats import proto_file, rollout_plan
 from sigserve.formats.finding.locate import as_path
+from sigserve.formats.rollout_plan import Plan
 from sigserve.system.object_stores import is_store_url
 
 if TYPE_CHECKING:
+    from google.protobuf.descriptor import FileDescriptor
+
     from sigserve.protos import serving
 
 PLATFORM = "tensorflow"
 _TENSORFLOW_TYPE = 1
+_ROLLOUT_FIELD = 10_000
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class ModelConfig:
     logging: RequestLogging | None = None
     url: str | None = None
     """Set, in place of the base path, for a model in an object store."""
+    rollout: Plan | None = None
 
     @property
     def place(self) -> str:
@@ -75,6 +81,38 @@ def read_settings(path: str | Path, message: type[proto_file.M]) -> proto_file.M
         raise InputError(
             f"Error parsing text-format {message.DESCRIPTOR.full_name}: {path}:{error}"
         ) from error
+
+
+def read_model_config(path: str | Path) -> serving.ModelServerConfig:
+    return read_settings(path, _config_with_rollouts())
+
+
+@functools.cache
+def _config_with_rollouts() -> type[serving.ModelServerConfig]:
+    """A copy of the stock message, in which a model has one more field: `rollout`, a string."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    from sigserve.protos import serving
+
+    pool, added = descriptor_pool.DescriptorPool(), set[str]()
+
+    def add(file: FileDescriptor) -> None:
+        for dependency in file.dependencies:
+            if dependency.name not in added:
+                add(dependency)
+        copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        for message in copy.message_type:
+            if f"{copy.package}.{message.name}" == "tensorflow.serving.ModelConfig":
+                message.field.add(
+                    name="rollout", number=_ROLLOUT_FIELD, type="TYPE_STRING", label="LABEL_OPTIONAL"
+                )
+        pool.Add(copy)
+        added.add(file.name)
+
+    stock = serving.ModelServerConfig.DESCRIPTOR
+    add(cast("FileDescriptor", stock.file))
+    made = message_factory.GetMessageClass(pool.FindMessageTypeByName(stock.full_name))
+    return cast("type[serving.ModelServerConfig]", made)
 
 
 def model_configs(proto: serving.ModelServerConfig) -> list[ModelConfig]:
@@ -106,8 +144,17 @@ def model_configs(proto: serving.ModelServerConfig) -> list[ModelConfig]:
             policy=_policy(model),
             labels=dict(model.version_labels),
             logging=_logging(model) if model.HasField("logging_config") else None,
+            rollout=_rollout(model),
         )
     return list(configs.values())
+
+
+def _rollout(model: serving.ModelConfig) -> Plan | None:
+    text = getattr(model, "rollout", "")  # only a file has the field
+    try:
+        return rollout_plan.parse(text) if text else None
+    except InputError as error:
+        raise InputError(f"Model {model.name}: {error.message}") from error
 
 
 def _policy(model: serving.ModelConfig) -> VersionPolicy:

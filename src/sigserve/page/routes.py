@@ -21,6 +21,7 @@ from sigserve.serving.calls import advice
 from sigserve.serving.service import Service
 from sigserve.serving.stores.object_store import StoreSource
 from sigserve.text import quoted
+from sigserve.transports.access import Access
 from sigserve.transports.http.messages import JSON, Request, Response
 from sigserve.transports.http.query import read_query
 from sigserve.transports.listening import PageSettings
@@ -37,10 +38,15 @@ class Page:
     """Answers a request for a path under /ui. What reads a model's files runs on its own threads."""
 
     def __init__(
-        self, service: Service, settings: PageSettings, grpc_port: Callable[[], int | None], has_tls: bool
+        self,
+        service: Service,
+        settings: PageSettings,
+        grpc_port: Callable[[], int | None],
+        has_tls: bool,
+        access: Access,
     ) -> None:
         """`grpc_port` and `has_tls` say how a copied request reaches the gRPC server."""
-        self._service, self._settings = service, settings
+        self._service, self._settings, self._access = service, settings, access
         self._grpc_port, self._has_tls = grpc_port, has_tls
         self._threads = ThreadPoolExecutor(2, "sigserve-page")
         self._kept: dict[tuple[object, ...], tuple[ModelDetails, asyncio.TimerHandle]] = {}
@@ -62,7 +68,9 @@ class Page:
     async def _dispatch(self, request: Request, name: str) -> bytes:
         if (request.method, name) == (b"GET", "fleet"):
             read_query(request.target)
-            return _encoded({"sigserve": __version__, "models": await self._fleet()})
+            models = await self._fleet(self._access.is_http_manager(request.headers))
+            refusal = self._service.catalog.refused_reload
+            return _encoded({"sigserve": __version__, "refused_reload": refusal, "models": models})
         # Unlike a POST, a PUT cannot come from another site's page without this server's consent.
         if (request.method, name) == (b"PUT", "loaded") and self._settings.unloaded:
             read_query(request.target)
@@ -91,11 +99,11 @@ class Page:
         finally:
             servable.release()
 
-    async def _fleet(self) -> list[dict[str, Any]]:
+    async def _fleet(self, is_manager: bool) -> list[dict[str, Any]]:
         """The server remembers models and versions that have left, but has nothing to show of them."""
         entries, unloaded = self._service.manager.entries, self._settings.unloaded
         models = []
-        for model in await self._service.overview():
+        for model in await self._service.overview(with_examples=is_manager):
             name = model["name"]
             versions = [each for each in model["versions"] if self._path_of(name, each["version"])]
             if versions or (name in entries and entries[name].source):

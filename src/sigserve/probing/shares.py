@@ -6,7 +6,10 @@ labels: one for each row, or a list with the best first. A lone float has no lab
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -80,36 +83,62 @@ def _any(rows: Share) -> Share:
     return Share(min(rows.count, 1), min(rows.total, 1))
 
 
+class Marks(NamedTuple):
+    """What changed in each row of each request, as arrays of the shape (requests, rows)."""
+
+    differ: Array
+    top_label: Array | None = None
+    top_k: Array | None = None
+    gaps: Array | None = None
+    """The largest difference between floats. It is infinite where only one side is NaN."""
+    largest: float | None = None
+    """The largest finite difference of all."""
+
+
 def of_rows(first: Array, second: Array, rtol: float = RTOL, atol: float = ATOL) -> Shares:
-    """One output. A row that agrees within the tolerances has not changed, even if it lies on a tie."""
-    kinds = {arrays.dtype_of(first).kind, arrays.dtype_of(second).kind}
-    one, other = _as_rows(first), _as_rows(second)
-    if first.shape != second.shape:
-        return Shares(Share(max(len(one), 1), max(len(one), 1)))
+    """One output of one request."""
+    marks = marks_of([first], [second], rtol, atol)
+    return Shares(_share(marks.differ), _share(marks.top_label), _share(marks.top_k), marks.largest)
+
+
+def marks_of(firsts: Sequence[Array], seconds: Sequence[Array], rtol: float, atol: float) -> Marks:
+    """One output of requests that are alike in shape and type.
+
+    A row that agrees within the tolerances has not changed, even if it lies on a tie.
+    """
+    kinds = {arrays.dtype_of(firsts[0]).kind, arrays.dtype_of(seconds[0]).kind}
+    one, other = _as_rows(firsts), _as_rows(seconds)
+    requests, rows, width = one.shape
+    if firsts[0].shape != seconds[0].shape:
+        return Marks(np.ones((requests, max(rows, 1)), bool))
     close, largest = agreement.elements(one, other, kinds, rtol, atol)
-    differs = ~np.asarray(close.all(axis=1))
-    shares = Shares(Share(int(differs.sum()), len(differs)))
-    width = one.shape[1]
+    differ = ~np.asarray(close.all(axis=2))
+    marks, changed = Marks(differ), None
     if kinds <= {"int", "bool", "string"}:
-        has_labels = width > 0
-    else:
-        shares.largest = largest
-        has_labels = kinds == {"float"} and width > 1
-        if has_labels:  # only the rows that differ are worth sorting
-            one, other = _best(one[differs]), _best(other[differs])
-    if has_labels:
-        changed = np.asarray(one != other)
-        shares.top_label = Share(int(changed[:, 0].sum()), len(differs))
-        if width > 1:
-            shares.top_k = Share(int(changed.any(axis=1).sum()), len(differs))
-    return shares
+        changed = ~close if width else None
+    elif "string" not in kinds:
+        with np.errstate(all="ignore"):
+            gaps = np.abs(one.astype(np.result_type(one, other, np.float64)) - other)
+        gaps[np.isnan(gaps)] = np.inf
+        marks = marks._replace(gaps=gaps.max(axis=2, initial=0, where=~close), largest=largest)
+        if kinds == {"float"} and width > 1:
+            changed = np.zeros((requests, rows, min(width, TOP_K)), bool)
+            changed[differ] = _best(one[differ]) != _best(other[differ])  # no other row is worth sorting
+    if changed is None:
+        return marks
+    top_k = np.asarray(changed.any(axis=2)) if width > 1 else None
+    return marks._replace(top_label=changed[:, :, 0], top_k=top_k)
 
 
-def _as_rows(value: Array) -> Array:
-    plain = arrays.plain(value)
-    if plain.ndim < 2:
-        return plain.reshape(plain.size, 1)
-    return plain.reshape(int(np.prod(plain.shape[:-1])), plain.shape[-1])
+def _as_rows(values: Sequence[Array]) -> Array:
+    shape = values[0].shape
+    rows = (math.prod(shape), 1) if len(shape) < 2 else (math.prod(shape[:-1]), shape[-1])
+    joined = values[0] if len(values) == 1 else np.concatenate([value.ravel() for value in values])
+    return arrays.plain(joined).reshape(len(values), *rows)
+
+
+def _share(marks: Array | None) -> Share:
+    return Share() if marks is None else Share(int(marks.sum()), marks.size)
 
 
 def _best(scores: Array) -> Array:

@@ -44,7 +44,9 @@ class Endpoints:
         router = Router(service, listening)
         router.grpc = self._choice
         if listening.page:
-            router.page = Page(service, listening.page, lambda: self.grpc_port, listening.tls is not None)
+            router.page = Page(
+                service, listening.page, lambda: self.grpc_port, listening.tls is not None, listening.access
+            )
         self._http = HttpServer(
             router, service.settings.limits, router.tag, listening.logs_requests, service.wanted_headers
         )

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from sigserve.engines import names
 from sigserve.engines.gpu.finding import gpus_for
 from sigserve.errors import InputError
+from sigserve.formats import rollout_plan
 from sigserve.formats.server_config import model_at
 from sigserve.serving import limits
 from sigserve.serving.settings import Settings
 from sigserve.system import machine
-from sigserve.text import quoted
+from sigserve.text import did_you_mean, quoted
 from sigserve.transports.access import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, Access, read_tokens
 from sigserve.transports.hosts import allowed_names
 from sigserve.transports.listening import Listening
@@ -35,6 +36,7 @@ class ServerOptions:
     max_memory: str | None = None
     refuse_breaking_changes: bool = False
     hooks: Sequence[str] = ()
+    rollouts: Sequence[str] = ()
     limits: Sequence[str] = ()
     roots: Sequence[str] = ()
     allowed_hosts: Sequence[str] = ()
@@ -61,6 +63,7 @@ class ServerOptions:
             max_memory=self._memory(),
             refuses_breaking_changes=self.refuse_breaking_changes,
             hooks=_hooks(self.hooks, models),
+            rollouts=_rollouts(self.rollouts, models),
             limits=limits.adjusted(settings.limits, self.limits),
             roots=(*settings.roots, *roots),
         )
@@ -109,6 +112,26 @@ class ServerOptions:
         if size < _LEAST_MEMORY:
             raise InputError(f"The memory limit is {size:,} bytes. Give it a unit, as in 512MB or 2GB.")
         return size
+
+
+def _rollouts(texts: Sequence[str], models: Sequence[str]) -> dict[str, rollout_plan.Plan]:
+    """Each model's plan. One with no `model=NAME` is for all the others."""
+    plans = {}
+    for text in texts:
+        items = rollout_plan.items_of(text)
+        name = items.pop("model", "")
+        if name and name not in models:
+            raise InputError(
+                f"There is a rollout for {quoted([name])}, and the models are {quoted(models, 20)}."
+                + did_you_mean(name, models)
+            )
+        if name in plans:
+            raise InputError(
+                f"There are two rollouts for {quoted([name]) if name else 'every model'}. Join their "
+                "settings with a comma, or give each its model=NAME."
+            )
+        plans[name] = rollout_plan.plan_of(items)
+    return plans
 
 
 def _hooks(items: Sequence[str], models: Sequence[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from sigserve.codecs import arrays, single_rows, values
 from sigserve.codecs.arrays import Array
-from sigserve.errors import Code, SigserveError
+from sigserve.errors import Code, InputError, SigserveError
 from sigserve.formats.server_config import RequestLogging
 from sigserve.model.features import string_contents
 from sigserve.model.signature import DEFAULT_KEY, Signature
@@ -21,7 +21,9 @@ from sigserve.serving.caller import Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.raw_input import fitting
 from sigserve.serving.raw_input.served_recipe import ServedRecipe
+from sigserve.serving.rollouts.canary import Canary
 from sigserve.serving.scheduling.batch_arrays import Feeds
+from sigserve.serving.scheduling.lanes import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.scheduling.threads import on_thread, with_deadline
 from sigserve.serving.service import Service
@@ -75,6 +77,8 @@ class ModelRequest:
         """Set by the decoder. It says how to mend the request, if that turns out to be at fault."""
         self._started = started
         self._servable: Servable | None = None
+        self.canary: Canary | None = None
+        """Set with the lease, if a rollout has chosen the version."""
 
     async def answer(self, work: Callable[[ModelRequest], Awaitable[Answer]]) -> Answer:
         """What `work` returns. It is called again if the model's files were replaced before it could run."""
@@ -95,13 +99,34 @@ class ModelRequest:
         finally:
             self.end(code)
 
-    def lease(self) -> Servable:
-        """The version that answers. It stays loaded until the request ends."""
+    def lease(self, for_many: bool = False) -> Servable:
+        """The version that answers. It stays loaded until the request ends.
+
+        Where this stands `for_many` requests and they are split, it is the version that most of them get.
+        """
         if self._servable is None:
             self._servable = self.service.lease(*self.target)
+            if self.service.canaries:
+                self._servable = self._take_part_in_rollout(self._servable, for_many)
             if self.caller:
                 self.caller.served = self._servable.name, self._servable.version
         return self._servable
+
+    def _take_part_in_rollout(self, leased: Servable, for_many: bool) -> Servable:
+        name, version, label = self.target
+        if version is None and label is None and self.api.name:
+            self.canary = self.service.canaries.get(name)
+        if not (self.canary and self.canary.split):
+            return leased
+        chosen = self.canary.majority if for_many else self.canary.choose(self.caller)
+        chosen.leases += 1
+        leased.release()
+        return chosen
+
+    @property
+    def may_stand_for_many(self) -> bool:
+        """Whether a fast path may be made for the version that this request has."""
+        return self.canary is None or self.canary.may_join(self.lease())
 
     async def admit(self, signature_key: str) -> None:
         """Refuse the request before it is decoded, if its queue is full."""
@@ -113,7 +138,26 @@ class ModelRequest:
 
     def run(self, feeds: Feeds, fetches: Fetches) -> Awaitable[list[Array]]:
         """Run the graph on tensors, with no hooks."""
-        return self.service.run(self.lease(), self.api.name, feeds, fetches, self.timeout)
+        running = self.service.run(self.lease(), self.api.name, feeds, fetches, self.timeout)
+        return self._shown_to_canary(running, feeds, fetches) if self.canary else running
+
+    async def _shown_to_canary(
+        self, running: Awaitable[list[Array]], feeds: Feeds, fetches: Fetches
+    ) -> list[Array]:
+        try:
+            results = await running
+        except InputError as error:
+            self.show_to_canary(feeds, fetches, error)
+            raise
+        self.show_to_canary(feeds, fetches, results)
+        return results
+
+    def show_to_canary(self, feeds: Feeds, fetches: Fetches, outcome: Outcome, requests: int = 1) -> None:
+        """For a protocol that has had the call run itself, in place of `run`."""
+        if self.canary and isinstance(outcome, list):
+            self.canary.ran(self.lease(), feeds, fetches, outcome, requests)
+        elif self.canary and isinstance(outcome, InputError):
+            self.canary.refused(self.lease(), feeds, fetches)
 
     async def infer(
         self, called: Signature | ServedRecipe, given: Mapping[str, Array], is_named: bool = True
@@ -130,7 +174,9 @@ class ModelRequest:
         if isinstance(called, Signature):
             outputs = await self._run_signature(called, inputs)
         else:
-            outputs = await self._run_recipe(called, inputs, is_named)
+            given = {key: _as_array(value) for key, value in inputs.items()}
+            run = self._run_recipe_in_rollout if self.canary else self._run_recipe
+            outputs = await run(called, given, is_named)
         if hooks and hooks.after:
             return await self._run_hook(functools.partial(hooks.postprocess, outputs))
         return outputs
@@ -155,14 +201,29 @@ class ModelRequest:
         results = await self.run(feeds, servable.fetches[signature.key])
         return dict(zip(signature.dense_outputs, results, strict=True))
 
+    async def _run_recipe_in_rollout(
+        self, recipe: ServedRecipe, given: dict[str, Array], is_named: bool
+    ) -> dict[str, Array]:
+        """The other version gets the raw input, since its recipe may differ, and not this one's tensors."""
+        canary, self.canary = self.canary, None
+        assert canary
+        try:
+            outputs = await self._run_recipe(recipe, given, is_named)
+        except InputError:
+            canary.refused_recipe(self.lease(), recipe, given)
+            raise
+        finally:
+            self.canary = canary
+        canary.ran_recipe(self.lease(), recipe, given, outputs)
+        return outputs
+
     async def _run_recipe(
-        self, recipe: ServedRecipe, inputs: Mapping[str, object], is_named: bool
+        self, recipe: ServedRecipe, given: dict[str, Array], is_named: bool
     ) -> dict[str, Array]:
         """The model's call waits in the same queue as those of ready tensors, and is joined with them."""
         service, signature = self.service, recipe.pipeline.model_signature
         if service.dispatcher.crowded:
             await self.admit(signature.key)
-        given = {key: _as_array(value) for key, value in inputs.items()}
         may_be_scaled = not (is_named or self.lease().routing.takes_all)
         most_elements = service.settings.limits.tensor_elements
         prepare = functools.partial(fitting.prepare, recipe, given, most_elements, may_be_scaled)
@@ -197,11 +258,13 @@ class ModelRequest:
     def release(self) -> None:
         if self._servable:
             self._servable.release()
-        self._servable = self.advise = None
+        self._servable = self.advise = self.canary = None
 
     def end(self, code: Code) -> None:
         """Release the version and count the request. Call it once."""
         version = self._servable.version_text if self._servable else ""
+        if self.canary and self._servable:
+            self.canary.count(self._servable, code, perf_counter() - self._started)
         self.release()
         api, metrics = self.api, self.service.metrics
         if api.metric_label is None:
@@ -240,6 +303,8 @@ class ModelRequest:
         labels = (name, self.api.metric_label or "", self.api.entrypoint, version)
         for arrival in arrivals:
             metrics.request_latency.observe(labels, (ended - arrival) * 1e6)
+        if self.canary:
+            self.canary.count(self._servable, Code.OK, ended - ran_at, len(arrivals))
 
 
 def _bytes_to_convert(signature: Signature, inputs: Mapping[str, object]) -> int:

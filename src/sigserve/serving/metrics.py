@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+import math
 import operator
 import threading
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import Any
 
 Labels = tuple[str, ...]
-Snapshot = list[dict[Labels, list[float]]]
+Snapshot = list[dict[Labels, list[Any]]]
 """The series of each metric, as a worker sends them to another."""
 _SERVING = ":tensorflow:serving:"
 _LATENCY_BOUNDS = [10 * 1.8**power for power in range(33)]
+_FINE_BOUNDS = [10 * 1.15**power for power in range(108)]
 _QUEUE_BOUNDS = [100 * 1.2**power for power in range(52)]
 
 
@@ -23,9 +26,9 @@ class _Metric:
     def __init__(self, name: str, *label_names: str) -> None:
         self.name = name
         self.label_names = label_names
-        self.series: dict[Labels, list[float]] = {}
+        self.series: dict[Labels, list[Any]] = {}
 
-    def merged(self, one: list[float], other: list[float]) -> list[float]:
+    def merged(self, one: list[Any], other: list[Any]) -> list[Any]:
         return list(map(operator.add, one, other))
 
 
@@ -57,6 +60,15 @@ class Histogram(_Metric):
         series[bisect_left(self.bounds, value)] += times
         series[-1] += value * times
 
+    def quantile(self, labels: Labels, share: float) -> float:
+        """Of a series that has values. They are taken to be spread evenly within their bucket."""
+        counts = self.series[labels][:-1]
+        totals = list(accumulate(counts))
+        bucket = bisect_left(totals, share * totals[-1])
+        edges = [0, *self.bounds, self.bounds[-1]]
+        beyond = (totals[bucket] - share * totals[-1]) / counts[bucket]
+        return float(edges[bucket + 1] - beyond * (edges[bucket + 1] - edges[bucket]))
+
     def lines(self) -> Iterator[str]:
         bounds = [f"{bound:g}" for bound in self.bounds] + ["+Inf"]
         for labels, series in list(self.series.items()):
@@ -65,6 +77,28 @@ class Histogram(_Metric):
                 yield f"{self.name}_bucket{_labelled((*self.label_names, 'le'), (*labels, bound))} {total}"
             yield f"{self.name}_sum{_labelled(self.label_names, labels)} {series[-1]:.10g}"
             yield f"{self.name}_count{_labelled(self.label_names, labels)} {totals[-1]}"
+
+
+class Highest(_Metric):
+    """Each series is the highest value so far, and a text that goes with it. The text is not shown."""
+
+    kind = "gauge"
+
+    def would_keep(self, labels: Labels, value: float) -> bool:
+        return labels not in self.series or value > self.series[labels][0]
+
+    def keep(self, labels: Labels, value: float, text: str) -> None:
+        if self.would_keep(labels, value):
+            self.series[labels] = [value, text]
+
+    def merged(self, one: list[Any], other: list[Any]) -> list[Any]:
+        return max(one, other)
+
+    def lines(self) -> Iterator[str]:
+        for labels, (value, _) in list(self.series.items()):
+            if value >= 0:
+                written = value if value < math.inf else "+Inf"
+                yield f"{self.name}{_labelled(self.label_names, labels)} {written}"
 
 
 def _without_version(family: Counter | Histogram, name: str) -> Counter | Histogram:
@@ -114,8 +148,16 @@ class Metrics:
         self.load_latency = Counter(":tensorflow:cc:saved_model:load_latency", "model_path")
         self.joined_requests = Histogram("sigserve:joined_requests", _powers_of_two(11), "model_name")
         self.failed_inferences = Counter("sigserve:failed_inferences", "model_name")
+        rollout = ("model_name", "old_version", "new_version", "run")
+        self.rollout_events = Counter("sigserve:rollout_requests", *rollout, "event")
+        self.rollout_latency = Histogram(
+            "sigserve:rollout_latency", _FINE_BOUNDS, *rollout, "version", "engines"
+        )
+        self.rollout_differences = Highest("sigserve:rollout_largest_difference", *rollout, "output")
+        self.rollout_errors = Highest("sigserve:rollout_last_error_time", *rollout)
+        self.rollout_decisions = Counter("sigserve:rollout_decisions", "model_name", "outcome", "by")
         # Every attribute so far is a metric.
-        self._families: list[Counter | Histogram] = list(vars(self).values())
+        self._families: list[Counter | Histogram | Highest] = list(vars(self).values())
         self.loading_lock = threading.Lock()
 
     def observe_run(self, model: str, version: str, api: str, seconds: float, requests: int = 1) -> None:
@@ -125,7 +167,7 @@ class Metrics:
         self.example_counts.observe((model,), count)
         self.example_total.add((model,), count)
 
-    def _shown(self) -> Iterator[Counter | Histogram]:
+    def _shown(self) -> Iterator[Counter | Histogram | Highest]:
         """The stock metrics have no version, so each is the sum of one of ours. A request is counted once."""
         for family in (self.requests, self.request_latency, self.runtime_latency):
             yield _without_version(family, family.name.replace("sigserve:", _SERVING))

@@ -22,6 +22,8 @@ from sigserve.serving.calls import advice
 from sigserve.serving.metrics import Metrics, Snapshot
 from sigserve.serving.peers import METRICS, Peers
 from sigserve.serving.request_log import RequestLog
+from sigserve.serving.rollouts.canary import Canary
+from sigserve.serving.rollouts.control import Rollouts
 from sigserve.serving.scheduling.batch_arrays import Feeds, size_of
 from sigserve.serving.scheduling.codec_threads import CodecThreads
 from sigserve.serving.scheduling.lanes import Dispatcher, Job, Outcome
@@ -62,6 +64,9 @@ class Service:
         self.refusals = Refusals()
         self.codec_threads = CodecThreads(self.dispatcher)
         self._batcher = Batcher(settings.batching, self.metrics) if settings.batching else None
+        self.canaries: dict[str, Canary] = {}
+        """By the name of their model, the rollouts that have both versions loaded."""
+        self.rollouts = Rollouts(self)
         self.peers.operations |= {"states": self._own_states, METRICS: self._own_metrics}
 
     async def configure(self, configs: Sequence[ModelConfig]) -> list[str]:
@@ -149,15 +154,23 @@ class Service:
     async def all_metrics(self) -> Metrics:
         return Metrics.summed(await self.peers.ask(METRICS))
 
-    async def overview(self) -> list[dict[str, Any]]:
-        """Counts only grow, so a rate or a recent latency is the difference between two readings."""
+    async def overview(self, with_examples: bool = False) -> list[dict[str, Any]]:
+        """Counts only grow, so a rate or a recent latency is the difference between two readings.
+
+        The examples of a rollout are callers' data, and only for those who may manage the server.
+        """
         states = overview.merged(await self.peers.ask("states", None))
         metrics = await self.all_metrics()
+        labels: dict[str, dict[str, int]] = {}
+        for (name, label), number in self.manager.labels.items():
+            labels.setdefault(name, {})[label] = number
         return [
             {
                 "name": name,
                 "reason": self._complaint(name),
                 "versions": list(versions.values()),
+                "labels": labels.get(name, {}),
+                "rollout": self.rollouts.view(name, metrics, with_examples),
                 **metrics.traffic(name),
             }
             for name, versions in states.items()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
+from sigserve.formats.rollout_plan import Plan
 from sigserve.protos.serving import ConfigProto
 from sigserve.serving.limits import Limits
 from sigserve.system import machine
@@ -54,6 +55,8 @@ class Settings:
     refuses_breaking_changes: bool = False
     hooks: Mapping[str, str] = field(default_factory=dict)
     """Modules, by the name of their model."""
+    rollouts: Mapping[str, Plan] = field(default_factory=dict)
+    """By the name of their model. That under "" is for every other model."""
     limits: Limits = field(default_factory=Limits)
     warmup_rounds: int = 1
     prefers_tflite: bool = False

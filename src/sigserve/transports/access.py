@@ -104,6 +104,13 @@ class Access:
                 Code.PERMISSION_DENIED,
             )
 
+    def is_http_manager(self, headers: dict[bytes, bytes]) -> bool:
+        try:
+            self.admit_http_manager(headers)
+        except SigserveError:
+            return False
+        return True
+
 
 def _has_token(authorization: bytes | None, tokens: tuple[bytes, ...]) -> bool:
     scheme, _, shown = (authorization or b"").strip().partition(b" ")

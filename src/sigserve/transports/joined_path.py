@@ -15,6 +15,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.errors import SigserveError
 from sigserve.serving.caller import Caller
 from sigserve.serving.life_cycle import ModelRequest
+from sigserve.serving.rollouts.canary import Canary
 from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
 from sigserve.serving.scheduling.lanes import Lane
@@ -83,12 +84,18 @@ class JoinedPath(Generic[Ticket]):
     def _flush(self) -> None:
         tickets, self._waiting = self._waiting, []
         try:
-            servable = self._group.lease()
+            servable = self._group.lease(for_many=True)
         except SigserveError:
             self._give_up(tickets)
             return
-        room = 0
-        if servable.serial == self._serial and not self._group.logging_config():
+        room, canary = 0, self._group.canary
+        is_current = servable.serial == self._serial and not self._group.logging_config()
+        if is_current and canary and canary.split:
+            is_current = canary.may_join(servable)
+            if is_current and not (tickets := self._kept_by_split(tickets, canary)):
+                self._group.release()
+                return
+        if is_current:
             lane = self._service.dispatcher.lane(servable, self._example, self._fetches)
             room = lane.room_now(self._example, len(tickets))
         self.is_open = room > 0
@@ -100,12 +107,24 @@ class JoinedPath(Generic[Ticket]):
             self._give_up(tickets)
         self._group.release()
 
+    def _kept_by_split(self, tickets: list[Ticket], canary: Canary) -> list[Ticket]:
+        """Those for the other version go the ordinary way, where their callers get the same choice again."""
+        kept = []
+        for ticket in tickets:
+            if ticket.caller and canary.choose(ticket.caller) is canary.majority:
+                kept.append(ticket)
+            else:
+                self._give_up([ticket])
+        return kept
+
     def _answer(self, lane: Lane, tickets: list[Ticket]) -> None:
         began = perf_counter()
         feeds = self._read(tickets)
         results = None if feeds is None else lane.run_now(feeds, len(tickets))
         if results and self._can_be_cut(results, len(tickets)) and self._deliver(tickets, results):
             self._group.count_together([ticket.started for ticket in tickets], began, perf_counter())
+            if self._group.canary and feeds:
+                self._group.show_to_canary(feeds, self._fetches, results, len(tickets))
         else:
             self._give_up(tickets)
 

@@ -91,15 +91,20 @@ class Router:
             return Response(200 if is_ready else 503, JSON, json.dumps(counts).encode())
         if path == b"/status":
             self._admit(request)
-            return answers.in_time(self._status())
+            return answers.in_time(self._status(request))
         return _NOT_FOUND
 
     async def _metrics(self) -> Response:
         return Response(200, b"Content-Type: text/plain\r\n", (await self._service.all_metrics()).page())
 
-    async def _status(self) -> Response:
+    async def _status(self, request: Request) -> Response:
         grpc = self.grpc._asdict() if self.grpc else None
-        status = {"sigserve": __version__, "grpc": grpc, "models": await self._service.overview()}
+        status = {
+            "sigserve": __version__,
+            "refused_reload": self._service.catalog.refused_reload,
+            "grpc": grpc,
+            "models": await self._service.overview(self._access.is_http_manager(request.headers)),
+        }
         return Response(200, JSON, json.dumps(status, indent=1).encode() + b"\n")
 
     def tag(self, request: Request, status: int, started: float) -> bytes:

@@ -10,8 +10,7 @@ from sigserve.doctor.findings import Finding, Repair
 from sigserve.doctor.rules import RULES_BY_NAME
 from sigserve.errors import SigserveError
 from sigserve.formats.finding.versions import list_versions
-from sigserve.formats.server_config import ModelConfig, model_configs, read_settings
-from sigserve.protos.serving import ModelServerConfig
+from sigserve.formats.server_config import ModelConfig, model_configs, read_model_config
 from sigserve.text import quoted
 
 _EARLY_LABEL, _NO_PLATFORM, _RELATIVE_PATH, _UNPARSABLE = RULES_BY_NAME["server-config"].stock_errors
@@ -19,7 +18,7 @@ _EARLY_LABEL, _NO_PLATFORM, _RELATIVE_PATH, _UNPARSABLE = RULES_BY_NAME["server-
 
 def config_subjects(path: Path) -> Iterator[Subject]:
     try:
-        proto = read_settings(path, ModelServerConfig)
+        proto = read_model_config(path)
         configs = model_configs(proto)
     except SigserveError as error:
         stock_error = _UNPARSABLE if "parsing" in error.message else ""
@@ -31,6 +30,9 @@ def config_subjects(path: Path) -> Iterator[Subject]:
         if not written.model_platform and not written.model_type:
             cause = f"{model} names no model_platform."
             findings.append(_finding(cause, 'sigserve takes "tensorflow".', _NO_PLATFORM, "auto"))
+        if config.rollout:
+            cause = f"{model} has a rollout, which the stock server cannot parse."
+            findings.append(_finding(cause, "sigserve follows it.", _UNPARSABLE, "auto"))
         if not written.base_path.startswith(("/", "file://")):
             remedy = "sigserve starts from its working folder."
             findings.append(_finding(f"{model} has a relative base_path.", remedy, _RELATIVE_PATH, "auto"))

@@ -55,6 +55,12 @@ _FILE = click.Path(dir_okay=False)
 @options.repeatable(
     "--hooks", metavar="[MODEL=]MODULE", help="Pre- and post-process with this Python module."
 )
+@options.repeatable(
+    "--rollout",
+    "rollouts",
+    metavar="NAME=VALUE,...",
+    help="Try new versions on real traffic first, as in shadow=10% or model=NAME,split=5%,max_errors=1%.",
+)
 @options.repeatable("--limit", "limits", metavar="NAME=VALUE", help="Set a limit, such as body_bytes=1GB.")
 @options.repeatable(
     "--root", "roots", metavar="PATH", help="Let the management API load models from here too."

@@ -69,6 +69,9 @@ FLAGS = {
     "max_memory": Flag("", "the memory limit for loaded models, such as 4GB"),
     "refuse_breaking_changes": Flag(False, "reject a new version whose signatures would break clients"),
     "hooks": Flag("", "Python modules for pre- and post-processing, as model=module,model=module"),
+    "rollout": Flag(
+        "", "try new versions on real traffic first, as shadow=10% or model=a,split=5%;model=b,..."
+    ),
     "limits": Flag("", "limits on requests, as name=value,name=value"),
     "roots": Flag("", "more folders that a config reload may load models from, separated by commas"),
     "allowed_hosts": Flag("", "Host headers to accept on loopback with no token, separated by commas"),

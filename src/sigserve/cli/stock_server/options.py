@@ -87,6 +87,7 @@ def own_options(flag: Parsed) -> ServerOptions:
     texts = ("engine", "device", "max_memory", *files)
     others = ("workers", "refuse_breaking_changes", "log_format")
     given: dict[str, Any] = {**lists, **{name: flag(name) or None for name in texts}}
+    given["rollouts"] = list(filter(None, flag("rollout").split(";")))
     return ServerOptions(**given, **{name: flag(name) for name in others})
 
 

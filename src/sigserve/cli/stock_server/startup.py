@@ -10,7 +10,7 @@ from sigserve.cli import server_log
 from sigserve.cli.stock_server import options
 from sigserve.cli.stock_server.flags import Parsed
 from sigserve.errors import ModelError, SigserveError
-from sigserve.formats.server_config import model_configs, read_settings
+from sigserve.formats.server_config import model_configs, read_model_config
 from sigserve.protos.serving import ModelServerConfig
 from sigserve.server.foreground import serve_until_signalled
 from sigserve.text import did_you_mean, quoted
@@ -27,7 +27,7 @@ def start(flag: Parsed) -> NoReturn:
     file = flag("model_config_file")
     period = flag("model_config_file_poll_wait_seconds")
     if file:
-        first = read_settings(file, ModelServerConfig)
+        first = read_model_config(file)
     else:
         first = ModelServerConfig()
         first.model_config_list.config.add(name=flag("model_name"), base_path=flag("model_base_path"))
@@ -71,14 +71,15 @@ async def _poll(service: Service, file: str, period: float) -> None:
     while True:
         await asyncio.sleep(period)
         try:
-            config = await asyncio.to_thread(read_settings, file, ModelServerConfig)
-            has_models = any(entry.source for entry in service.manager.entries.values())
-            if has_models and config.WhichOneof("config") is None:
-                raise ModelError(
-                    "Cannot transition to requested config. The file is empty; to unload every model, "
-                    "write model_config_list {}."
-                )
-            await service.configure(model_configs(config))
+            async with service.catalog.reloading(file):
+                config = await asyncio.to_thread(read_model_config, file)
+                has_models = any(entry.source for entry in service.manager.entries.values())
+                if has_models and config.WhichOneof("config") is None:
+                    raise ModelError(
+                        "Cannot transition to requested config. The file is empty; to unload every model, "
+                        "write model_config_list {}."
+                    )
+                await service.configure(model_configs(config))
             complaint = ""
         except SigserveError as error:
             if error.message != complaint:

@@ -10,7 +10,7 @@ import { record } from "./traffic.js";
 
 const POLL_MILLISECONDS = 1000;
 const main = document.getElementById("view");
-let view, shown, models;
+let view, shown, models, refusal;
 
 function navigate() {
   const address = currentAddress();
@@ -21,7 +21,7 @@ function navigate() {
     if (shown !== undefined) main.focus();
     shown = subject;
     document.title = address ? `${address.name} · sigserve` : "sigserve";
-    if (models) view.refresh(models);
+    if (models) view.refresh(models, refusal);
   }
   if (address) view.go(address);
 }
@@ -30,11 +30,11 @@ async function poll() {
   const connection = document.getElementById("connection");
   if (!document.hidden || !models) {
     try {
-      models = (await fleet()).models;
+      ({ models, refused_reload: refusal } = await fleet());
       record(models);
       fill(connection);
       serverAnswered();
-      view.refresh(models);
+      view.refresh(models, refusal);
     } catch (error) {
       if (connection.textContent !== error.message) fill(connection, error.message);
     }

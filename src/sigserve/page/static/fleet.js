@@ -2,6 +2,7 @@
 
 import { addressOf } from "./address.js";
 import { badge, button, count, fill, html, prose, quiet, row, svg, waiting } from "./dom.js";
+import { answering, roleBadges, rolloutCards } from "./rollout.js";
 import { duration, traffic } from "./traffic.js";
 
 const STATES = {
@@ -18,7 +19,7 @@ const ENGINES = { tensorflow: "TensorFlow", litert: "LiteRT", onnxruntime: "ONNX
 const isAvailable = ({ state }) => state === "AVAILABLE";
 const hasFailed = ({ versions }) => !versions.length || versions.some((version) => version.reason && !isAvailable(version));
 /** The version that answers a request which names none; failing that, the newest. */
-const leading = ({ versions }) => versions.find(isAvailable) ?? versions[0];
+const leading = (model) => answering(model) ?? model.versions.find(isAvailable) ?? model.versions[0];
 
 const FILTERS = {
   "All states": () => true,
@@ -90,7 +91,7 @@ function update(line, model, version) {
   const why = (text) => text && html("p", { class: "why", title: text.replaceAll("`", "") }, prose(text.replace(/^.* cannot be used:\n/, "")));
   const contents = [
     version?.version,
-    version ? [stateBadge(version), why(version.reason), version.notes?.map(why)] : [badge("No versions found", "warn"), why(model.reason)],
+    version ? [stateBadge(version), roleBadges(model, version), why(version.reason), version.notes?.map(why)] : [badge("No versions found", "warn"), why(model.reason)],
     [engineText(version?.engine), why(version?.engine?.note), why(whyNotJoined(version))],
     ...(version === leading(model) ? trafficCells(model) : [[], [], [], []]),
   ];
@@ -122,15 +123,19 @@ export function fleetView() {
   });
   const holder = html("div", { class: "card fleet" }, waiting("Asking the server…"));
   const list = html("table", null, html("thead", null, html("tr", null, headings)), body);
-  let last;
+  const [refused, rollouts] = [html("p", { class: "problem", role: "alert" }), rolloutCards()];
+  let last, lastRefusal;
 
   function changeOptions(changes) {
     Object.assign(listOptions, changes);
-    if (last) refresh(last);
+    if (last) refresh(last, lastRefusal);
   }
 
-  function refresh(models) {
-    last = models;
+  function refresh(models, refusal) {
+    [last, lastRefusal] = [models, refusal];
+    const complaint = refusal ? `The configuration from ${refusal.source} was refused at ${refusal.time}: ${refusal.error}` : "";
+    if (refused.textContent !== complaint) fill(refused, complaint);
+    rollouts.refresh(wantedModels(models));
     const wanted = wantedModels(models).flatMap((model) =>
       (model.versions.length ? model.versions : [undefined]).map((version) => {
         const key = `${model.name}/${version?.version}`;
@@ -152,5 +157,5 @@ export function fleetView() {
     fill(tally, `${models.filter(FILTERS.Available).length} of ${count(models.length, "model")} available`, failed > 0 && `, ${failed} with a failure`);
   }
 
-  return { element: [row(html("h1", null, "Models"), tally, states, filter), holder], refresh };
+  return { element: [row(html("h1", null, "Models"), tally, states, filter), refused, holder, rollouts.element], refresh };
 }

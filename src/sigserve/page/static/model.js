@@ -6,6 +6,7 @@ import { engineText, stateBadge } from "./fleet.js";
 import { graphTab } from "./graph.js";
 import { loader } from "./loading.js";
 import { overviewTab } from "./overview.js";
+import { rolloutCards } from "./rollout.js";
 import { ask, NoAnswer, send } from "./server.js";
 import { tryTab } from "./try.js";
 
@@ -17,6 +18,7 @@ export function modelView({ name, version }) {
   const body = html("div", { class: "view", tabindex: -1 }, waiting("Reading the model…"));
   const links = Object.entries(TABS).map(([tab, [title]]) => html("a", { href: addressOf(model, tab) }, title));
   const openApi = button("OpenAPI", saveOpenApi, { class: "small end", hidden: true, title: "Download the OpenAPI document" });
+  const rollouts = rolloutCards();
   const opened = {};
   let address;
 
@@ -60,6 +62,7 @@ export function modelView({ name, version }) {
   );
 
   function refresh(models) {
+    rollouts.refresh(address?.tab ? [] : models.filter((each) => each.name === name));
     const found = models.find((each) => each.name === name)?.versions.find((each) => each.version === Number(version));
     const before = model.status;
     const now = found ?? { state: "GONE", reason: "", engine: null };
@@ -76,5 +79,5 @@ export function modelView({ name, version }) {
   const pressed = (event) => Object.values(opened).find(({ element }) => element.isConnected)?.pressed?.(event);
 
   const heading = row(html("h1", null, name), quiet(`version ${version}`), status, guesses, openApi);
-  return { element: [heading, failure, html("nav", { class: "tabs", "aria-label": "Views" }, links), body], go, refresh, pressed };
+  return { element: [heading, failure, html("nav", { class: "tabs", "aria-label": "Views" }, links), rollouts.element, body], go, refresh, pressed };
 }

@@ -54,6 +54,7 @@ def on_lookup(manager: ModelManager, name: str) -> str:
         return f"This server has the models {quoted(served, 20)}.{did_you_mean(name, served)}"
     labels = [label for model, label in manager.labels if model == name]
     known = f"Its available versions are {sorted(entry.available)}, and its labels {quoted(labels)}."
+    known = " ".join([known, *entry.doubts()])
     for number, version in entry.versions.items():
         if version.error and number in entry.wanted:
             return f"{known} Version {number} did not load: {shorten(version.error.message, 600)}"

@@ -47,11 +47,12 @@ _ALWAYS_ADMITTED = 8  # however slow a model is, a few callers may wait for it
 class Job:
     """One call. `on_done` is called once, from the event loop, unless the job is cancelled first."""
 
-    __slots__ = ("call", "deadline", "feeds", "lane", "on_done", "size", "timer")
+    __slots__ = ("call", "deadline", "feeds", "lane", "on_done", "queued_at", "size", "timer")
 
     def __init__(self, feeds: Feeds, deadline: float, on_done: Callable[[Outcome], object]) -> None:
         self.feeds = feeds
         self.size = size_of(feeds)
+        self.queued_at = perf_counter()
         self.deadline = deadline
         self.on_done: Callable[[Outcome], object] | None = on_done
         self.timer: asyncio.TimerHandle | None = None
@@ -358,8 +359,10 @@ class Lane:
         return True
 
     def _start(self, jobs: list[Job], size: int) -> None:
-        stop = Cancellation()
+        stop, now = Cancellation(), perf_counter()
+        labels = self._servable.name, self._servable.version_text
         for job in jobs:
+            self._dispatcher.metrics.queue_latency.observe(labels, (now - job.queued_at) * 1e6)
             job.call = jobs, stop
             job.watch_deadline(self._loop)
         self._running += 1

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+import dataclasses
+import datetime
+from collections.abc import AsyncIterator, Sequence
 from time import perf_counter
 
-from sigserve.errors import Code, InputError, ModelError
+from sigserve.errors import Code, InputError, ModelError, SigserveError
 from sigserve.formats.server_config import ModelConfig, model_at
 from sigserve.serving.peers import Change, Peers
 from sigserve.serving.settings import Settings
 from sigserve.serving.stores.discovery import Fleet
 from sigserve.serving.versions.manager import Failure, ModelManager
 from sigserve.serving.versions.roots import Roots
-from sigserve.text import did_you_mean, quoted
+from sigserve.text import did_you_mean, printable, quoted, shorten
 
 # So that searching a large folder takes about a tenth of the time at most.
 _PAUSE_FOR_EACH_SECOND_SEARCHING = 10
+_REFUSAL_TOPIC = "/refusal"  # the other topics are the names of models
 
 
 class Catalog:
@@ -31,7 +35,9 @@ class Catalog:
         """The models that callers have loaded, and with None those that they have unloaded."""
         self._known: dict[str, ModelConfig] = {}
         peers.operations |= {"validate": self._validate, "replace": self._replace, "edit": self._edit}
-        peers.operations["settle"] = self._settle
+        self.refused_reload: dict[str, str] | None = None
+        """The latest configuration that was not applied, until one from the same source is."""
+        peers.operations |= {"settle": self._settle, "refusal": self._note_refusal}
 
     async def start(self, configs: Sequence[ModelConfig]) -> list[str]:
         """Begin to load in this worker, and return the names of the models."""
@@ -45,6 +51,8 @@ class Catalog:
             elif operation == "edit":
                 name, config = arguments
                 self._edits[name] = config
+            elif operation == "refusal":
+                (self.refused_reload,) = arguments
         return await self._apply()
 
     def watch(self, fleet: Fleet) -> None:
@@ -70,7 +78,32 @@ class Catalog:
         """A caller's new configuration. This waits for the models that are new in it."""
         for config in configs:
             await asyncio.to_thread(self._roots.require, config)
-        await self._peers.ask("settle", await self._change_to(configs, self._roots))
+        await self._peers.ask(
+            "settle", await self._change_to(list(map(self._with_rollout, configs)), self._roots)
+        )
+
+    def _with_rollout(self, config: ModelConfig) -> ModelConfig:
+        """A caller has no field for one, so its silence must not end that of the config file."""
+        known = self._known.get(config.name)
+        return dataclasses.replace(config, rollout=known.rollout) if known else config
+
+    @contextlib.asynccontextmanager
+    async def reloading(self, source: str) -> AsyncIterator[None]:
+        """If the configuration that is read and applied within this is refused, `/status` says so."""
+        shown = self.refused_reload or {}
+        try:
+            yield
+        except SigserveError as error:
+            refusal = {"source": source, "error": printable(shorten(error.message, 2000))}
+            if not refusal.items() <= shown.items():
+                refusal["time"] = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+                await self._peers.change(Change("refusal", (refusal,), _REFUSAL_TOPIC, is_lasting=True))
+            raise
+        if shown.get("source") == source:
+            await self._peers.change(Change("refusal", (None,), _REFUSAL_TOPIC, is_lasting=True))
+
+    async def _note_refusal(self, refusal: dict[str, str] | None) -> None:
+        self.refused_reload = refusal
 
     async def _change_to(self, configs: Sequence[ModelConfig], roots: Roots) -> list[str]:
         """The roots travel with the change, so that a worker that is started again has them too."""
@@ -90,7 +123,7 @@ class Catalog:
                     'For a new one, give the parameter "base_path".',
                     Code.NOT_FOUND,
                 )
-            config = model_at(name, place)
+            config = self._with_rollout(model_at(name, place))
             await asyncio.to_thread(self._roots.require, config)
             if not config.url and not config.base_path.exists():
                 raise InputError(f"{place} does not exist on the server.", Code.NOT_FOUND)

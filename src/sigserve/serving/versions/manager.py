@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sigserve.errors import Code, InputError, ModelError, SigserveError
 from sigserve.formats.server_config import ModelConfig
+from sigserve.serving.rollouts.record import Record
 from sigserve.serving.settings import Settings
 from sigserve.serving.stores.disk import Source
 from sigserve.serving.stores.object_store import StoreSource
@@ -51,6 +52,9 @@ class ModelManager:
         self.changed = asyncio.Event()
         """Set, and replaced, at each change of state."""
         self.is_serving = False
+        self.record_for: Callable[[ModelConfig], Record | None] = lambda _: None
+        self.on_change: Callable[[str], object] = lambda _: None
+        """Called with a model's name whenever its versions may have changed."""
         self._settings, self._load, self._is_restart = settings, load, is_restart
         self._loaders = ThreadPoolExecutor(settings.load_threads, "sigserve-load")
         # A store that does not answer must not hold up the scans of the disk.
@@ -77,6 +81,7 @@ class ModelManager:
         """Replace the configuration, and return the models that are new in it."""
         is_drop_in = self._settings.is_drop_in
         named = {config.name: config for config in configs}
+        records = {name: self.record_for(config) for name, config in named.items()}
         sources = {name: entry.source for name, entry in self.entries.items() if entry.source}
         added = [name for name in named if name not in sources]
         for name, config in named.items():
@@ -88,11 +93,12 @@ class ModelManager:
             # The stock server does not start on an earlier version, though it stays on one.
             entry = self.entries.setdefault(name, Entry(falls_back=not is_drop_in or self._is_restart))
             entry.source = sources[name] if name in named else None
+            entry.record = records.get(name)
             if entry.source:
                 entry.source.config = named[name]
             else:
-                self._reconcile(name)
-        await asyncio.gather(*map(self._scan, named))
+                self.reconcile(name)
+        await asyncio.gather(*map(self.scan, named))
         return added
 
     def validate_labels(self, configs: Sequence[ModelConfig]) -> None:
@@ -129,9 +135,9 @@ class ModelManager:
             await asyncio.sleep(self._settings.scan_period)
             for name, entry in self.entries.items():
                 if entry.source and not entry.is_scanning:
-                    self.spawn(self._scan(name))
+                    self.spawn(self.scan(name))
 
-    async def _scan(self, name: str) -> None:
+    async def scan(self, name: str) -> None:
         entry = self.entries[name]
         source = entry.source
         if source is None:
@@ -152,7 +158,7 @@ class ModelManager:
             return
         if on_disk is not None:
             entry.on_disk = on_disk
-        self._reconcile(name)
+        self.reconcile(name)
         for number in entry.wanted.keys() & changed:
             version = entry.versions[number]
             version.wake.set()
@@ -162,7 +168,7 @@ class ModelManager:
                 version.is_refreshing = True
                 self.spawn(self._refresh(name, number))
         if changed:
-            self._reconcile(name)
+            self.reconcile(name)
 
     async def _in_thread(self, source: Source, work: Callable[..., Result], *arguments: object) -> Result:
         return await asyncio.wrap_future(self._scanners[type(source)].submit(work, *arguments))
@@ -178,7 +184,7 @@ class ModelManager:
         is_watched = not self._settings.is_drop_in or bool(self._settings.max_memory)
         return is_watched and have_changed(servable.stamps)
 
-    def _reconcile(self, name: str) -> None:
+    def reconcile(self, name: str) -> None:
         """Start every load and unload that the policy allows now."""
         entry = self.entries[name]
         entry.falls_back |= bool(entry.available)
@@ -201,6 +207,8 @@ class ModelManager:
         ended = [n for n, version in entry.versions.items() if version.state is State.END and n not in wanted]
         for number in ended[:-_MOST_ENDED_VERSIONS]:
             del entry.versions[number]
+        entry.hand_over()
+        self.on_change(name)
         self.changed.set()
         self.changed = asyncio.Event()
 
@@ -266,7 +274,7 @@ class ModelManager:
             version.error = outcome
             if retries <= 0 or number not in entry.wanted:
                 break
-            self._reconcile(name)
+            self.reconcile(name)
             # A change of its files ends the pause, and that attempt is not counted.
             version.wake.clear()
             with contextlib.suppress(TimeoutError):
@@ -275,7 +283,7 @@ class ModelManager:
                 retries -= 1
         if version.state is State.LOADING:
             version.state = State.END
-        self._reconcile(name)
+        self.reconcile(name)
 
     async def until_replaced(self, error: FilesReplaced, timeout: float | None) -> None:
         """Wait until the new files of an evicted version have loaded, or have failed."""
@@ -318,7 +326,7 @@ class ModelManager:
                     f"Its files have changed, and the earlier ones still serve: {outcome.message}"
                 ]
         version.is_refreshing = False
-        self._reconcile(name)
+        self.reconcile(name)
         if isinstance(leaving, Servable):
             await _close_when_idle(leaving)
 
@@ -348,7 +356,7 @@ class ModelManager:
         log.info("Done unloading servable version {name: %s version: %d}", name, number)
         version.state = State.START if number in entry.wanted else State.END
         version.loaded_from = version.failed_files = None
-        self._reconcile(name)
+        self.reconcile(name)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something in the background until the manager is closed."""

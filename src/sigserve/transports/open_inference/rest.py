@@ -26,6 +26,7 @@ from sigserve.serving.life_cycle import Api, ModelRequest
 from sigserve.serving.limits import Limits
 from sigserve.serving.service import Service
 from sigserve.text import quoted, shorten
+from sigserve.transports import rollout_routes
 from sigserve.transports.http import bodies, uploads
 from sigserve.transports.http.messages import JSON, Request, Response
 from sigserve.transports.http.query import read_query
@@ -66,6 +67,9 @@ class OpenInferenceRest:
             return _json({"live": True})
         if is_get and path == "/v2/health/ready":
             return _readiness(calls.is_server_ready(self._service))
+        if found := rollout_routes.ROUTE.fullmatch(path):
+            self._access.admit_http_manager(request.headers)
+            return await rollout_routes.answer(self._service, request, found)
         if is_post and (found := _REPOSITORY.fullmatch(path)):
             self._access.admit_http_manager(request.headers)
             return await self._manage(unquote(found[1] or ""), found[2], request)

@@ -138,7 +138,8 @@ class GrpcApi:
             )
         before = await self._service.all_metrics()
         # A caller that gives up must not leave the configuration half applied.
-        await asyncio.shield(self._service.catalog.reload(model_configs(message.config)))
+        async with self._service.catalog.reloading("HandleReloadConfigRequest"):
+            await asyncio.shield(self._service.catalog.reload(model_configs(message.config)))
         after = await self._service.all_metrics()
         response = serving.ReloadConfigResponse(status={})
         for name in message.metric_names:

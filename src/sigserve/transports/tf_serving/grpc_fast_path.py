@@ -50,6 +50,8 @@ class FastPaths:
         now = perf_counter()
         if len(data) > _LARGEST_MESSAGE or now < self._next_considered or self._path_for(data):
             return
+        if not request.may_stand_for_many:
+            return
         self._next_considered = now + _PAUSE_SECONDS
         servable = request.lease()
         signature = predict_calls.signature_for(servable, message)

@@ -97,7 +97,7 @@ class RestApi:
     def consider_fast_path(self, path: bytes, request: ModelRequest, decoded: Decoded, body: bytes) -> None:
         """At most every so often, so that requests of many forms do not each pay for it."""
         now = perf_counter()
-        if now < self._next_considered.get(path, 0):
+        if now < self._next_considered.get(path, 0) or not request.may_stand_for_many:
             return
         if len(self._next_considered) >= _MOST_FAST_PATHS:
             self._next_considered.clear()
@@ -223,6 +223,8 @@ class _Exchange(ModelRequest, Later):
             )
 
     def _conclude(self, outcome: Outcome) -> None:
+        if self.canary and self._call:
+            self.show_to_canary(self._call.feeds, self._call.fetches, outcome)
         if isinstance(outcome, InputError) and self._body_bytes > SMALL_BYTES:
             self._await(functools.partial(self._raise_with_advice, outcome))
             return
