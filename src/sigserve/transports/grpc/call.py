@@ -118,6 +118,8 @@ class Call:
             self._let_go()
         if self._deadline < math.inf and perf_counter() > self._deadline:
             raise _too_late()
+        if self._connection.unsent_bytes() > self._server.limits.buffered_bytes:
+            raise overloaded("this client has not read its earlier responses")
         fast_path = self._offer.fast_path
         if self._is_compressed or not (fast_path and fast_path(self)):
             self.run()
@@ -152,8 +154,6 @@ class Call:
         self._start(self._answer)
 
     async def _answer(self) -> None:
-        if self._connection.unsent_bytes() > self._server.limits.buffered_bytes:
-            raise overloaded("this client has not read its earlier responses")
         request, self.request = self.request, b""
         if self._is_compressed:
             inflate = functools.partial(framing.inflated, request, self._encoding, self._most_bytes)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # The windows only keep a distant client busy. What bounds memory is that a call may be refused at any byte.
 _STREAM_WINDOW, _CONNECTION_WINDOW = 2**22, 2**26
 _WRITTEN_AT_ONCE = 2**20
+_PIECE_BYTES = 2**16  # a larger buffer would be fresh memory each time, which costs more than the copy
 _FRAME_BYTES = 2**14
 _POLL_SECONDS = 0.05
 _NOTICE_SECONDS = 0.5  # an idle grpcio client reads nothing, so it does not confirm that it has the notice
@@ -205,17 +206,18 @@ class Connection(asyncio.Protocol):
             self._reset_unwanted()
 
     def _write(self) -> bool:
-        """A piece in each turn of the event loop, since copying or encrypting it all would stop the loop.
+        """Only so much in a turn of the event loop, since copying or encrypting it all would stop the loop.
 
         Returns whether that was all.
         """
-        if self._has_ended or self._is_writing_paused or self.transport.is_closing():
-            return False
-        data = self._http2.data_to_send(_WRITTEN_AT_ONCE)
-        if data:
-            self.transport.write(data)
-        if len(data) < _WRITTEN_AT_ONCE:
-            return True
+        for _ in range(_WRITTEN_AT_ONCE // _PIECE_BYTES):
+            if self._has_ended or self._is_writing_paused or self.transport.is_closing():
+                return False
+            data = self._http2.data_to_send(_PIECE_BYTES)
+            if data:
+                self.transport.write(data)
+            if len(data) < _PIECE_BYTES:
+                return True
         self._flush_soon()
         return False
 

@@ -34,14 +34,16 @@ _FOLLOWED = {
     "grpc.keepalive_timeout_ms": "keepalive_timeout_ms",
 }
 _PINGS_WITHOUT_CALLS = "grpc.keepalive_permit_without_calls"
-# These ask nothing of it. It answers every ping, however many a client sends.
-_NEEDLESS = {
+# Arguments that begin so ask nothing of it: they tune grpcio's own transport or excuse a client's pings, all
+# of which it answers, or no server reads them.
+_NEEDLESS = (
+    "grpc.http2.",
     "grpc.so_reuseport",
-    "grpc.http2.max_ping_strikes",
-    "grpc.http2.max_pings_without_data",
-    "grpc.http2.min_ping_interval_without_data_ms",
-    "grpc.http2.min_time_between_pings_ms",
-}
+    "grpc.optimization_target",
+    "grpc.max_message_length",
+    "grpc.enable_retries",
+    "grpc.lb_policy_name",
+)
 
 
 class Choice(NamedTuple):
@@ -89,7 +91,7 @@ def _obstacle(arguments: ChannelArguments) -> str:
         if key in _FOLLOWED:
             is_understood = isinstance(value, int) and (value > 0 or _means_no_limit(key, value))
         else:
-            is_understood = key in _NEEDLESS or key == _PINGS_WITHOUT_CALLS or not key.startswith("grpc.")
+            is_understood = key.startswith((*_NEEDLESS, _PINGS_WITHOUT_CALLS)) or not key.startswith("grpc.")
         if not is_understood:
             return f"only grpcio takes the channel argument {key}={value}"
     return ""
