@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import socket
+import struct
 import sys
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from sigserve.transports.listening import BACKLOG, Listening, address
 DRAIN_SECONDS = 30.0
 """How long the requests in flight have, once the ports are closed."""
 _GRPC = "Failed to BuildAndStart gRPC server: it"  # the stock server's words
+_SO_ATTACH_FILTER = 26
 
 
 class Ports:
@@ -47,6 +50,24 @@ class Ports:
             except OSError as error:
                 port = listener.getsockname()[1]
                 raise InputError(f"Port {port} cannot be opened: {error.strerror}.") from error
+
+    def turn_away_grpc(self) -> None:
+        """Drop each SYN, while the workers take the connections that have only just been made.
+
+        Closing would reset those, and a proxy cannot repeat a call that it has begun to send. A client whose
+        SYN is dropped tries again in a second, and has lost nothing.
+        """
+        if self.grpc is None or sys.platform != "linux":
+            return
+        # Classic BPF: an operation, two jumps and an operand.
+        load_tcp_flags, skip_one_unless_syn = (0x30, 0, 0, 13), (0x45, 0, 1, 0x02)
+        drop, keep = (0x06, 0, 0, 0), (0x06, 0, 0, 2**32 - 1)
+        steps = [struct.pack("HBBI", *step) for step in (load_tcp_flags, skip_one_unless_syn, drop, keep)]
+        program = ctypes.create_string_buffer(b"".join(steps))
+        with contextlib.suppress(OSError):  # some sandboxes have no filters
+            self.grpc.setsockopt(
+                socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(steps), ctypes.addressof(program))
+            )
 
     def close(self) -> None:
         for listener in filter(None, (self.rest, self.grpc)):

@@ -134,6 +134,7 @@ class Supervisor:
         log.info("Stopping, once the requests in flight are answered.")
         self._stop_by = time.monotonic() + DRAIN_SECONDS + 5
         self._due.clear()
+        self._ports.turn_away_grpc()
         self._ports.close()
         for worker in self._workers:
             os.kill(worker.process, signal.SIGTERM)

@@ -61,14 +61,14 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, server: NativeServer) -> None:
         self.server = server
-        self.has_had_call = False
         self._http2 = ngh2.Connection(ngh2.Role.SERVER, server.configuration)
         self._calls: dict[int, Call] = {}
         self._unwanted: list[int] = []
         """The streams that have their status, and whose clients are still sending."""
         self._is_greeted = self._is_flush_due = self._is_writing_paused = self._has_ended = False
         self._made_at = self._progress_at = self._heard_at = server.now
-        self._pinged_at = self._notice_at = math.inf
+        self._pinged_at = math.inf
+        self._is_draining = False
         self._lifetime = (
             server.options.age_ms / 1000 * random.uniform(0.9, 1.1)
         )  # so that not all end at once
@@ -147,7 +147,6 @@ class Connection(asyncio.Protocol):
     def _begin(self, event: RequestReceived) -> None:
         stream, fields = event.stream_id, event.headers
         headers = dict(fields)
-        self.has_had_call = True
         self._progress_at = self.server.now
         is_grpc = headers.get(b"content-type", b"").startswith(framing.CONTENT_TYPE)
         if not is_grpc or headers.get(b":method") != b"POST":
@@ -241,9 +240,9 @@ class Connection(asyncio.Protocol):
 
     def drain(self) -> None:
         """Ask the client to go elsewhere. The calls that it sent before it heard so are still answered."""
-        if self._notice_at < math.inf:
+        if self._is_draining:
             return
-        self._notice_at = self.server.now
+        self._is_draining = True
         with contextlib.suppress(ngh2.NGH2Error):
             self._http2.send_shutdown_notice()
             self._http2.ping(_FAREWELL_PING)

@@ -1,4 +1,4 @@
-"""The same methods on grpcio's server, for what the native one cannot do. It is several times slower."""
+"""The same methods on grpcio's server, for what the native one cannot do. It is far slower."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ from sigserve.transports.listening import Listening
 from sigserve.transports.tls import BAD_PAIR
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-_ARRIVAL_SECONDS = 0.5  # for the first call of a connection that has just been made
 _POLL_SECONDS = 0.02
 
 
@@ -86,9 +85,8 @@ class GrpcioServer:
     async def drain(self, seconds: float) -> None:
         """Take no new connection, and give the calls that have begun so long to end."""
         deadline = perf_counter() + seconds
-        self._relay.stop_listening()
         await self._services.announce_stop()
-        await asyncio.sleep(_ARRIVAL_SECONDS)
+        self._relay.stop_listening()
         await self._server.stop(seconds)
         while self._relay.is_busy and perf_counter() < deadline:
             await asyncio.sleep(_POLL_SECONDS)

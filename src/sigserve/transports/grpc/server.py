@@ -14,7 +14,6 @@ from sigserve.transports.listening import BACKLOG, Listening
 from sigserve.transports.tls import http2_context
 
 _TICK = 1.0
-_ARRIVAL_SECONDS = 0.5  # for the first call of a connection that has just been made
 _POLL_SECONDS = 0.02
 
 
@@ -61,17 +60,14 @@ class NativeServer:
 
     async def drain(self, seconds: float) -> None:
         """Take no new connection, and give the calls that have begun so long to end."""
+        deadline = self.loop.time() + seconds
+        await self.services.announce_stop()
         for acceptor in self._acceptors:
             acceptor.close()
-        await self.services.announce_stop()
-        began = self.loop.time()
-        while self.loop.time() < began + seconds:
-            await asyncio.sleep(_POLL_SECONDS)
-            if not self.connections:
-                break
+        while self.connections and self.loop.time() < deadline:
             for connection in list(self.connections):
-                if connection.has_had_call or self.loop.time() > began + _ARRIVAL_SECONDS:
-                    connection.drain()
+                connection.drain()
+            await asyncio.sleep(_POLL_SECONDS)
         for connection in list(self.connections):
             connection.transport.abort()
         if self._ticker:

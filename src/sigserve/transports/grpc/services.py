@@ -15,7 +15,7 @@ from sigserve.transports.listening import Listening
 from sigserve.transports.open_inference.grpc import OpenInferenceGrpc
 from sigserve.transports.tf_serving.grpc import GrpcApi
 
-_LAST_WORD_SECONDS = 0.01
+_ARRIVAL_SECONDS = 0.5  # for the first call of a connection that has just been made
 
 
 class Services:
@@ -58,10 +58,9 @@ class Services:
             self._access.admit_manager(authorization, is_reload=role is Role.RELOADER)
 
     async def announce_stop(self) -> None:
-        """Fail health checks from now on, and end the streams, for which a stopping server would wait."""
+        """Fail health checks, answer for a moment more, and end the streams, which would hold up the stop."""
         self._health.report(is_serving=False)
-        if self._open_streams:
-            await asyncio.sleep(_LAST_WORD_SECONDS)  # for each Watch to pass the news on
+        await asyncio.sleep(_ARRIVAL_SECONDS)
         self._have_streams_ended = True
         while self._open_streams:
             self._open_streams.pop().reschedule(0)
