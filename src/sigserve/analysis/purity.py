@@ -27,8 +27,8 @@ def impurity(model: Model, signature: Signature) -> str:
     ops = sorted({op for call in calls for op in _effective_ops(call)} - model.graph.functions.keys())
     if any(map(training_ops.is_random, ops)) or seeds.seeded_draws(model.graph, model.nodes_for(signature)):
         return "draws random numbers"
-    defined = op_registry.op_definitions()
     for op in ops:
+        defined = op_registry.op_definitions()  # it takes TensorFlow, and a converted model has no ops
         if (op not in defined or defined[op].is_stateful) and not _HARMLESS.fullmatch(op):
             return f"runs {op}, which may have state or side effects"
     return ""

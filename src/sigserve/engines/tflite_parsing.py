@@ -20,6 +20,7 @@ from sigserve.formats import tflite_parsers
 from sigserve.formats.tflite import tensor_name
 from sigserve.formats.tflite_parsers import Parser
 from sigserve.model import dtypes
+from sigserve.system import installation
 from sigserve.text import shorten
 
 Values = dict[int, Array]
@@ -104,6 +105,7 @@ def without_parsers(content: bytes) -> tuple[bytes, list[Program]]:
     numbers = sorted({0, *(signature.subgraphIndex for signature in model.signatureDefs or ())})
     model.signatureDefs = []
     programs = [Program(model, number) for number in numbers]
+    installation.require_tensorflow("A TF Lite file that parses tf.Example records")
     runtime.tensorflow()  # now, and not on the first request
     builder = flatbuffers.Builder(len(content))
     builder.Finish(model.Pack(builder), b"TFL3")
