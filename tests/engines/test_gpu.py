@@ -64,6 +64,7 @@ def own_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SIGSERVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SIGSERVE_ENGINE", "auto")
+        patch.setattr(timing, "_TIMED_ROWS", (1,))
         patch.setattr(gpu_trials, "_BATCH_SIZES", (1, 2, 4))
         yield patch
     finding._probed.cache_clear()
@@ -196,12 +197,20 @@ def test_a_call_that_does_not_fit_is_an_error_or_goes_to_the_processor(gpu, capl
     assert GpuBackend(content, gpu)(huge) is None and "Such calls run on the processor" in caplog.text
 
 
-def test_tensorflow_model_on_the_device(gpu, tmp_path, tf, monkeypatch):
-    def embed(ids):
-        return {"y": tf.nn.softmax(tf.gather(TABLE, ids) @ TABLE.T)}
+def embed(ids):
+    import tensorflow as tf
 
-    path = save_functions(tmp_path / "m", serving_default=(embed, tf.TensorSpec([None], "int32", "ids")))
-    model = opened(path)
+    return {"y": tf.nn.softmax(tf.gather(TABLE, ids) @ TABLE.T)}
+
+
+@pytest.fixture(scope="module")
+def embedder(tmp_path_factory, tf):
+    signature = embed, tf.TensorSpec([None], "int32", "ids")
+    return save_functions(tmp_path_factory.mktemp("embedder"), serving_default=signature)
+
+
+def test_tensorflow_model_on_the_device(gpu, embedder, tf, monkeypatch):
+    model = opened(embedder)
     signature = model.signatures["serving_default"]
     fed, fetches = signature.inputs["ids"].tensor, (signature.outputs["y"].tensor,)
     planned = studied(model, "gpu")
@@ -225,6 +234,29 @@ def test_tensorflow_model_on_the_device(gpu, tmp_path, tf, monkeypatch):
         assert "out of memory: the model does not fit" in runner.status.note
 
 
+def test_a_bundle_holds_the_device_to_its_samples(gpu, embedder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
+    sigserve.convert(embedder, tmp_path / "b", to="bundle")
+    model = opened(tmp_path / "b")
+    signature = model.signatures["serving_default"]
+    fed, fetches = signature.inputs["ids"].tensor, (signature.outputs["y"].tensor,)
+    studied(model, "gpu")
+    with contextlib.closing(fastest_runner(model, device="gpu")) as runner:
+        assert runner.status.device == "software"
+        feeds = {fed: np.array([9, 0, 3], "int32")}
+        np.testing.assert_allclose(
+            runner.run(feeds, fetches), runner.reference().run(feeds, fetches), atol=1e-5
+        )
+        with pytest.raises(InputError, match=r"indices\[0\] = 10 is not in \[0, 10\)"):
+            runner.run({fed: np.array([10], "int32")}, fetches)
+        runner.wait_for_checks()
+
+    right = GpuBackend._run
+    monkeypatch.setattr(GpuBackend, "_run", lambda *arguments: [each * 1.001 for each in right(*arguments)])
+    with contextlib.closing(fastest_runner(model, device="gpu")) as runner:
+        assert runner.status.device == "cpu" and "On the bundle's samples/" in runner.status.note
+
+
 def device_is_full(*_):
     raise RuntimeError(CUDA_IS_FULL)
 
@@ -233,7 +265,6 @@ def test_onnx_file_is_served_on_the_device_until_a_version_fits(gpu, tmp_path, m
     (tmp_path / "m/1").mkdir(parents=True)
     onnx.save(embedding(), tmp_path / "m/1/model.onnx", save_as_external_data=True, size_threshold=0)
     monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
-    monkeypatch.setattr(timing, "_TIMED_ROWS", (1,))
     printed = CliRunner().invoke(optimize.command, [str(tmp_path / "m/1"), "--device=gpu"]).output
     assert "onnxruntime (webgpu)" in printed and gpu.title in printed and "Its best batch" in printed
 

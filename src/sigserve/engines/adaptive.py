@@ -242,11 +242,7 @@ class AdaptiveRunner:
                     content = planned.contents.get(candidate.content) or cache.read(candidate.content)
                     if not content:
                         return False
-                    if not candidate.gpu:
-                        backend = backends.load(candidate.engine, content, candidate.threads, self.callers)
-                    elif not (
-                        backend := backends.on_gpu(each, candidate, content, gpus[candidate.gpu], device)
-                    ):
+                    if not (backend := self._loaded(each, candidate, content)):
                         return self.adopt(planned, engine, rows)  # the plan now has it as refused
                 loaded.append((fewest, candidate, backend))
             if any(backend for _, _, backend in loaded):
@@ -261,6 +257,14 @@ class AdaptiveRunner:
         if not self.is_closed:
             self._routes, self._found, self.status = routes, {}, statuses[0]._replace(batch_rows=batch_rows)
         return True
+
+    def _loaded(self, plan: SignaturePlan, candidate: Candidate, content: bytes) -> Backend | None:
+        """None if it is for a GPU, and does not load there now."""
+        if not (candidate.gpu and self.planner):
+            return backends.load(candidate.engine, content, candidate.threads, self.callers)
+        reference = self.reference() if self.model.format.engine else None
+        gpu = self.planner.gpus[candidate.gpu]
+        return backends.on_gpu(plan, candidate, content, gpu, self.planner.device, reference)
 
     def close(self) -> None:
         with self._opening:

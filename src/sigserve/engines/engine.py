@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from sigserve.errors import Code, ModelError
 
@@ -36,6 +36,17 @@ class Backend(Protocol):
 
     def __call__(self, values: Sequence[Array], may_wait: bool = True) -> list[Array] | None:
         """The outputs for these inputs, both by position. None if it is busy and must not wait."""
+
+
+@runtime_checkable
+class Vetting(Protocol):
+    """A runner that knows more of its model than a trial can find out, as that of a bundle does."""
+
+    def limited(self, key: str, backend: Backend) -> Backend:
+        """The backend of a signature, kept to the inputs that it may answer."""
+
+    def replay(self, key: str, guarded: Backend) -> None:
+        """Raises ModelError if it answers a stored request otherwise than TensorFlow did."""
 
 
 @dataclass(frozen=True, kw_only=True)

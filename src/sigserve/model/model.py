@@ -18,8 +18,6 @@ from sigserve.protos.core import MetaGraphDef
 from sigserve.text import quoted
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from sigserve.model.layers import LayerSummary
 
 SERVE_TAG = "serve"
@@ -161,8 +159,6 @@ class OnnxForm(NamedTuple):
     outputs: Sequence[str]
     has_ties: bool = False
     """There is one more output, which flags the rows that lie near a tie."""
-    samples: Sequence[tuple[Mapping[str, NDArray[Any]], Sequence[NDArray[Any]]]] = ()
-    """Inputs by tensor, with the outputs that TensorFlow gave."""
 
 
 @dataclass

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from sigserve.codecs.arrays import Array
+from sigserve.engines.bundle import on_device
 from sigserve.engines.bundle.program import LoadedProgram
+from sigserve.engines.engine import Backend
 from sigserve.engines.ties.watching import NEAR_TIES
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.formats.bundle.model import Bundle, read_bundle
@@ -23,6 +25,7 @@ class BundleRunner:
         # A model that was sent to a helper process has only its place and its signatures.
         bundle = model if isinstance(model, Bundle) else read_bundle(model.location)
         bundle.verify_files()
+        self._bundle = bundle
         self._programs = [LoadedProgram(bundle, each, threads, callers) for each in bundle.stored.programs]
         self._routes: dict[tuple[Fetches, Fetches], list[LoadedProgram]] = {}
 
@@ -71,6 +74,12 @@ class BundleRunner:
         if len(self._routes) < _MOST_ROUTES:
             self._routes[tuple(feeds), fetches] = route
         return route
+
+    def limited(self, key: str, backend: Backend) -> Backend:
+        return on_device.limited(self._bundle, key, backend)
+
+    def replay(self, key: str, guarded: Backend) -> None:
+        on_device.replay(self._bundle, key, guarded)
 
     def close(self) -> None:
         self._programs, self._routes = [], {}

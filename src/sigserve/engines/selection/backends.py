@@ -7,9 +7,12 @@ from collections.abc import Sequence
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines import names, registry
-from sigserve.engines.engine import Backend, OutOfDeviceMemory
+from sigserve.engines.engine import Backend, OutOfDeviceMemory, Vetting
 from sigserve.engines.gpu.finding import Gpu
+from sigserve.engines.runner import Runner
+from sigserve.engines.selection.guard import Guarded
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
+from sigserve.errors import ModelError
 
 
 def load(engine: str, content: bytes, threads: int, copies: int = 1) -> Backend:
@@ -17,19 +20,30 @@ def load(engine: str, content: bytes, threads: int, copies: int = 1) -> Backend:
     return loaded[0] if copies == 1 else _Copies(loaded)
 
 
+def load_on_gpu(
+    plan: SignaturePlan, content: bytes, gpu: Gpu, reference: Runner | None, is_required: bool = False
+) -> Backend:
+    """`reference` is the runner of a model that is converted already."""
+    from sigserve.engines.gpu.backend import GpuBackend  # most machines have no GPU
+
+    backend = GpuBackend(content, gpu, is_required)
+    backend.warm_up(plan.smallest_shapes)
+    return reference.limited(plan.key, backend) if isinstance(reference, Vetting) else backend
+
+
 def on_gpu(
-    plan: SignaturePlan, candidate: Candidate, content: bytes, gpu: Gpu, device: str
+    plan: SignaturePlan, candidate: Candidate, content: bytes, gpu: Gpu, device: str, reference: Runner | None
 ) -> Backend | None:
     """If it does not load now, the candidate is marked as refused, so that the next best can be chosen."""
-    from sigserve.engines.gpu.backend import GpuBackend  # most machines have no GPU
     from sigserve.engines.onnx_session import own_words
 
     try:
-        loaded = GpuBackend(content, gpu, is_required=device == names.GPU)
-        loaded.warm_up(plan.smallest_shapes)
-        return loaded
-    except OutOfDeviceMemory as error:
-        if device == names.GPU:
+        backend = load_on_gpu(plan, content, gpu, reference, is_required=device == names.GPU)
+        if isinstance(reference, Vetting):
+            reference.replay(plan.key, Guarded(backend, plan.shapes, candidate.bound))
+        return backend
+    except ModelError as error:
+        if device == names.GPU and isinstance(error, OutOfDeviceMemory):
             raise
         candidate.note = error.message
     except Exception as error:  # each provider has errors of its own

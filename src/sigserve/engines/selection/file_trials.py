@@ -18,7 +18,7 @@ from sigserve.engines.selection.gpu_trials import try_gpus
 from sigserve.engines.selection.plan import Candidate, Contents, Plan, SignaturePlan
 from sigserve.engines.selection.portable import Portable
 from sigserve.engines.selection.timing import time_all
-from sigserve.engines.selection.verification import Case, Refused, Verifier
+from sigserve.engines.selection.verification import Refused, Verifier
 from sigserve.errors import SigserveError
 from sigserve.model.model import Model, OnnxForm
 from sigserve.model.signature import Signature
@@ -64,16 +64,13 @@ def _try(
 ) -> None:
     signature = model.signatures[plan.key]
     fetches = probes.fetches_of(signature)
-    example = _accepted(model, signature, reference, [*given, *(feeds for feeds, _ in form.samples)])
+    example = _accepted(model, signature, reference, given)
     prober = probes.Prober(signature, example)
     verifier = Verifier(reference, fetches, prober, given, form.has_ties)
-    verifier.ordinary += [
-        Case(feeds, verifier.engine_values(feeds), list(answer)) for feeds, answer in form.samples
-    ]
     plan.has_ties, plan.shapes, plan.verified = form.has_ties, verifier.shapes, verifier.verified_shapes()
     plan.candidates.append(Candidate(model.format.engine or names.GPU_ENGINE))
     convert = functools.partial(rewriting.from_file, form.file, form.inputs, form.outputs)
-    admitted = try_gpus(gpus, convert, prober, verifier, plan, contents, excluded)
+    admitted = try_gpus(gpus, convert, prober, verifier, plan, contents, excluded, reference)
     announce_stage("")
     time_all(plan.candidates[0], reference, fetches, prober, verifier, admitted)
 

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from sigserve.engines import names
-from sigserve.engines.engine import Backend, OutOfDeviceMemory
-from sigserve.engines.gpu.backend import GpuBackend
+from sigserve.engines.engine import Backend, OutOfDeviceMemory, Vetting
 from sigserve.engines.gpu.finding import Gpu
 from sigserve.engines.gpu.sessions import NotOnDevice
-from sigserve.engines.selection import timing
+from sigserve.engines.runner import Runner
+from sigserve.engines.selection import backends, timing
 from sigserve.engines.selection.plan import Candidate, Contents, SignaturePlan, content_key
 from sigserve.engines.selection.verification import Refused, Verifier, reason_for
+from sigserve.errors import ModelError
 from sigserve.probing import probes
 from sigserve.system.subprocess_calls import announce_stage
 
@@ -29,6 +30,7 @@ def try_gpus(
     plan: SignaturePlan,
     contents: Contents,
     excluded: Mapping[str, str],
+    reference: Runner | None = None,
 ) -> timing.Admitted:
     """Add a candidate for each GPU to the plan, and return those that agreed with the reference."""
     admitted, converted = [], functools.cache(convert)
@@ -39,14 +41,15 @@ def try_gpus(
             continue
         announce_stage(gpu.provider)
         try:
-            backend = GpuBackend(converted(), gpu)
-            backend.warm_up(plan.smallest_shapes)
+            backend = backends.load_on_gpu(plan, converted(), gpu, reference)
             guarded, candidate.error = verifier.admit(backend)
+            if isinstance(reference, Vetting):
+                reference.replay(plan.key, guarded)
             rates = _rates(backend, prober, verifier)
             best = best_batch(rates)
             if best > 1 and (complaint := verifier.check(guarded, verifier.case(prober.ordinary(best)))):
                 raise Refused(f"With {best} rows, it gave {complaint}.")
-        except (OutOfDeviceMemory, NotOnDevice) as error:
+        except (ModelError, NotOnDevice) as error:
             candidate.note, candidate.is_out_of_memory = str(error), isinstance(error, OutOfDeviceMemory)
         except Exception as error:  # the converter and the providers raise errors of every kind
             candidate.note = reason_for(error, "It cannot run this model")

@@ -79,12 +79,10 @@ class Bundle(Model):
         return self.stored.source_format
 
     def onnx_forms(self) -> dict[str, OnnxForm]:
-        """Only of the builds that take all values, since a GPU gets them without this runner's guards."""
         forms = {}
         for program in self.stored.programs:
             build = program.builds[0]
-            is_unlimited = build.largest_float is None and build.shortest == 1 and build.takes_unequal_sizes
-            if build.engine == BUNDLE.engine and is_unlimited and not program.parser:
+            if build.engine == BUNDLE.engine and not program.parser:
                 for key in program.signatures:
                     signature, file = self.signatures[key], self.location.folder / build.file
                     inputs = [
