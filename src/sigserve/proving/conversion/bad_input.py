@@ -68,7 +68,8 @@ def _compare(
             return Departure("TensorFlow answers, and the file refuses", is_silent=False)
         return None
     if expected is None:
-        return Departure("TensorFlow refuses, and the file answers", is_silent=True)
+        is_empty = not any(value.size for value in found.values())
+        return None if is_empty else Departure("TensorFlow refuses, and the file answers", is_silent=True)
     case = Case(inputs, expected, "wide")
     if any(_hides_nan(expected[key], found[key]) for key in judge.keys):
         return Departure("TensorFlow gives NaN or infinity, and the file gives numbers", is_silent=True)
@@ -99,6 +100,9 @@ def _bad_requests(cases: Cases) -> Iterator[tuple[str, str, Values]]:
             changed = value.copy()
             changed.flat[0] = element
             yield what, key, {**example, key: changed}
+        # A model that normalises a constant input magnifies its rounding errors without limit.
+        if value.dtype.kind in "fiu":
+            yield "nothing but zeros", key, {**example, key: np.zeros_like(value)}
         if (declared := specs[key].shape) and declared[-1] > 0:
             yield _WRONG_SHAPE, key, {**example, key: np.concatenate([value, value], axis=-1)}
     if cases.signature.is_dense and example and all((specs[key].shape or (0,))[0] < 0 for key in example):

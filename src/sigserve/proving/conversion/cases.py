@@ -149,7 +149,7 @@ class Cases:
         yield from (self._by_key(prober.ordinary(2, longer)) for longer in sorted(changes))
         yield from (self._by_key(prober.spread(2, limit, limit <= 8)) for limit in _VALUE_LIMITS)
         draws: list[Draw] = [
-            np.zeros,
+            lambda shape: random.integers(0, 2, shape),
             lambda shape: random.integers(0, 8, shape),
             lambda shape: random.integers(0, 256, shape),
             lambda shape: random.integers(-16, 16, shape) / 2,  # these land on thresholds and ties

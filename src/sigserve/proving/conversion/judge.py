@@ -22,6 +22,8 @@ _NUDGE_IN_STEPS = 8  # of the input's type
 _MOST_TIMES_THE_MOVEMENT = 8
 # The absolute tolerance would pass anything at all for an output whose every value is tiny.
 _SHARE_OF_LARGEST = 0.01
+# The runtimes approximate these, with an error that does not shrink with the result.
+_ERROR_OF_SIGMOIDS = 5e-7
 # Four steps of each type, as a share of an output's largest value.
 _COARSE_ERRORS = {"float16": 2**-8, "bfloat16": 2**-5}
 _PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
@@ -32,6 +34,10 @@ class Judge:
 
     def __init__(self, cases: Cases, keys: Collection[str]) -> None:
         self._cases, self.keys = cases, list(keys)
+        answers = [case.expected for case in (*cases.given, *cases.made_up)]
+        self._largest = {key: max(largest_value(each[key]) for each in answers) for key in keys}
+        is_squashed = cases.model.graph.all_ops() & {"Sigmoid", "Tanh"}
+        self._least_error = _ERROR_OF_SIGMOIDS if is_squashed else 0.0
 
     @cached_property
     def coarse_type(self) -> str | None:
@@ -54,11 +60,9 @@ class Judge:
 
     def complaint_of_tiny(self, case: Case, found: Values) -> str:
         """As `complaint`, for an output so small that any other small one would agree with it."""
-        for key in self.keys:
-            expected = [case.expected[key]]
-            largest = tolerance.largest_error(expected, [np.zeros_like(expected[0])])
-            error = tolerance.largest_error(expected, [found[key]])
-            if 0 < _SHARE_OF_LARGEST * largest < error:
+        for key, largest in self._largest.items():
+            error = tolerance.largest_error([case.expected[key]], [found[key]])
+            if largest and error > max(_SHARE_OF_LARGEST * largest, self._least_error):
                 return f"output {quoted([key])} is off by {error:.2g}, and reaches only {largest:.2g}"
         return ""
 
@@ -88,6 +92,11 @@ class Judge:
         return all(_is_within(case.expected[key], found[key], movements[key], share) for key in self.keys)
 
 
+def largest_value(value: Array) -> float:
+    """The largest finite size of a float; 0 for other types."""
+    return tolerance.largest_error([value], [np.zeros_like(value)])
+
+
 def _nudged(value: Array, random: np.random.Generator) -> Array:
     """Whole numbers stay, or rise: they may be ids, which a cast would round down."""
     if value.dtype.kind != "f":
@@ -106,7 +115,7 @@ def _is_within(expected: Array, found: Array, movements: Array, share: float) ->
     if expected.dtype.kind != "f" or (expected.shape, expected.dtype) != (found.shape, found.dtype):
         return expected.dtype == found.dtype and agreement.difference(expected, found).same
     # A jump at a threshold is no rounding, and must not excuse a wrong rule for that threshold.
-    largest = tolerance.largest_error([expected], [np.zeros_like(expected)])
+    largest = largest_value(expected)
     smooth = movements[movements <= _SHARE_OF_LARGEST * max(largest, tolerance.ATOL * 100)]
     allowed = max(_MOST_TIMES_THE_MOVEMENT * float(smooth.max(initial=0)), share * largest)
     return bool(tolerance.close(found, expected, tolerance.RTOL, allowed).all())

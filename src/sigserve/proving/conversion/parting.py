@@ -22,6 +22,7 @@ from sigserve.engines.tensorflow import runtime
 from sigserve.errors import ModelError
 from sigserve.model.graph import Graph, node_name
 from sigserve.probing import tolerance
+from sigserve.proving.conversion.judge import largest_value
 
 _MOST_SECONDS = 180.0
 _COPIES = {"Identity", "IdentityN", "Placeholder", "Switch", "Enter", "NextIteration"}
@@ -119,5 +120,4 @@ def _differs(
         return None
     if found is None:
         return True
-    largest = tolerance.largest_error(expected, [np.zeros_like(expected[0])])
-    return bool(tolerance.disagreement(expected, [found], {0: np.asarray(largest)}))
+    return bool(tolerance.disagreement(expected, [found], {0: np.asarray(largest_value(expected[0]))}))
