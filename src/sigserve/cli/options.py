@@ -170,6 +170,12 @@ def recipe_options(command: Command) -> Command:
     return decorated
 
 
+def note_idle_recipe_flags(overrides: Overrides) -> None:
+    """For a model that has no recipe."""
+    for flag in sorted(map(flag_for, overrides.given().keys() - {"no_recipe", "no_scripts"})):
+        console.note(f"{flag} did nothing: the model has no recipe.")
+
+
 def _bindings(items: Sequence[str], flag: str) -> dict[str, str]:
     bound = {}
     for item in items:

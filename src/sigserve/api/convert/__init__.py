@@ -7,6 +7,7 @@ This module opens and repairs the model, and hands a `job.Job` to the target's o
 
 from __future__ import annotations
 
+import os
 import pkgutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -79,6 +80,7 @@ def convert(
         overrides=overrides,
         to=to,
         output=as_path(output),
+        output_is_folder=os.path.isdir(as_path(output)) or os.fspath(output).endswith(("/", os.sep)),
         requests=tuple(requests),
         recipe=plan_recipe(diagnosis.model, overrides),
         opset=opset,

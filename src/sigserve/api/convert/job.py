@@ -26,6 +26,8 @@ class Job:
     overrides: Overrides
     to: str
     output: Path
+    output_is_folder: bool = False
+    """Whether it is one, or was written with a slash at its end."""
     requests: tuple[Any, ...] = ()
     """As the user gave them. `api.fix.recipe.sort_requests` reads them."""
     recipe: RecipePlan | None = None

@@ -16,9 +16,9 @@ _SUFFIXES = (".onnx", ".tflite")
 
 
 def file_path(job: Job) -> Path:
-    """In a folder that exists, the file is called `model`, as a server looks for it in a version."""
+    """In a folder, the file is called `model`, as a server looks for it in a version."""
     suffix = f".{job.to}"
-    path = job.output / f"model{suffix}" if os.path.isdir(job.output) else job.output
+    path = job.output / f"model{suffix}" if job.output_is_folder else job.output
     if path.suffix.lower() in _SUFFIXES and path.suffix.lower() != suffix:
         raise InputError(f"--to is {job.to}, and {path} ends in {path.suffix}. Make the two agree.")
     _require_free(path, job)

@@ -50,6 +50,8 @@ def command(
             console.print_json({"source": model, "to": to, "output": None, "error": error.message})
         error.advise("Nothing was written.")
         raise
+    if converted.recipe is None:
+        options.note_idle_recipe_flags(overrides)
     if as_json:
         console.print_json(converted)
     else:

@@ -16,7 +16,7 @@ from sigserve.doctor.findings import BrokenModel, blocks
 from sigserve.doctor.overrides import Overrides
 from sigserve.formats.baked_signature import RECIPE_PATH
 from sigserve.formats.finding.locate import as_path, holds_several
-from sigserve.recipes.choices import RECIPE_KEY, flag_for
+from sigserve.recipes.choices import RECIPE_KEY
 from sigserve.text import count, one_line
 
 _PROOF_RESULTS = {
@@ -85,8 +85,7 @@ def command(
     if fixed.recipe:
         _print_recipe(fixed.recipe, dry_run)
     else:
-        for flag in sorted(map(flag_for, overrides.given().keys() - {"no_recipe", "no_scripts"})):
-            console.note(f"{flag} did nothing: the model has no recipe.")
+        options.note_idle_recipe_flags(overrides)
     for proof in fixed.proofs:
         say(
             f'Proof of "{one_line(proof.signature)}" in stock TensorFlow: {proof.detail}',
