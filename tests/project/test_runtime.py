@@ -33,6 +33,7 @@ from support.servers import (
 )
 
 from sigserve.cli.group import sigserve as full_command_line
+from sigserve.serving.stores.discovery import Fleet
 from sigserve.system.installation import EXTRAS
 
 MODEL = "checkpoint_training"
@@ -234,6 +235,10 @@ def test_show_run_and_version(runtime, bundle):
     ran = runtime.run("sigserve", "run", bundle, f"x={json.dumps(X.tolist())}", "--json")
     assert_right(json.loads(ran)["probs"])
     assert "Library: none" in runtime.run("tensorflow_model_server", "--version")
+
+
+def test_the_files_of_a_bundle_are_not_served_as_models_of_their_own(bundle):
+    assert [config.name for config in Fleet([bundle]).configs()] == [bundle.name]
 
 
 def test_every_kind_of_model_is_told_where_to_go(runtime):

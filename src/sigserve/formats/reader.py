@@ -30,6 +30,8 @@ class Reader(ABC):
     """A folder that has a file of such a name is that one model, whatever else it holds."""
     part_names: tuple[str, ...] = ()
     """Files that lie beside such an export, and are no models themselves."""
+    part_folders: tuple[str, ...] = ()
+    """Folders of such an export whose files would otherwise pass for models."""
 
     @abstractmethod
     def recognise(self, file: File) -> str | None:

@@ -37,6 +37,7 @@ class BundleReader(Reader):
 
     formats = (BUNDLE,)
     export_names = (MANIFEST,)
+    part_folders = ("models",)
 
     def recognise(self, file: File) -> str | None:
         is_manifest = file.path.name == MANIFEST and f'"{VERSION_KEY}"' in file.text

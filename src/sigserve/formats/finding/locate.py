@@ -286,8 +286,14 @@ def _discover(root: Path, nesting: int) -> Iterator[Location | tuple[Path, Unrea
         yield from models
         for archive in archives:
             yield from _discover_file(archive, nesting)
-        skipped = MODEL_PARTS if models else ()
+        skipped = _part_folders(folder) if models else []
         pending.extend(path / name for name in reversed(folder.subfolders) if name not in skipped)
+
+
+def _part_folders(folder: Folder) -> list[str]:
+    """The subfolders that belong to a model in this folder."""
+    owners = [reader for reader in registry.readers() if reader.part_folders and reader.find(folder)]
+    return [*MODEL_PARTS, *(name for reader in owners for name in reader.part_folders)]
 
 
 def _discover_file(path: Path, nesting: int) -> Iterator[Location | tuple[Path, UnreadableModel]]:

@@ -23,7 +23,8 @@ from sigserve.system.subprocess_calls import Helper, HelperDied
 
 _TRIAL_SECONDS = 300.0
 _CALL_SECONDS = 10.0
-_IDLE_SECONDS = 30.0
+# Without TensorFlow a helper starts at once, so it is kept only for versions that arrive together.
+_IDLE_SECONDS = 30.0 if installation.has_tensorflow() else 1.0
 _LONGEST_WAIT = 15.0
 _MOST_TRIED_SIGNATURES = 16
 
