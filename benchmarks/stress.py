@@ -1,8 +1,9 @@
 """Keep a server under REST and gRPC load while all that can go wrong does: `python -m benchmarks.stress`.
 
-Versions are swapped, half copied and corrupted, the configuration is edited, a worker is killed, and bad
-requests are sent. With --replicas, two servers share the store behind nginx, and are restarted in turn. The
-exit status is 1 after a wrong answer, a failed request that was not on a killed worker, or growing memory.
+Versions are swapped, half copied, corrupted and rolled out, the configuration is edited, a worker is killed,
+and bad requests are sent. With --replicas, two servers share the store behind nginx, and are restarted in
+turn. The exit status is 1 after a wrong answer, a failed request that was not on a killed worker, or growing
+memory.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import stress_callers, stress_sites
+from benchmarks import stress_callers, stress_rollouts, stress_sites
 
 MOST_GROWTH = 1.15
 # A caller learns of a death when it next uses its connection, which under load is well within this.
@@ -35,6 +36,8 @@ class Store:
         self.base, self._staging = folder / "models/m", folder / "staging"
         self.base.mkdir(parents=True)
         self.good, self.oldest, self.newest, self._numbers = set(), 1, 0, itertools.count(1)
+        self.barred = frozenset()
+        """Those that a rollout keeps from answering."""
         self.add(os.rename)
 
     def write(self, number):
@@ -52,8 +55,10 @@ class Store:
             v1.saved_model.simple_save(session, str(self._staging), {"x": x}, {"y": y})
         return self._staging
 
-    def add(self, copy):
+    def add(self, copy, is_barred=False):
         self.good.add(number := next(self._numbers))
+        if is_barred:
+            self.barred |= {number}
         self.newest = number
         copy(self.write(number), self.base / str(number))
         shutil.rmtree(self._staging, ignore_errors=True)
@@ -104,6 +109,7 @@ def run(seconds, site, store):
         "kills or restarts": site.disrupt,
         "half copies": lambda: swap(copy_slowly),
         "configuration edits": site.edit,
+        "rollouts": lambda: stress_rollouts.roll_out(site, store),
     }
     done, counts, memory = threading.Event(), dict.fromkeys(events, 0), []
     callers = stress_callers.start(site, store, done)
@@ -155,6 +161,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)
         os.environ.setdefault("SIGSERVE_CACHE_DIR", f"{scratch}/cache")
+        os.environ.update(SIGSERVE_STATE_DIR=f"{scratch}/state", SIGSERVE_ADMIN_TOKEN=stress_rollouts.TOKEN)
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         store, log = Store(folder), stack.enter_context((folder / "log").open("ab"))
         site = (stress_sites.Replicas if given.replicas else stress_sites.Workers)(stack, folder, log)

@@ -37,10 +37,13 @@ class Caller(threading.Thread):
             self.store.oldest,
             [float(random.randrange(10_000)) for _ in range(random.randint(1, 3))],
         )
+        barred = self.store.barred
         found = self.predict(sent)
         versions = {y - x for x, y in zip(sent, found, strict=True)}
         if len(versions) != 1 or not versions <= self.store.good or min(versions) < oldest:
             self.wrong.append(f"{self.kind}: {sent} gave {found}, and the oldest live version was {oldest}")
+        if versions & barred & self.store.barred:
+            self.wrong.append(f"{self.kind}: version {versions} answered, which a rollout had held back")
 
     def is_cut_off(self, error):
         is_unavailable = isinstance(error, grpc.RpcError) and error.code() is grpc.StatusCode.UNAVAILABLE

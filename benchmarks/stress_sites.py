@@ -35,6 +35,7 @@ class Workers:
     def __init__(self, stack, folder, log):
         self._folder, self._has_other, self.kills = folder, True, []
         self.rest_port, self.grpc_port = servers.free_ports(2)
+        self.managed_ports = [self.rest_port]
         self.edit()
         flags = [
             "--host=127.0.0.1",
@@ -81,6 +82,7 @@ class Replicas:
             [stack.enter_context(contextlib.ExitStack()) for _ in range(2)],
         )
         self._running = [self._start(0), self._start(1)]
+        self.managed_ports = [rest for rest, _ in self._ports]
         text = (ROOT / "deploy/nginx.conf").read_text()
         places = {
             "listen 8501": f"listen 127.0.0.1:{self.rest_port}",
@@ -118,7 +120,9 @@ class Replicas:
             f"--rest-port={rest}",
             f"--grpc-port={grpc}",
         ]
-        return self._stacks[number].enter_context(servers.running(command, rest, log=self._log))
+        environment = os.environ | {"SIGSERVE_STATE_DIR": f"{self._folder}/state-{number}"}
+        running = servers.running(command, rest, log=self._log, env=environment)
+        return self._stacks[number].enter_context(running)
 
     def edit(self):
         if (other := self._folder / "models/other").exists():

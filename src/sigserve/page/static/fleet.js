@@ -135,7 +135,7 @@ export function fleetView() {
     [last, lastRefusal] = [models, refusal];
     const complaint = refusal ? `The configuration from ${refusal.source} was refused at ${refusal.time}: ${refusal.error}` : "";
     if (refused.textContent !== complaint) fill(refused, complaint);
-    rollouts.refresh(wantedModels(models));
+    rollouts.refresh(wantedModels(models).filter(({ rollout }) => rollout?.state !== "waiting"));
     const wanted = wantedModels(models).flatMap((model) =>
       (model.versions.length ? model.versions : [undefined]).map((version) => {
         const key = `${model.name}/${version?.version}`;

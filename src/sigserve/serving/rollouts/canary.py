@@ -26,8 +26,10 @@ from sigserve.serving.versions.servable import Fetches, Servable
 if TYPE_CHECKING:
     from sigserve.serving.service import Service
 
-# The others say that the request was bad, or that the server was full.
-_MODEL_FAULTS = {Code.INTERNAL, Code.UNKNOWN, Code.DATA_LOSS, Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED}
+_MODEL_FAULTS = {Code.INTERNAL, Code.UNKNOWN, Code.DATA_LOSS}
+# These are the new version's fault only while the old one has none, since load or a caller may cause them.
+_OVERLOADS = {Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED}
+_CALM_SECONDS = 5.0
 _MOST_BREAKS_SHOWN = 5
 
 
@@ -56,6 +58,7 @@ class Canary:
 
         self._shadows = Shadows(service, self)
         self._until_sample = self._gap()
+        self._old_overloaded_at = -math.inf
         self._signatures: dict[object, Signature | None] = {}
 
     @property
@@ -98,9 +101,14 @@ class Canary:
             self.evidence.count("new_answers" if is_new else "old_answers", requests)
             if not self.times_in_pairs:
                 self.evidence.time(servable.version_text, seconds, self.is_settled)
-        if is_new and (code is Code.OK or code in _MODEL_FAULTS):
+        is_fault = code in _MODEL_FAULTS
+        if code in _OVERLOADS:
+            if not is_new:
+                self._old_overloaded_at = monotonic()
+            is_fault = monotonic() - self._old_overloaded_at > _CALM_SECONDS
+        if is_new and (code is Code.OK or is_fault):
             self.evidence.count("new_calls", requests)
-            if code is not Code.OK:
+            if is_fault:
                 self.evidence.count("new_errors", requests)
 
     def ran(

@@ -17,7 +17,7 @@ from sigserve.serving.calls import advice
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.rollouts import evidence, verdict
 from sigserve.serving.rollouts.canary import Canary
-from sigserve.serving.rollouts.record import PROMOTED, ROLLED_BACK, Decision, Record
+from sigserve.serving.rollouts.record import PROMOTED, ROLLED_BACK, Decision, Record, file_for
 from sigserve.serving.rollouts.standing import Standing
 from sigserve.serving.versions.entries import Entry
 from sigserve.text import quoted
@@ -235,6 +235,11 @@ class Rollouts:
                 for key, value in dataclasses.asdict(decision).items()
                 if key not in ("run", "report")
             }
+        if entry.newest in record.rejected:
+            view["notes"].append(
+                f"Version {entry.newest} is still in the base path, and only {file_for(name, record.place)} says "
+                "that it was rolled back. Remove it before another server starts from that path."
+            )
         if canary:
             report = evidence.report(metrics, canary.labels, with_examples)
             view["notes"] += canary.notes()
@@ -244,7 +249,7 @@ class Rollouts:
             view |= {"state": state, "new": canary.new.version, "report": report}
         elif _awaits_decision(entry, record):
             view |= {"state": "loading", "new": entry.newest}
-        elif decision and decision.new == entry.newest:
+        elif decision and entry.newest in (decision.new, *record.rejected):
             report = evidence.report(
                 metrics, evidence.labels_of(name, decision.old, decision.new, decision.run), with_examples
             )

@@ -133,7 +133,11 @@ def report(metrics: Metrics, labels: Labels, with_examples: bool = False) -> dic
         "top_label": share("top_label", "top_label_compared"),
         "top_k": share("top_k", "top_k_compared"),
         "largest": _largest(metrics, labels, with_examples),
-        "latency": {"old": _latency(metrics, old), "new": _latency(metrics, new), "settled": is_settled},
+        "latency": {
+            "old": _latency(metrics, old),
+            "new": _latency(metrics, new),
+            "engines_chosen": is_settled,
+        },
     }
     if with_examples and (error := metrics.rollout_errors.series.get(labels)):
         found["errors"]["example"] = json.loads(error[1])

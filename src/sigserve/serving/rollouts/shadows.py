@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("sigserve")
 _MOST_SAMPLES, _MOST_BYTES, _LONGEST_WAIT = 1024, 64 * 2**20, 30.0
 _QUICK_SECONDS, _QUICK_BYTES, _MOST_LAYOUTS = 0.0005, 2**16, 256
+_WARM_SECONDS = (
+    0.0001  # a call that takes longer holds up fewer callers on a thread, where the engine runs free
+)
 _GATHERING_SECONDS, _SPELL_SECONDS, _PAUSE_SECONDS = 0.25, 0.001, 0.02
 _LULL_SECONDS, _PATIENCE_SECONDS = 0.002, 0.1
 _BUSY_SHARE = 0.4  # of the worker's processors
@@ -64,6 +67,7 @@ class Shadows:
         self._bytes = self._turns = 0
         self._is_working = self._is_settled = False
         self._quick_up_to: dict[Hashable, int] = {}
+        """By layout, the size of the samples that run on the loop. It is 0 where that proved too slow."""
 
     def has_room(self) -> bool:
         """Asked before a sample is made, so that dropping one costs nothing."""
@@ -145,6 +149,7 @@ class Shadows:
         canary = self._canary
         if canary.is_settled and not self._is_settled:
             self._is_settled, self._turns = True, 0
+            self._quick_up_to.clear()
         self._turns += 1
         is_timed = self._turns <= _ALL_TIMED_UP_TO or self._turns % _TIMED_ONE_IN == 0
         is_resident = canary.old.runner.is_resident and canary.new.runner.is_resident
@@ -184,10 +189,13 @@ class Shadows:
             sample = self._queue[0].sample
             outcome = self._attempt(sample, self._versions_for(sample), replay.run_now)
             if outcome is None or sum(outcome.seconds.values()) > 10 * _QUICK_SECONDS:
-                del self._quick_up_to[_layout(sample)]
+                self._quick_up_to.pop(_layout(sample), None)
             if outcome:
                 self._take()
                 outcomes.append(outcome)
+        timings = [seconds for outcome in outcomes for seconds in outcome.seconds.values()]
+        if len(timings) > 2 and min(timings) > _WARM_SECONDS:
+            self._quick_up_to[_layout(outcomes[0].sample)] = 0
         self._count(outcomes, self._compare(outcomes))
 
     async def _run_on_thread(self, waiting: _Waiting) -> None:
@@ -210,7 +218,11 @@ class Shadows:
         canary.old.release()  # not if the server is stopping, since the thread may still be using it
         outcome, findings, is_quick = running.result()
         self._count([outcome], findings)
-        if is_quick and len(self._quick_up_to) < _MOST_LAYOUTS:
+        if (
+            is_quick
+            and len(self._quick_up_to) < _MOST_LAYOUTS
+            and self._quick_up_to.get(_layout(sample)) != 0
+        ):
             self._quick_up_to[_layout(sample)] = 2 * waiting.size
 
     def _compare(self, outcomes: list[_Outcome]) -> Findings:

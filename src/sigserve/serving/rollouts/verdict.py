@@ -43,7 +43,7 @@ def judge(plan: Plan, report: Mapping[str, Any], seconds: float) -> Verdict:
     if plan.max_latency or plan.max_p99:
         latency, fewest = report["latency"], min(_FEWEST_TIMINGS, plan.min_requests)
         timings = min(latency["old"]["count"], latency["new"]["count"])
-        if timings and not latency["settled"]:
+        if timings and not latency["engines_chosen"]:
             verdict.awaited.append("Latency is judged on requests that come once the engines are chosen.")
         elif timings < fewest:
             verdict.awaited.append(f"Latency has {timings} of {fewest} timings.")

@@ -205,7 +205,7 @@ class Lane:
                 f"and the limit queue_seconds is {limits.queue_seconds}",
                 wait / 2,
             )
-        if self._running and (waiting >= limits.queue_length or not self._dispatcher.has_room(size)):
+        if (self._running and waiting >= limits.queue_length) or not self._dispatcher.has_room(size):
             return overloaded(f"{waiting:,} requests are waiting for this model")
         return None
 
