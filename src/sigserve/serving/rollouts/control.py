@@ -236,8 +236,9 @@ class Rollouts:
                 if key not in ("run", "report")
             }
         if entry.newest in record.rejected:
+            file = file_for(name, record.place)
             view["notes"].append(
-                f"Version {entry.newest} is still in the base path, and only {file_for(name, record.place)} says "
+                f"Version {entry.newest} is still in the base path, and only {file} says "
                 "that it was rolled back. Remove it before another server starts from that path."
             )
         if canary:
