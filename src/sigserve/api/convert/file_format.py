@@ -26,6 +26,17 @@ class Content:
     """As `recipe_file.pack_recipe` gives it."""
     opset: int | None = None
 
+    def output_names(self) -> dict[str, str]:
+        """The name of each output's tensor: its key, unless an input has that name."""
+        names: dict[str, str] = {}
+        for key in self.outputs:
+            name = key
+            if key in self.inputs:
+                while name in (*self.inputs, *self.outputs, *names.values()):
+                    name += "_output"
+            names[key] = name
+        return names
+
 
 Samples = Sequence[Mapping[str, Array]]
 

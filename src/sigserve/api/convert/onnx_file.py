@@ -42,7 +42,7 @@ def _write(content: Content, path: Path) -> list[Difference]:
     converted = to_onnx(content.frozen, content.opset or DEFAULT_OPSET)
     model = converted.content
     model.producer_name, model.producer_version = "sigserve", __version__
-    outputs = _output_names(content)
+    outputs = content.output_names()
     names = dict(zip(content.frozen.inputs, content.inputs, strict=True))
     names |= zip(content.frozen.outputs, outputs.values(), strict=True)
     for output, shape in zip(model.graph.output, content.outputs.values(), strict=True):
@@ -55,18 +55,6 @@ def _write(content: Content, path: Path) -> list[Difference]:
     helper.set_model_props(model, metadata)
     _save(model, path)
     return converted.differences
-
-
-def _output_names(content: Content) -> dict[str, str]:
-    """ONNX cannot give an input and an output the same name."""
-    names: dict[str, str] = {}
-    for key in content.outputs:
-        name = key
-        if key in content.inputs:
-            while name in (*content.inputs, *content.outputs, *names.values()):
-                name += "_output"
-        names[key] = name
-    return names
 
 
 def _declare(tensor_type: Any, shape: Shape) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sigserve.api.convert.job import Job
 from sigserve.api.fix import is_unchanged, reference_for
+from sigserve.doctor.findings import Finding
 from sigserve.formats import baked_signature
 from sigserve.model import shapes
 from sigserve.model.shapes import Shape
@@ -20,6 +21,12 @@ from sigserve.recipes import recipe_file
 from sigserve.text import quoted
 
 _MOST_REPAIR_CASES = 8
+
+
+def findings(job: Job) -> list[Finding]:
+    """Without those that concern only other signatures."""
+    own = {DEFAULT_KEY, job.overrides.signature}
+    return [each for each in job.diagnosis.findings if not each.signatures or own & set(each.signatures)]
 
 
 def prove_repairs(job: Job, cases: Cases) -> Proof | None:

@@ -72,7 +72,7 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
         to=job.to,
         output=path,
         size=size,
-        findings=tuple(job.diagnosis.findings),
+        findings=tuple(report.findings(job)),
         proofs=(proof,),
         repair_proof=repair_proof,
         recipe=recipe.outcome,

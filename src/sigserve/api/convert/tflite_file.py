@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +54,8 @@ def _completed(converted: bytes, content: Content) -> bytes:
     signature = schema.SignatureDefT()
     signature.signatureKey = DEFAULT_KEY
     # Inputs come last, so that a tensor that is both goes by the name under which it is fed.
-    signature.outputs = _named(graph, content.outputs, graph.outputs)
-    signature.inputs = _named(graph, content.inputs, graph.inputs)
+    signature.outputs = _named(graph, content.output_names(), graph.outputs)
+    signature.inputs = _named(graph, {key: key for key in content.inputs}, graph.inputs)
     model.signatureDefs = [signature]
     if content.recipe:
         buffer, entry = schema.BufferT(), schema.MetadataT()
@@ -68,13 +68,13 @@ def _completed(converted: bytes, content: Content) -> bytes:
     return bytes(builder.Output())
 
 
-def _named(graph: Any, keys: Iterable[str], indices: Iterable[int] | None) -> list[Any]:
-    """The entries of the signature. The tensors get the keys too, for programs that use no signature."""
+def _named(graph: Any, names: Mapping[str, str], indices: Iterable[int] | None) -> list[Any]:
+    """The entries of the signature. The tensors get `names` too, for programs that use no signature."""
     entries = []
-    for key, index in zip(keys, () if indices is None else indices, strict=True):
+    for key, index in zip(names, () if indices is None else indices, strict=True):
         entry = schema.TensorMapT()
         entry.name, entry.tensorIndex = key, int(index)
-        graph.tensors[index].name = key
+        graph.tensors[index].name = names[key]
         entries.append(entry)
     return entries
 
