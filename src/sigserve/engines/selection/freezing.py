@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sigserve.codecs.arrays import Array
+from sigserve.engines.conversion.outcome import SCOPE, original_name
+from sigserve.engines.conversion.tables import fill_tables
 from sigserve.engines.engine import Frozen
 from sigserve.engines.tensorflow import runtime
 from sigserve.engines.tensorflow.session import SessionRunner
 from sigserve.engines.ties.watching import NEAR_TIES, Watch
 from sigserve.model.editing import subgraph
-from sigserve.model.graph import Graph, node_name
+from sigserve.model.graph import VARIABLE_OPS, Graph, node_name
 from sigserve.model.model import Model
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import Signature
-from sigserve.protos.core import GraphDef
+from sigserve.protos.core import GraphDef, NodeDef
 
 _READ_SUFFIX = "/Read/ReadVariableOp:0"
+# A graph is one protobuf message of at most 2 GB, and folding its constants may copy them.
+_ROOM_FOR_WEIGHTS = 2**30
 
 
 class _Weights:
@@ -27,7 +34,15 @@ class _Weights:
 
     def run(self, names: Sequence[str]) -> Any:
         with self._session.graph.as_default():
-            return self._session.run([self._value(name.removeprefix("model/")) for name in names])
+            return self._session.run([self._value(original_name(name)) for name in names])
+
+    def beyond_room(self, proto: GraphDef) -> dict[str, Array]:
+        """The values of the largest variables, as many as it takes for the rest to fit into one graph."""
+        variables = sorted(Graph(proto).with_op(VARIABLE_OPS), key=_size_in_bytes)
+        totals = itertools.accumulate(map(_size_in_bytes, variables))
+        large = [node for node, total in zip(variables, totals, strict=True) if total > _ROOM_FOR_WEIGHTS]
+        reads = {node.name: _READ_SUFFIX if node.op == "VarHandleOp" else ":0" for node in large}
+        return {name: self.run([name + suffix])[0] for name, suffix in reads.items()}
 
     def _value(self, name: str) -> Any:
         graph = self._session.graph
@@ -71,16 +86,26 @@ def freeze(
             for spec, name in zip(specs, inputs, strict=True)
         }
         used = {name: tensor for name, tensor in fed.items() if node_name(name) in present}
-        results = tf.import_graph_def(source, used, fetches, name="model")
+        results = tf.import_graph_def(source, used, fetches, name=SCOPE.rstrip("/"))
         for fetch, result, name in zip(fetches, results, outputs, strict=True):
             tf.identity(fed.get(fetch, result), node_name(name))
     kept = [node_name(name) for name in (*inputs, *outputs)]
     # The freezer finds only the variables that the top-level graph reads, so calls are inlined first.
     flat = _optimized(graph.as_graph_def(), kept, ["function", "dependency"])
-    frozen = tf.compat.v1.graph_util.convert_variables_to_constants(_Weights(reference.session), flat, kept)
+    weights = _Weights(reference.session)
+    large = weights.beyond_room(flat)
+    frozen = tf.compat.v1.graph_util.convert_variables_to_constants(
+        weights, flat, kept, variable_names_blacklist=set(large)
+    )
     frozen.versions.CopyFrom(flat.versions)
+    fill_tables(frozen, reference.session)
     folded = Graph(_optimized(frozen, kept, ["constfold", "loop", "function", "dependency", "constfold"]))
-    return Frozen(subgraph(folded, folded.upstream(kept)), inputs, outputs)
+    return Frozen(subgraph(folded, folded.upstream(kept)), inputs, outputs, large)
+
+
+def _size_in_bytes(variable: NodeDef) -> int:
+    size: int = runtime.tensorflow().as_dtype(variable.attr["dtype"].type).size
+    return size * math.prod(max(axis.size, 0) for axis in variable.attr["shape"].shape.dim)
 
 
 def _sizes(shape: Shape) -> list[int | None] | None:

@@ -1,0 +1,164 @@
+"""The ops whose translation by tf2onnx would mean something else, or need a kernel that is not there."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from sigserve.engines.conversion.call import Call, Rewrite, Rewrites
+from sigserve.engines.conversion.onnx_parts import sorting, spectra
+from sigserve.engines.conversion.onnx_parts.native import Natives
+from sigserve.engines.conversion.outcome import original_name
+from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
+from sigserve.engines.conversion.values import Blocked, Constant, Symbol, known, sizes_of, symbol, tf
+
+Positions = Callable[[Constant, Symbol], Symbol]
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _gather(call: Call) -> list[Symbol]:
+    values, indices, *axis = call.inputs
+    if call.attr("batch_dims"):  # tf2onnx flattens them, so that an index may reach into the next row
+        size = sizes_of(values)[int(call.constant(2))]
+        call.notes.require(indices < tf.cast(size, indices.dtype), "index_out_of_range")
+    indices = call.notes.never_negative(indices)
+    return call.copy([values, indices, *axis], Tindices=indices.dtype)
+
+
+def _remainder(natives: Natives, call: Call) -> Symbol:
+    """That of FloorMod has the sign of the divisor, and the others that of the dividend."""
+    x, y = call.inputs
+    spec = tf.TensorSpec((x + y).shape, x.dtype)
+    is_floored = call.op.startswith("Floor")
+    if x.dtype.is_integer:
+        # The processor would trap on these two divisors. Any remainder of a division by 1 is 0.
+        if (fixed := known(y)) is None or (fixed <= 0).any():
+            call.notes.require(tf.not_equal(y, 0), "division_by_zero")
+            y = tf.where(tf.equal(y, 0) | tf.equal(y + 1, 0), tf.ones([], y.dtype), y)
+        if is_floored:
+            return natives.like(spec, "Mod", [x, y])
+        return x - tf.raw_ops.TruncateDiv(x=x, y=y) * y
+    rest = natives.like(spec, "Mod", [x, y], fmod=1)
+    if not is_floored:
+        return rest
+    return tf.where(tf.not_equal(rest, 0) & tf.math.logical_xor(rest < 0, y < 0), rest + y, rest)
+
+
+def _floor_divide(natives: Natives, call: Call) -> Symbol | None:
+    """ONNX rounds the quotient of whole numbers towards zero."""
+    x, y = call.inputs
+    return tf.raw_ops.TruncateDiv(x=x - _remainder(natives, call), y=y) if x.dtype.is_integer else None
+
+
+def _truncate_divide(call: Call) -> Symbol | None:
+    x, y = call.inputs
+    if x.dtype.is_integer:
+        return None
+    return tf.where(x / y < 0, tf.math.ceil(x / y), tf.floor(x / y))
+
+
+def _power(call: Call) -> None:
+    if call.attr("T").is_integer:
+        call.notes.require(call.inputs[1] >= 0, "negative_power")
+
+
+def _transposed_convolution(natives: Natives, call: Call) -> Symbol | None:
+    """tf2onnx cannot give a result that is larger than what the filter reaches."""
+    shape, kernel, x = call.inputs
+    if call.attr("data_format") != "NHWC" or call.attr("padding") == "EXPLICIT" or x.shape.rank != 4:
+        return None
+    (result,) = call.copy()
+    strides, rates = call.attr("strides")[1:3], call.attr("dilations")[1:3]
+    wanted = [shape[axis] if result.shape[axis] is None else result.shape[axis] for axis in (1, 2)]
+    reached = [
+        (length - 1) * stride + (size - 1) * rate + 1
+        for length, stride, size, rate in zip(sizes_of(x)[1:3], strides, kernel.shape[:2], rates, strict=True)
+    ]
+    spare = [full - size for full, size in zip(reached, wanted, strict=True)]
+    if all(isinstance(each, int) and each >= 0 for each in spare):
+        return result
+    inputs = [tf.transpose(x, [0, 3, 1, 2]), tf.transpose(kernel, [3, 2, 0, 1])]
+    spec = tf.TensorSpec([x.shape[0], kernel.shape[2], None, None], x.dtype)
+    full = natives.like(spec, "ConvTranspose", inputs, strides=strides, dilations=rates)
+    top, left = (tf.maximum(each, 0) // 2 if call.attr("padding") == "SAME" else 0 for each in spare)
+    padded = tf.pad(full, [[0, 0], [0, 0], [0, strides[0]], [0, strides[1]]])
+    cut = tf.transpose(padded[:, :, top : top + wanted[0], left : left + wanted[1]], [0, 2, 3, 1])
+    cut.set_shape(result.shape)
+    return cut
+
+
+def _compare_strings(positions: Positions, call: Call) -> Symbol | None:
+    """ONNX compares no strings, but it can look one up."""
+    if call.attr("T") != tf.string:
+        return None
+    for fixed, other in (call.values, call.values[::-1]):
+        if isinstance(fixed, Constant):
+            words, places = np.unique(fixed.array, return_inverse=True)
+            found = positions(Constant(call.name, words, tf.string), symbol(other))
+            is_equal = tf.equal(found, places.reshape(fixed.array.shape).astype(np.int64))
+            return is_equal if call.op == "Equal" else tf.logical_not(is_equal)
+    raise Blocked("ONNX cannot compare two strings of which neither is a constant")
+
+
+def _normal_draws(natives: Natives, call: Call) -> Symbol:
+    """tf2onnx would take the mean and the deviation around it to be single numbers."""
+    zeros = tf.zeros(call.inputs[0], call.attr("dtype"))
+    return natives.like(zeros, "RandomNormalLike", [zeros])
+
+
+def _as_string(call: Call) -> None:
+    if not call.attr("T").is_integer or call.attr("width") != -1:
+        raise Blocked("ONNX formats only whole numbers as TensorFlow does")
+
+
+def _to_number(call: Call) -> None:
+    call.differs(
+        f'At "{original_name(call.name)}", the file reads the number at the start of a text such as "1x", '
+        "which TensorFlow refuses.",
+        is_silent=True,
+    )
+
+
+def _soft_suppression(call: Call) -> None:
+    if call.constant(5):
+        raise Blocked("ONNX has no soft suppression")
+
+
+def _for_doubles(formula: Callable[[Symbol], Symbol]) -> Rewrite:
+    return lambda call: formula(call.inputs[0]) if call.attr("T") == tf.float64 else None
+
+
+def _leaky_relu(call: Call) -> Symbol | None:
+    (x,) = call.inputs
+    return tf.where(x > 0, x, x * call.attr("alpha")) if x.dtype == tf.float64 else None
+
+
+def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
+    return {
+        **spectra.REWRITES,
+        **sorting.rewrites_for(natives),
+        **dict.fromkeys(("Gather", "GatherV2", "GatherNd"), _gather),
+        **dict.fromkeys(("FloorMod", "Mod", "TruncateMod"), functools.partial(_remainder, natives)),
+        **dict.fromkeys(("Equal", "NotEqual"), functools.partial(_compare_strings, positions)),
+        "FloorDiv": functools.partial(_floor_divide, natives),
+        "TruncateDiv": _truncate_divide,
+        "Pow": _power,
+        "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
+        "RandomStandardNormal": functools.partial(_normal_draws, natives),
+        "Round": lambda call: call.values[0] if call.attr("T").is_integer else None,
+        "Relu": lambda call: tf.maximum(call.inputs[0], 0) if call.attr("T").is_integer else None,
+        "Conv2DBackpropInput": functools.partial(_transposed_convolution, natives),
+        "AsString": _as_string,
+        "StringToNumber": _to_number,
+        "NonMaxSuppressionV5": _soft_suppression,
+        "Elu": _for_doubles(lambda x: tf.where(x < 0, expm1(x), x)),
+        "Selu": _for_doubles(lambda x: _SELU_SCALE * tf.where(x < 0, _SELU_ALPHA * expm1(x), x)),
+        "Softplus": _for_doubles(lambda x: tf.nn.relu(x) + log1p(tf.exp(-tf.abs(x)))),
+        "Softsign": _for_doubles(lambda x: x / (1 + tf.abs(x))),
+        "LeakyRelu": _leaky_relu,
+        "Tan": _for_doubles(lambda x: tf.sin(x) / tf.cos(x)),
+        "Sinh": _for_doubles(lambda x: (expm1(x) - expm1(-x)) / 2),
+        "Cosh": _for_doubles(lambda x: (tf.exp(x) + tf.exp(-x)) / 2),
+    }

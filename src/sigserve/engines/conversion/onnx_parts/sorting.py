@@ -1,0 +1,49 @@
+"""Sorting whole numbers, and the entries of sparse tensors."""
+
+from __future__ import annotations
+
+import functools
+
+from sigserve.engines.conversion.call import Call, Rewrites
+from sigserve.engines.conversion.onnx_parts.native import Natives
+from sigserve.engines.conversion.values import Blocked, Symbol, tf
+
+
+def _top_k(natives: Natives, x: Symbol, k: Symbol) -> list[Symbol]:
+    """Of whole numbers, which tf2onnx would sort as float32."""
+    shape = tf.math.top_k(x, tf.cast(k, tf.int32)).values.shape
+    specs = [tf.TensorSpec(shape, x.dtype), tf.TensorSpec(shape, tf.int64)]
+    return natives.add("TopK", [x, tf.reshape(tf.cast(k, tf.int64), [1])], specs)
+
+
+def _top_numbers(natives: Natives, call: Call) -> list[Symbol] | None:
+    if not call.attr("T").is_integer:
+        return None
+    values, places = _top_k(natives, *call.inputs)
+    return [values, tf.cast(places, call.attr("index_type"))]
+
+
+def _reorder(natives: Natives, call: Call) -> list[Symbol]:
+    indices, values, shape = call.inputs
+    if shape.shape[0] is None:
+        raise Blocked("the number of axes of its input is unknown")
+    flat = indices[:, 0]
+    for axis in range(1, shape.shape[0]):
+        flat = flat * shape[axis] + indices[:, axis]
+    _, order = _top_k(natives, -flat, tf.size(flat))
+    return [tf.gather(indices, order), tf.gather(values, order)]
+
+
+def _fill_empty_rows(natives: Natives, call: Call) -> list[Symbol]:
+    """tf2onnx would put the new values last, and not in their rows."""
+    indices, values, is_empty, _ = call.copy()
+    _, order = _top_k(natives, -indices[:, 0], tf.size(values))  # equal rows keep their order
+    return [tf.gather(indices, order), tf.gather(values, order), is_empty]
+
+
+def rewrites_for(natives: Natives) -> Rewrites:
+    return {
+        "SparseFillEmptyRows": functools.partial(_fill_empty_rows, natives),
+        "SparseReorder": functools.partial(_reorder, natives),
+        "TopKV2": functools.partial(_top_numbers, natives),
+    }

@@ -1,0 +1,84 @@
+"""The ops that TF Lite lacks, or has with another meaning."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sigserve.engines.conversion.call import Call, Rewrites, of_inputs
+from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
+from sigserve.engines.conversion.values import Symbol, known, sizes_of, tf
+
+# Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
+_ERFC_STRETCH = 0.3275911
+_ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+def _product(call: Call) -> Symbol | None:
+    """The converter folds a product with zero into a constant, also where its size is not fixed."""
+    has_zeros = any(fixed is not None and not np.any(fixed) for fixed in map(known, call.values))
+    return tf.zeros(tf.shape(call.inputs[0] + call.inputs[1]), call.attr("T")) if has_zeros else None
+
+
+def _reverse_sequence(call: Call) -> None:
+    x, lengths = call.inputs
+    longest = tf.shape(x, lengths.dtype)[call.attr("seq_dim")]
+    call.notes.require((lengths >= 0) & (lengths <= longest), "length_out_of_range")
+
+
+def _erfc(x: Symbol) -> Symbol:
+    share = 1 / (1 + _ERFC_STRETCH * tf.abs(x))
+    total = tf.zeros([], x.dtype)
+    for term in _ERFC_TERMS:
+        total = (total + term) * share
+    tail = total * tf.exp(-x * x)
+    return tf.where(x < 0, 2 - tail, tail)
+
+
+def _contrast(images: Symbol, factor: Symbol) -> Symbol:
+    mean = tf.reduce_mean(images, [-3, -2], keepdims=True)
+    return (images - mean) * factor + mean
+
+
+def _bincount(call: Call) -> Symbol:
+    values, _, weights = call.inputs
+    call.notes.require(values >= 0, "negative_value")
+    hits = tf.cast(tf.equal(tf.expand_dims(values, -1), tf.range(call.inputs[1])), weights.dtype)
+    if call.attr("binary_output"):
+        return tf.reduce_max(hits, -2)
+    return tf.reduce_sum(
+        hits if weights.shape.num_elements() == 0 else hits * tf.expand_dims(weights, -1), -2
+    )
+
+
+def _roll(call: Call) -> Symbol:
+    x = call.inputs[0]
+    for shift, axis in zip(call.constant(1).ravel().tolist(), call.constant(2).ravel().tolist(), strict=True):
+        size = sizes_of(x)[axis]
+        x = tf.gather(x, (tf.range(size) - shift) % size, axis=axis)
+    return x
+
+
+REWRITES: Rewrites = {
+    "Mul": _product,
+    "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
+    "ReverseSequence": _reverse_sequence,
+    # The converter's own formula overflows.
+    "Softplus": of_inputs(lambda x: tf.nn.relu(x) + log1p(tf.exp(-tf.abs(x)))),
+}
+LAST_RESORTS: Rewrites = {
+    "Erf": of_inputs(lambda x: 1 - _erfc(x)),
+    "Erfc": of_inputs(_erfc),
+    "Tan": of_inputs(lambda x: tf.sin(x) / tf.cos(x)),
+    "Sinh": of_inputs(lambda x: (expm1(x) - expm1(-x)) / 2),
+    "Cosh": of_inputs(lambda x: (tf.exp(x) + tf.exp(-x)) / 2),
+    "Atan": of_inputs(lambda x: tf.atan2(x, tf.ones_like(x))),
+    "Asin": of_inputs(lambda x: tf.atan2(x, tf.sqrt((1 - x) * (1 + x)))),
+    "Acos": of_inputs(lambda x: math.pi / 2 - tf.atan2(x, tf.sqrt((1 - x) * (1 + x)))),
+    "Atanh": of_inputs(lambda x: (log1p(x) - log1p(-x)) / 2),
+    "AdjustContrastv2": of_inputs(_contrast),
+    "DenseBincount": _bincount,
+    "Roll": _roll,
+}
+"""For an op that the converter has refused. It can fuse some of them, as it does Erf into GELU."""
