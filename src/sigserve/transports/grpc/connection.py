@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import math
 import random
+import sys
 from typing import TYPE_CHECKING, cast
 
 import ngh2
@@ -82,7 +83,7 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
             return
         self.server.connections.add(self)
-        if not transport.get_extra_info("sslcontext"):
+        if sys.platform != "win32" and not transport.get_extra_info("sslcontext"):
             self.transport.set_write_buffer_limits(0)  # or uvloop keeps a small write for the end of the turn
         self._http2.initiate_connection(
             {
@@ -264,7 +265,8 @@ class Connection(asyncio.Protocol):
             self.transport.close()
             return
         if self.transport.can_write_eof():
-            self.transport.write_eof()
+            with contextlib.suppress(OSError):  # the client has gone already
+                self.transport.write_eof()
         self.server.loop.call_later(_LINGER_SECONDS, self.transport.close)
 
     def check_progress(self) -> None:
