@@ -235,6 +235,7 @@ def count_to(number, name="looping"):
 def occupied(server, name="looping"):
     """Two callers keep both threads of the model busy, and leave at the end of the block."""
     with sent(server, count_to(ENDLESS, name)), sent(server, count_to(ENDLESS, name)):
+        server.http("GET", "/livez")  # so that the gRPC call cannot overtake the two connections
         with refused("DEADLINE_EXCEEDED", ""):
             server.predict(name, {"n": np.array([1])}, timeout=0.3)
         yield

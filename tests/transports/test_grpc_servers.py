@@ -251,6 +251,12 @@ def test_the_bytes_that_are_arriving_are_bounded_and_given_back(native, raw):
     assert len(values_of(*raw.together([data[5:]]))) == 20_000
 
 
+def test_tiny_messages_that_arrive_together_cannot_fill_the_memory(raw, tf):
+    claim = predict_request("m", {"x": tf.make_tensor_proto(1.0, shape=[1, 15_000])}).SerializeToString()
+    streams = [raw.begin(framed(claim), is_last=True) for _ in range(40)]
+    assert {raw.status(stream)[0] for stream in streams} == {Code.OK, Code.UNAVAILABLE}
+
+
 def test_http_1_is_told_that_it_has_the_wrong_port(native):
     with pytest.raises(urllib.error.HTTPError) as caught:
         urllib.request.urlopen(f"http://{native.grpc_address}/v1/models/m")

@@ -54,10 +54,10 @@ class GrpcioServer:
             [grpc.method_handlers_generic_handler(service, {name: handler})]
         )
 
-    def _listen_privately(self) -> str | int:
+    def _listen_privately(self) -> str:
         name = f"sigserve-{os.urandom(8).hex()}"
         if sys.platform == "win32":
-            return self._listen("127.0.0.1:0")
+            return str(self._listen("127.0.0.1:0"))
         if sys.platform == "linux":  # an abstract socket leaves no file behind
             self._listen(f"unix-abstract:{name}")
             return f"\0{name}"

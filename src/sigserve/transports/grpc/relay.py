@@ -8,14 +8,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
+import sys
 
 from sigserve.transports.listening import BACKLOG
 
 
 class Relay:
-    """Connects clients to `target`, which is the path of a UNIX socket or a port on loopback."""
+    """Connects clients to `target`, the path of a UNIX socket, or on Windows a port on loopback."""
 
-    def __init__(self, target: str | int) -> None:
+    def __init__(self, target: str) -> None:
         self._target = target
         self._acceptors: list[asyncio.Server] = []
         self._clients: set[asyncio.StreamWriter] = set()
@@ -42,8 +43,8 @@ class Relay:
         self._clients.discard(writer)
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        if isinstance(self._target, int):
-            return await asyncio.open_connection("127.0.0.1", self._target)
+        if sys.platform == "win32":
+            return await asyncio.open_connection("127.0.0.1", int(self._target))
         # uvloop would pad an abstract name, which makes it another name.
         inner = socket.socket(socket.AF_UNIX)
         inner.setblocking(False)
