@@ -29,6 +29,21 @@ def test_traffic_is_that_of_inferences_and_stands_beside_the_version_that_serves
     expect(rows(tab, "rolled_back").locator("[data-label=Failed]")).to_have_text(["", "1"])
 
 
+def test_a_rollout_has_its_report_and_an_example(tab, tmp_path):
+    for number in (1, 2):
+        save_adder(tmp_path / f"m/{number}", number)
+    with serve(tmp_path / "m", rest_port=0, grpc_port=0, rollout="shadow=100%") as server:
+        site = Site(server.rest_url, 0)
+        site.call("POST", "/v1/models/m:predict", json={"inputs": [40]})
+        tab.goto(f"{site.origin}/ui/")
+        expect(tab.get_by_role("row").filter(has_text="Answers that differ")).to_contain_text("100.0%")
+        expect(rows(tab, "m").locator("[data-label=Answered]")).to_have_text(["", "1"])
+        tab.get_by_text("Largest difference in y: 1").click()
+        expect(tab.locator("details pre")).to_contain_text("old: [41]\nnew: [42]")
+        site.call("POST", "/v2/repository/models/m/rollback")
+        expect(rows(tab, "m").locator(".role")).to_have_text(["Rolled back"])
+
+
 def test_failed_models_can_be_filtered_and_sorted(site, tab):
     def names():
         return [name for name in dict.fromkeys(tab.locator("tbody a").all_inner_texts()) if name != "doomed"]

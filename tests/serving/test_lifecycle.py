@@ -138,6 +138,10 @@ def test_a_polled_config_file(tmp_path):
     config = tmp_path / "config"
     config.write_text(config_text(m=tmp_path / "m"), "utf-16")
     with stock_server(f"--model_config_file={config}", "--model_config_file_poll_wait_seconds=1") as server:
+
+        def status():
+            return json.loads(server.http("GET", "/status").body)
+
         for text, complaint in (
             ("model_config_list { confg {} }", 'no field named "confg"'),
             ("", "Cannot transition to requested config"),
@@ -145,8 +149,11 @@ def test_a_polled_config_file(tmp_path):
             config.write_text(text)
             eventually(lambda complaint=complaint: complaint in server.log())
             assert answer(server) == 1
-        config.write_text(config_text(renamed=tmp_path / "m"))
+            eventually(lambda complaint=complaint: complaint in status()["refused_reload"]["error"])
+        config.write_text(config_text(renamed=(tmp_path / "m", 'rollout: "split=5%"')))
         eventually(lambda: server.states("renamed") == {1: "AVAILABLE"} and server.states("m") == {1: "END"})
+        eventually(lambda: status()["refused_reload"] is None)
+        assert status()["models"][1]["rollout"]["plan"] == "split=5%"
 
 
 def test_logged_requests_are_a_warm_up_file(tmp_path):

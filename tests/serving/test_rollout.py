@@ -8,12 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.builders import save_adder, save_v1, v1_session
+from support.common import CORPUS
 from support.recipe_models import photo, save_colours, save_model
 from support.servers import Client, eventually, predict_request
 
 import sigserve
+from sigserve.api.serve import Server, arrange, for_fleet
+from sigserve.doctor.overrides import Overrides
 from sigserve.protos import open_inference
+from sigserve.server.options import ServerOptions
 from sigserve.serving.rollouts import control
+from sigserve.serving.stores.discovery import Fleet
 
 ONE = {"instances": [1]}
 
@@ -68,6 +73,9 @@ def models(tmp_path_factory):
         save_colours(root / "colours" / number, labels)
         save_lookup(root / "lookup" / number, size)
         save_counter(root / "counter" / number)
+        shutil.copytree(
+            next(CORPUS.glob("estimator_classifier/**/saved_model.pb")).parent, root / "estimator" / number
+        )
     shutil.copytree(root / ".adders/1", root / "renamed/1")
     save_model(root / "renamed/2", "float32", [None], lambda _, x: {"z": x + 2})
     return root
@@ -213,6 +221,39 @@ def test_a_third_version_takes_the_place_of_the_second(fleet, models):
     assert fleet.manage("third", "rollout", method="DELETE")["answering"] == 1
 
 
+def test_a_version_that_fails_to_load_is_the_one_that_is_rolled_back(fleet, models):
+    (models / "shadowed/3").mkdir()
+    (models / "shadowed/3/saved_model.pb").write_bytes(b"\x08")
+    eventually(lambda: fleet.status("shadowed").get(3, {}).get("reason"))
+    fleet.manage("shadowed", "promote", {"version": 2})
+    assert "Version 3 did not load" in fleet.manage("shadowed", "promote", status=400)["error"]
+    assert fleet.manage("shadowed", "rollback")["rejected"] == [3]
+    assert fleet.answer("shadowed") == 2
+    shutil.rmtree(models / "shadowed/3")
+
+
+def test_examples_of_classify_are_shadowed(fleet):
+    fleet.post("estimator:classify", {"examples": [{"age": [0.5], "city": ["lima"]}]})
+    report = fleet.report("estimator", 1)
+    assert (report["top_label"], report["errors"]["count"]) == ({"count": 0, "of": 1, "share": 0}, 0)
+
+
+def test_hooks_run_once(models, tmp_path):
+    hooks = tmp_path / "hooks.py"
+    hooks.write_text(
+        "import itertools\ncalls = itertools.count(1)\n"
+        "def preprocess(inputs): return {'x': inputs['x'] * next(calls)}\n"
+        "def postprocess(outputs): outputs['y'] *= 10; return outputs\n"
+    )
+    fleet = Fleet([models / "split"], "m")
+    options = ServerOptions(hooks=[str(hooks)], rollouts=["shadow=1"])
+    with Server(fleet, *for_fleet(fleet, options, *arrange("127.0.0.1", 0, 0, Overrides()))) as running:
+        server = Managed(int(running.rest_url.rpartition(":")[2]), 0)
+        for number in (1, 2):
+            assert server.post("m:predict", ONE) == {"predictions": [10 * (number + 1)]}
+            assert server.report("m", number)["largest"][0]["difference"] == 1
+
+
 @pytest.mark.parametrize(
     ("name", "action", "body", "status", "text"),
     [
@@ -229,7 +270,7 @@ def test_bad_calls(fleet, name, action, body, status, text):
 
 
 def test_a_restart_keeps_the_rollout_and_what_was_rolled_back(models, tmp_path):
-    base = shutil.copytree(models / "shadowed", tmp_path / "m")
+    base = shutil.copytree(models / "split", tmp_path / "m")
     with serving(base, rollout="shadow") as server:
         server.manage("m", "rollout", {"shadow": "50%"})
     with serving(base, rollout="shadow") as server:

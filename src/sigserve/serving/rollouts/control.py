@@ -80,6 +80,8 @@ class Rollouts:
                 f'Version {new} was rolled back. To promote it all the same, send {{"version": {new}}}.'
             )
         if new == old and new not in record.rejected:
+            if (highest := max(entry.wanted)) > new and version is None:
+                raise _refusal(f"Version {highest} did not load. /status says why.")
             return
         await self._service.peers.ask("settle_rollout", name)
         if not await self._is_available(name, new):
@@ -89,13 +91,15 @@ class Rollouts:
     async def roll_back(self, name: str, version: int | None) -> None:
         """Reject the version that is being rolled out, or else the one that answers."""
         entry, record = await self._current(name)
-        new = entry.newest if _awaits_decision(entry, record) else entry.answering
-        if (entry.newest if version is None else version) in record.rejected:
+        highest = max(entry.wanted, default=None)  # even one that failed, or the call would hit a good one
+        new = highest if version is None else version
+        if new in record.rejected:
             return  # a call that is repeated must not go back further
-        if new is None or version not in (None, new):
-            raise _refusal(f"The version that can be rolled back is {new}, and not {version}.")
+        last = entry.answering if entry.newest in record.rejected else entry.newest
+        if new is None or new not in (highest, last):
+            raise _refusal(f"The version that can be rolled back is {last}, and not {version}.")
         old = entry.answering
-        if old == new or old is None:
+        if old is None or old == new or old in record.rejected:
             earlier = {each for each in entry.usable - set(record.rejected) if each < new}
             before = record.decision.old if record.decision and record.decision.new == new else None
             old = before if before in earlier else max(earlier, default=None)

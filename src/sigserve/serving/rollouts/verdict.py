@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from sigserve.formats.rollout_plan import LatencyLimit, Plan
 
-_FEWEST_TIMINGS = 20
-_NOISE_MS = 0.1  # a quick model's time doubles for reasons that are not the model's
+_TIMINGS_FOR_A_MEDIAN, _TIMINGS_FOR_P99 = 20, 100
+_NOISE_MS = {"p50_ms": 0.1, "p99_ms": 1.0}  # a quick call's time doubles for reasons that are not the model's
 _SHARES = {
     "errors": "failed on",
     "differ": "answered differently on",
@@ -41,7 +41,8 @@ def judge(plan: Plan, report: Mapping[str, Any], seconds: float) -> Verdict:
                 f"({found['share']:.1%}), and max_{measure} is {limit * 100:g}%."
             )
     if plan.max_latency or plan.max_p99:
-        latency, fewest = report["latency"], min(_FEWEST_TIMINGS, plan.min_requests)
+        latency = report["latency"]
+        fewest = min(_TIMINGS_FOR_P99 if plan.max_p99 else _TIMINGS_FOR_A_MEDIAN, plan.min_requests)
         timings = min(latency["old"]["count"], latency["new"]["count"])
         if timings and not latency["engines_chosen"]:
             verdict.awaited.append("Latency is judged on requests that come once the engines are chosen.")
@@ -63,7 +64,7 @@ def _too_slow(
     old, new = latency["old"][key], latency["new"][key]
     most, written = limit.amount, f"{limit.amount:g}ms"
     if limit.is_multiple:
-        most, written = max(old * limit.amount, old + _NOISE_MS), f"{limit.amount:g}x"
+        most, written = max(old * limit.amount, old + _NOISE_MS[key]), f"{limit.amount:g}x"
     if new > most:
         yield (
             f"At {key.removesuffix('_ms')} the new version takes {new:g} ms and the old one {old:g} ms, "
