@@ -28,7 +28,10 @@ def people():
     """With numbers as large as the census has them. Each fifth lacks an occupation."""
     from benchmarks import models
 
-    random, sizes = np.random.default_rng(0), models.CENSUS_VOCABULARIES | dict.fromkeys(models.CENSUS_HASHED, 40)
+    random, sizes = (
+        np.random.default_rng(0),
+        models.CENSUS_VOCABULARIES | dict.fromkeys(models.CENSUS_HASHED, 40),
+    )
     for index in range(_REQUESTS):
         numbers = random.integers([17, 1, 0, 0, 1], [90, 16, 20_000, 2000, 99]).astype(float)
         numbers[2:4] *= random.random(2) < 0.1
@@ -83,7 +86,9 @@ class StringCase(Case):
                 if expected.dtype.hasobject:
                     assert [text.encode() for text in value] == expected.ravel().tolist(), self.name
                 else:
-                    np.testing.assert_allclose(np.ravel(value), expected.ravel(), 1e-4, 1e-5, err_msg=self.name)
+                    np.testing.assert_allclose(
+                        np.ravel(value), expected.ravel(), 1e-4, 1e-5, err_msg=self.name
+                    )
         return found
 
 
@@ -95,7 +100,12 @@ def cases(folder):
     as_records = [{"instances": [{"b64": base64.b64encode(each).decode()}]} for each in records]
     as_features = [{"examples": [person]} for person in persons]
     census = functools.partial(StringCase, folder, "census")
-    yield [(StringCase(folder, "reviews", "serving_default", "predict", [*map(str.encode, texts)], as_text), (1, 64))]
+    yield [
+        (
+            StringCase(folder, "reviews", "serving_default", "predict", [*map(str.encode, texts)], as_text),
+            (1, 64),
+        )
+    ]
     yield [
         (census("predict", "predict", records, as_records), (1, 64)),
         (census("classification", "classify", records, as_features), (1, 64)),

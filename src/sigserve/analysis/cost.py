@@ -11,6 +11,7 @@ from collections.abc import Collection
 
 from sigserve.analysis import purity
 from sigserve.analysis.flow import Place, follow_values
+from sigserve.analysis.rows.tracing import row_flow
 from sigserve.model import dtypes, tensors
 from sigserve.model.graph import VARIABLE_OPS, WHILE_OPS, Body, Graph, Use, node_name
 from sigserve.model.model import Model
@@ -54,6 +55,8 @@ def goes_by_shapes(model: Model, feeds: Collection[str], fetches: Collection[str
     graph = model.graph
     fed = set(map(node_name, feeds))
     running = graph.upstream(fetches, fed) - fed
+    if _has_strings_in_rows(model, feeds, fetches):
+        return True
     starts = [Place(graph, name) for name in fed]
     if purity.holds_state(model):  # an earlier request may have left its values there
         starts += [Place(graph, node.name) for node in graph.with_op(VARIABLE_OPS, running)]
@@ -67,6 +70,22 @@ def goes_by_shapes(model: Model, feeds: Collection[str], fetches: Collection[str
         )
     except LookupError:  # an op or an attribute that this TensorFlow does not define
         return False
+
+
+def _has_strings_in_rows(model: Model, feeds: Collection[str], fetches: Collection[str]) -> bool:
+    """Where rows are proven to stay apart, no size comes from a value, though some from a string's length."""
+    for signature in model.signatures.values():
+        specs = signature.dense_inputs.values()
+        ranks = {spec.tensor: len(spec.shape) for spec in specs if spec.shape is not None}
+        if ranks.keys() != set(feeds) or not any(spec.dtype is dtypes.STRING for spec in specs):
+            continue
+        if set(fetches) <= {spec.tensor for spec in signature.dense_outputs.values()}:
+            # A cross has an entry for each combination of its lists' values.
+            if purity.holds_state(model) or model.graph.within(model.nodes_for(signature), {"SparseCross"}):
+                return False
+            flow = row_flow(model, signature, ranks)
+            return not flow.mixing and not flow.loops_on_values
+    return False
 
 
 def _reads_values(_: Body, use: Use) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import itertools
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ from sigserve.codecs.json.json_long import LISTS, STRINGS, LongList, LongString
 from sigserve.errors import InputError, TooLarge
 from sigserve.model.features import Feature
 from sigserve.protos.core import Example
-from sigserve.protos.wire import field_head, read_varint, write_strings
+from sigserve.protos.wire import field_head, read_varint, varint, write_strings
 from sigserve.text import did_you_mean, quoted
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ _KIND_OF_DTYPE = {"float": "float", "int": "int64", "string": "bytes"}
 _FIELDS = {"bytes": 1, "float": 2, "int64": 3}  # the numbers of the lists in a Feature message
 _VALUES_AT_ONCE = 2**14
 _MOST_CONTEXT_BYTES = 2**30
+_LONGEST_KEPT_NAME = 256
+_packed_float = struct.Struct("<f").pack
 
 
 def fill_input(document: dict[str, Any], proto: Input) -> None:
@@ -38,14 +42,14 @@ def fill_input(document: dict[str, Any], proto: Input) -> None:
 
 def records_of(document: dict[str, Any]) -> list[bytes]:
     """The serialized examples of such a request, however long. Each starts with the context."""
-    context = _record(document["context"]) if "context" in document else b""
+    context = record_of(document["context"]) if "context" in document else b""
     listed = examples_of(document)
     if len(context) * len(listed) > _MOST_CONTEXT_BYTES:
         raise TooLarge(
             f"Each of the {len(listed):,} examples gets a copy of the context, which is {len(context):,} "
             "bytes. Send fewer examples at a time."
         )
-    return [b"".join((context, record)) if context else record for record in map(_record, listed)]
+    return [b"".join((context, record)) if context else record for record in map(record_of, listed)]
 
 
 def examples_of(document: dict[str, Any]) -> list[Any] | LongList:
@@ -58,7 +62,10 @@ def examples_of(document: dict[str, Any]) -> list[Any] | LongList:
     return listed
 
 
-def _record(features: Any) -> bytes:
+def record_of(features: Any) -> bytes:
+    """The serialized example of one JSON object."""
+    if type(features) is dict and (record := _of_single_values(features)):
+        return record
     example = Example()
     long = {}
     if type(features) is dict:
@@ -72,6 +79,44 @@ def _record(features: Any) -> bytes:
             first, _ = _leaf(name, next(iter(items)))
             parts += _long_feature(name, first, _of_one_kind(name, items))
     return b"".join([example.SerializeToString(), *parts])
+
+
+def _of_single_values(features: dict[str, Any]) -> bytes | None:
+    """The usual example, several times as quickly as by protobuf. None for any other, and for any fault."""
+    parts: list[bytes] = []
+    try:
+        for name, given in features.items():
+            value = given[0] if type(given) is list and len(given) == 1 else given
+            if len(name) > _LONGEST_KEPT_NAME:
+                return None
+            if type(value) is float:
+                parts += _feature_head(name, "float", 4), _packed_float(value)
+            elif type(value) is str:
+                data = value.encode()
+                parts += _feature_head(name, "bytes", len(data)), data
+            elif type(value) is int and 0 <= value < 2**63:
+                data = varint(value)
+                parts += _feature_head(name, "int64", len(data)), data
+            else:
+                return None
+    except (OverflowError, UnicodeEncodeError):
+        return None
+    body = b"".join(parts)
+    return field_head(1, len(body)) + body
+
+
+@functools.lru_cache(4096)
+def _feature_head(name: str, list_kind: str, size: int) -> bytes:
+    """What comes before the bytes of a feature's one string, or of its packed numbers."""
+    return _entry_head(name, list_kind, field_head(1, size), size)
+
+
+def _entry_head(name: str, list_kind: str, head: bytes, size: int) -> bytes:
+    """From the inside out: the list in its Feature, and the entry of the map."""
+    key = name.encode()
+    head = field_head(_FIELDS[list_kind], len(head) + size) + head
+    head = field_head(1, len(key)) + key + field_head(2, len(head) + size) + head
+    return field_head(1, len(head) + size) + head
 
 
 def _is_long(value: object) -> bool:
@@ -90,12 +135,8 @@ def _long_feature(name: str, list_kind: str, values: Iterator[Any]) -> list[byte
             numbers.value.extend(some)
             packed = numbers.SerializeToString()
             data.write(packed[read_varint(packed, 1)[1] :])  # without its tag and its length
-    body, key = data.getvalue(), name.encode()
-    head = b"" if list_kind == "bytes" else field_head(1, len(body))
-    # From the inside out: the list in its Feature, the entry of the map, the Features and the Example.
-    head = field_head(_FIELDS[list_kind], len(head) + len(body)) + head
-    head = field_head(1, len(key)) + key + field_head(2, len(head) + len(body)) + head
-    head = field_head(1, len(head) + len(body)) + head
+    body = data.getvalue()
+    head = _entry_head(name, list_kind, b"" if list_kind == "bytes" else field_head(1, len(body)), len(body))
     return [field_head(1, len(head) + len(body)) + head, body]
 
 

@@ -32,6 +32,8 @@ from sigserve.text import one_line, shorten
 log = logging.getLogger("sigserve")
 # Loading TensorFlow takes a processor for a while, which the first requests should not have to share.
 REFERENCE_DELAY = 2.0
+# Beside a longer call, TensorFlow's C library is no slower than its Python package, which takes more memory.
+_SHORT_CALL = 0.0004
 _FIRST_CHECKS = 3
 _SHORTEST_PAUSE = 1.0
 _PAUSE_FOR_EACH_SECOND_SPENT = 100
@@ -62,7 +64,7 @@ class AdaptiveRunner:
     def __init__(
         self, model: Model, open_reference: Callable[[bool], Runner], planner: Planner | None
     ) -> None:
-        """`open_reference` is told whether TensorFlow is to get every call, for good."""
+        """`open_reference` is told whether TensorFlow will be busy with many short calls."""
         self.model, self.planner = model, planner
         self.reference_name = model.engine or names.TENSORFLOW
         self.reference_title = "the processor" if model.format.engine else "TensorFlow"
@@ -100,12 +102,15 @@ class AdaptiveRunner:
         """Return when the live checks that have begun have ended, and `status` shows what they found."""
         _checker.submit(lambda: None).result()
 
-    def reference(self) -> Runner:
+    def reference(self, is_busy: bool | None = None) -> Runner:
+        """By default, TensorFlow is taken to be busy if it is to get every call, for good."""
         with self._opening:
             if self.is_closed:
                 raise ModelError("The model has been unloaded.", Code.UNAVAILABLE)
             if self._reference is None:
-                self._reference = self._open_reference(self.status.is_settled and not self._routes)
+                if is_busy is None:
+                    is_busy = self.status.is_settled and not self._routes
+                self._reference = self._open_reference(is_busy)
             return self._reference
 
     def run(self, feeds: Feeds, fetches: tuple[str, ...], timeout: float | None = None) -> list[Array]:
@@ -250,7 +255,8 @@ class AdaptiveRunner:
                 if each.split:
                     if not (stored := planned.contents.get(each.split) or cache.read(each.split)):
                         return False
-                    around = AroundCore(Split.load(stored), cast(Session, self.reference()))
+                    is_busy = min(tiers[0][1].seconds.values()) < _SHORT_CALL
+                    around = AroundCore(Split.load(stored), cast(Session, self.reference(is_busy)))
                 routes += routes_for(self.model.signatures[each.key], each, loaded, around)
         if self._reference is None:
             self._next_check = perf_counter() + REFERENCE_DELAY

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -232,6 +232,26 @@ def encode(outputs: Mapping[str, Array], signature: Signature | None, by_row: bo
         answer = values
     dumps = json_long_output.dumps if is_long else json_output.dumps
     return dumps({"predictions" if by_row else "outputs": answer})
+
+
+def encode_each(results: Sequence[Array], signature: Signature, by_row: bool, count: int) -> list[bytes]:
+    """As `encode`, for `count` short requests of one size that were joined."""
+    outputs = dict(zip(signature.dense_outputs, results, strict=True))
+    if count == 1:
+        return [encode(outputs, signature, by_row)]
+    values = {key: json_output.jsonable(array, key) for key, array in outputs.items()}
+    total = len(results[0])
+    shares = [slice(start, start + total // count) for start in range(0, total, total // count)]
+    if len(values) == 1:
+        (whole,) = values.values()
+        answers = [whole[share] for share in shares]
+    elif by_row:
+        rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+        answers = [rows[share] for share in shares]
+    else:
+        answers = [{key: value[share] for key, value in values.items()} for share in shares]
+    name = "predictions" if by_row else "outputs"
+    return [json_output.dumps({name: answer}) for answer in answers]
 
 
 def _require_equal_rows(values: Mapping[str, Any]) -> None:

@@ -63,6 +63,19 @@ def as_json(signature: Signature, method: str, results: list[Array], rows: int) 
     return dumps({"results": listed if is_long else list(listed)})
 
 
+def each_as_json(
+    signature: Signature, method: str, results: list[Array], rows: int, count: int
+) -> list[bytes]:
+    """The same for `count` short requests that were joined, each of so many `rows`."""
+    outputs, total = dict(zip(_roles(signature, method), results, strict=True)), rows * count
+    listed: Any
+    if method == REGRESS:
+        listed = np.ascontiguousarray(_regressions(outputs["outputs"], total))
+    else:
+        listed = list(_classifications(outputs, total))
+    return [json_output.dumps({"results": listed[start : start + rows]}) for start in range(0, total, rows)]
+
+
 def multi_inference(servable: Servable, request: serving.MultiInferenceRequest, settings: Settings) -> Call:
     tasks: dict[str, tuple[str, dict[str, str]]] = {}
     for task in request.tasks:
@@ -98,7 +111,6 @@ def multi_inference(servable: Servable, request: serving.MultiInferenceRequest, 
 
 def _output_tensors(signature: Signature, method: str, settings: Settings) -> dict[str, str]:
     noun, outputs = _NOUNS[method], signature.outputs
-    described = f"inputs {describe_specs(signature.inputs)}; outputs {describe_specs(outputs)}"
     if settings.checks_method_name and signature.method != method:
         raise InputError(f"Expected {noun} signature method_name to be {method}. Was: {signature.method}")
     if len(signature.inputs) != 1:
@@ -107,17 +119,18 @@ def _output_tensors(signature: Signature, method: str, settings: Settings) -> di
         raise InputError("Expected one output Tensor.")
     if len(outputs) not in (1, 2):
         raise InputError(f"Expected one or two output Tensors, found {len(outputs)}")
+    roles = _roles(signature, method)
+    if roles and "inputs" in signature.dense_inputs:
+        return {role: outputs[role].tensor for role in roles}
+    described = f"inputs {describe_specs(signature.inputs)}; outputs {describe_specs(outputs)}"
     if "inputs" not in signature.dense_inputs:
         raise InputError(f"No {noun} inputs found in SignatureDef: {described}")
-    roles = _roles(signature, method)
-    if not roles and method == REGRESS:
+    if method == REGRESS:
         raise InputError(f"No regression outputs found in SignatureDef: {described}")
-    if not roles:
-        raise InputError(
-            'Expected classification signature outputs to contain at least one of "classes" or '
-            f'"scores". Signature was: {described}'
-        )
-    return {role: outputs[role].tensor for role in roles}
+    raise InputError(
+        'Expected classification signature outputs to contain at least one of "classes" or '
+        f'"scores". Signature was: {described}'
+    )
 
 
 def _roles(signature: Signature, method: str) -> list[str]:
@@ -171,11 +184,14 @@ def _classifications(outputs: Mapping[str, Array], rows: int) -> Iterator[list[t
     """For each example, its labels and their scores."""
     _check_classification(outputs, rows)
     shape = next(iter(outputs.values())).shape
-    labels = outputs.get("classes", np.broadcast_to(arrays.strings([b""], ()), shape))
-    scores = outputs.get("scores", np.broadcast_to(np.float32(0), shape))
+    labels = outputs["classes"] if "classes" in outputs else np.broadcast_to(arrays.strings([b""], ()), shape)
+    scores = outputs["scores"] if "scores" in outputs else np.broadcast_to(np.float32(0), shape)
     for row_labels, row_scores in zip(labels, scores, strict=True):
-        texts = (label.decode(errors="backslashreplace") for label in row_labels)
-        yield list(zip(texts, row_scores, strict=True))
+        # By index, since NumPy ends an iteration by making an error, which takes longer than a few classes.
+        yield [
+            (label.decode(errors="backslashreplace"), row_scores[index])
+            for index, label in enumerate(row_labels.tolist())
+        ]
 
 
 def _regressions(output: Array, rows: int) -> Array:

@@ -17,6 +17,7 @@ from sigserve.errors import Code, InputError
 
 Feeds = Mapping[str, Array]
 _MOST_MEASURED_STRINGS = 2**16
+_SHORT_STRING = 1024
 # Padding small requests to the shape of a long and a wide one must not exhaust memory.
 MOST_PADDED_ELEMENTS = 2**28
 _ADVICE = (
@@ -40,7 +41,7 @@ def layout_of(feeds: Feeds) -> Hashable:
     """What calls have in common when only their number of rows differs.
 
     The bytes of a call say little beyond that: inputs may be broadcast against each other, and an empty one
-    may claim any number of rows.
+    may claim any number of rows. One long string may have every other row padded to its length.
     """
     layout, rows = [], None
     for value in feeds.values():
@@ -50,6 +51,8 @@ def layout_of(feeds: Feeds) -> Hashable:
             if not value.size or shape[0] != rows:
                 return "whole", *(each.shape for each in feeds.values())
         layout.append(shape[1:] if shape else None)
+        if value.dtype.hasobject and value.size <= _MOST_MEASURED_STRINGS:
+            layout.append(((max(map(len, value.flat)) // _SHORT_STRING).bit_length(),))
     return tuple(layout)
 
 

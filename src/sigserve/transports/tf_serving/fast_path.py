@@ -1,9 +1,10 @@
-"""The fast path for small REST predictions that differ from an earlier one only in their numbers."""
+"""The fast paths of REST: what they share, and the one for small predictions from numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from time import perf_counter
+from typing import Generic, TypeVar
 
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.json import json_long_output, json_output, predict_json
@@ -12,21 +13,23 @@ from sigserve.codecs.json.predict_pattern import Pattern
 from sigserve.serving.life_cycle import ModelRequest
 from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
+from sigserve.serving.versions.servable import Fetches
 from sigserve.transports.http.messages import Later, Request, Response
 from sigserve.transports.joined_path import JoinedPath
 
 Ordinary = Callable[[Request], Response | Later]
+Content = TypeVar("Content")
 
 
-class _Ticket(Later):
+class Ticket(Later, Generic[Content]):
     """A request that waits for the end of this turn of the loop."""
 
-    __slots__ = ("caller", "is_wanted", "numbers", "request", "rerouted", "started")
+    __slots__ = ("caller", "content", "is_wanted", "request", "rerouted", "started")
 
-    def __init__(self, request: Request, numbers: bytes) -> None:
+    def __init__(self, request: Request, content: Content) -> None:
         self.request = request
         self.caller = request.caller
-        self.numbers = numbers
+        self.content = content
         self.started = perf_counter()
         self.is_wanted = True
         self.rerouted: Later | None = None
@@ -37,67 +40,80 @@ class _Ticket(Later):
             self.rerouted.cancel()
 
 
-class FastPath(JoinedPath[_Ticket]):
-    """For one URL."""
+class RestPath(JoinedPath[Ticket[Content]]):
+    """For one URL. A subclass says what it takes of a body, and how the answers are written."""
 
     def __init__(
-        self, first: ModelRequest, decoded: Decoded, pattern: Pattern, headers: bytes, ordinary: Ordinary
+        self, first: ModelRequest, example: Feeds, fetches: Fetches, headers: bytes, ordinary: Ordinary
     ) -> None:
-        """`first` is the request that `decoded` and `pattern` come from."""
-        (self._tensor,) = (spec.tensor for spec in decoded.signature.inputs.values())
-        super().__init__(first, {self._tensor: pattern.example}, first.lease().fetches[decoded.signature.key])
-        self._pattern = pattern
-        self._signature = decoded.signature
-        self._by_row = decoded.by_row
+        super().__init__(first, example, fetches)
         self._headers = headers
         self._ordinary = ordinary
-        self._template = b'{"predictions":%b}' if decoded.by_row else b'{"outputs":%b}'
+
+    def _taken(self, body: bytes) -> Content | None:
+        """None if the body is not of this path's form."""
+        raise NotImplementedError
+
+    def _encoded(self, results: list[Array], count: int) -> list[bytes]:
+        """The answer to each of `count` requests. It may raise anything."""
+        raise NotImplementedError
 
     def take(self, request: Request) -> Later | None:
         """None if the request must go the ordinary way."""
         if not self.is_open or request.method != b"POST" or b"content-encoding" in request.headers:
             return None
-        numbers = self._pattern.numbers_of(request.body)
-        if numbers is None:
+        content = self._taken(request.body)
+        if content is None:
             return None
-        ticket = _Ticket(request, numbers)
+        ticket = Ticket(request, content)
         self._add(ticket)
         return ticket
 
-    def _read(self, tickets: list[_Ticket]) -> Feeds | None:
-        rows = self._pattern.read([ticket.numbers for ticket in tickets])  # parsed as one, so already joined
-        return None if rows is None else {self._tensor: rows}
-
-    def _deliver(self, tickets: list[_Ticket], results: list[Array]) -> bool:
-        bodies = self._bodies(results, len(tickets))
-        if not bodies:
+    def _deliver(self, tickets: list[Ticket[Content]], results: list[Array]) -> bool:
+        if json_long_output.values_in(results) > len(tickets) * json_long_output.PIECE_VALUES:
+            return False
+        try:
+            bodies = self._encoded(results, len(tickets))
+        except Exception:  # the ordinary way says what is wrong
             return False
         for ticket, body in zip(tickets, bodies, strict=True):
             ticket.deliver(Response(200, self._headers, body))
         return True
 
-    def _bodies(self, results: list[Array], count: int) -> list[bytes] | None:
-        if json_long_output.values_in(results) > count * json_long_output.PIECE_VALUES:
-            return None
-        first = results[0]
-        is_plain = (
-            len(results) == 1 and first.ndim and first.dtype.char in "fdil" and first.flags.c_contiguous
-        )
-        try:
-            if is_plain:  # one array of numbers, which the JSON library writes as it is
-                return [
-                    self._template % json_output.dumps(each) for each in batch_arrays.cut_evenly(first, count)
-                ]
-            shares = zip(*(batch_arrays.cut_evenly(result, count) for result in results), strict=True)
-            named = (dict(zip(self._signature.dense_outputs, share, strict=True)) for share in shares)
-            return [predict_json.encode(outputs, self._signature, self._by_row) for outputs in named]
-        except Exception:  # the ordinary way says what is wrong
-            return None
-
-    def _reroute(self, ticket: _Ticket) -> None:
+    def _reroute(self, ticket: Ticket[Content]) -> None:
         answer = self._ordinary(ticket.request)
         if isinstance(answer, Response):
             ticket.deliver(answer)
         else:
             ticket.rerouted = answer
             answer.deliver = ticket.deliver
+
+
+class FastPath(RestPath[bytes]):
+    """For predictions that differ from an earlier one only in their numbers."""
+
+    def __init__(
+        self, first: ModelRequest, decoded: Decoded, pattern: Pattern, headers: bytes, ordinary: Ordinary
+    ) -> None:
+        """`first` is the request that `decoded` and `pattern` come from."""
+        (self._tensor,) = (spec.tensor for spec in decoded.signature.inputs.values())
+        fetches = first.lease().fetches[decoded.signature.key]
+        super().__init__(first, {self._tensor: pattern.example}, fetches, headers, ordinary)
+        self._pattern = pattern
+        self._taken = pattern.numbers_of  # type: ignore[method-assign]  # which spares each request a call
+        self._signature = decoded.signature
+        self._by_row = decoded.by_row
+        self._template = b'{"predictions":%b}' if decoded.by_row else b'{"outputs":%b}'
+
+    def _read(self, tickets: list[Ticket[bytes]]) -> Feeds | None:
+        rows = self._pattern.read([ticket.content for ticket in tickets])  # parsed as one, so already joined
+        return None if rows is None else {self._tensor: rows}
+
+    def _encoded(self, results: list[Array], count: int) -> list[bytes]:
+        first = results[0]
+        if len(results) == 1 and first.ndim and first.dtype.char in "fdil" and first.flags.c_contiguous:
+            # One array of numbers, which the JSON library writes as it is.
+            return [
+                self._template % json_output.dumps(each) for each in batch_arrays.cut_evenly(first, count)
+            ]
+        return predict_json.encode_each(results, self._signature, self._by_row, count)

@@ -37,6 +37,7 @@ from sigserve.transports.tf_serving import openapi, rest_advice, rest_routes
 from sigserve.transports.tf_serving.fast_path import FastPath
 from sigserve.transports.tf_serving.rest_decoding import Decoding, HookedCall, JsonCall
 from sigserve.transports.tf_serving.rest_routes import Route
+from sigserve.transports.tf_serving.string_path import StringPath, string_path_for
 
 _CORS = (
     b"Access-Control-Allow-Origin: *\r\nAccess-Control-Allow-Methods: POST, GET\r\n"
@@ -60,7 +61,7 @@ class RestApi:
         if listening.allows_cors:
             self.headers += _CORS % (b", Authorization" if self.needs_token else b"")
         self.bulk = BulkReader(service.settings.limits.json_depth)
-        self._fast_paths: dict[bytes, FastPath] = {}
+        self._fast_paths: dict[bytes, FastPath | StringPath] = {}
         self._next_considered: dict[bytes, float] = {}
         self._has_read_in_this_turn = False
 
@@ -94,8 +95,13 @@ class RestApi:
         asyncio.get_running_loop().call_soon(setattr, self, "_has_read_in_this_turn", False)
         return True
 
-    def consider_fast_path(self, path: bytes, request: ModelRequest, decoded: Decoded, body: bytes) -> None:
-        """At most every so often, so that requests of many forms do not each pay for it."""
+    def consider_fast_path(
+        self, path: bytes, request: ModelRequest, call: JsonCall, decoded: Decoded | None, body: bytes
+    ) -> None:
+        """At most every so often, so that requests of many forms do not each pay for it.
+
+        `decoded` is what the bulk reader made of the body, if it took it.
+        """
         now = perf_counter()
         if now < self._next_considered.get(path, 0) or not request.may_stand_for_many:
             return
@@ -103,12 +109,13 @@ class RestApi:
             self._next_considered.clear()
             self._fast_paths.clear()
         self._next_considered[path] = now + _FAST_PATH_PAUSE
-        servable, signature = request.lease(), decoded.signature
-        fed = [spec.tensor for spec in signature.inputs.values()]
-        if not may_have_fast_path(servable, fed, servable.fetches[signature.key]):
+        if not call.feeds or not may_have_fast_path(request.lease(), call.feeds, call.fetches):
             return
-        if pattern := pattern_of(body, decoded):
-            ordinary = functools.partial(self._begin, path)
+        ordinary = functools.partial(self._begin, path)
+        if decoded is None:
+            if found := string_path_for(request, call, body, self.headers, ordinary):
+                self._fast_paths[path] = found
+        elif pattern := pattern_of(body, decoded):
             self._fast_paths[path] = FastPath(request, decoded, pattern, self.headers, ordinary)
 
 
@@ -175,11 +182,13 @@ class _Exchange(ModelRequest, Later):
         self._body_bytes = len(body)
         if not uploads.may_be_upload(http) and self._rest.may_read_in_bulk(len(body)):
             if decoded := decoding.in_bulk(self._rest.bulk, body):
-                self._submit(decoding.prediction(*decoded))
-                self._rest.consider_fast_path(self._path, self, decoded, body)
+                self._submit(prediction := decoding.prediction(*decoded))
+                self._rest.consider_fast_path(self._path, self, prediction, decoded, body)
                 return
             if len(body) <= SMALL_BYTES:
-                self._submit(decoding.in_full(body))
+                self._submit(call := decoding.in_full(body))
+                if isinstance(call, JsonCall):
+                    self._rest.consider_fast_path(self._path, self, call, None, body)
                 return
         self._await(functools.partial(self._infer_beside_loop, http, found, decoding))
 
