@@ -23,6 +23,7 @@ from benchmarks import (
     runtime,
     scoring,
     serving,
+    splitting,
     swaps,
 )
 
@@ -33,6 +34,7 @@ SUITES = {
     "peers": serving.peers,
     "crowd": serving.crowd,
     "engines": serving.engines,
+    "split": splitting.split,
     "grpc": serving.grpc,
     "gpu": gpu.gpu,
     "photos": photos.photos,

@@ -94,7 +94,7 @@ def test_each_engine_is_timed_and_what_must_stay_says_why(plan):
         "checked": "errors of some values",
         "noisy": "random",
         "rounded": "last digits",
-        "text": "plain numbers",
+        "text": "no numeric core",
     }.items():
         assert reason in plan[key].note and not plan[key].engines
 

@@ -18,7 +18,7 @@ from sigserve.serving.life_cycle import ModelRequest
 from sigserve.serving.rollouts.canary import Canary
 from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
-from sigserve.serving.scheduling.lanes import Lane
+from sigserve.serving.scheduling.lanes import Lane, Outcome
 from sigserve.serving.settings import CPUS
 from sigserve.serving.versions.servable import Fetches, Servable
 
@@ -46,6 +46,9 @@ class JoinedPath(Generic[Ticket]):
 
     It does not keep its version in memory, and closes when another takes that one's place.
     """
+
+    _uses_threads = False
+    """Whether requests that take too long for the loop are run together too, while a thread is free."""
 
     def __init__(self, first: ModelRequest, example: Feeds, fetches: Fetches) -> None:
         """`example` has the inputs of the request `first`. Those of all others have the same shapes."""
@@ -88,7 +91,7 @@ class JoinedPath(Generic[Ticket]):
         except SigserveError:
             self._give_up(tickets)
             return
-        room, canary = 0, self._group.canary
+        lane, room, canary = None, 0, self._group.canary
         is_current = servable.serial == self._serial and not self._group.logging_config()
         if is_current and canary and canary.split:
             is_current = canary.may_join(servable)
@@ -99,10 +102,12 @@ class JoinedPath(Generic[Ticket]):
             lane = self._service.dispatcher.lane(servable, self._example, self._fetches)
             room = lane.room_now(self._example, len(tickets))
         self.is_open = room > 0
-        if self.is_open:
+        if lane and room:
             for start in range(0, len(tickets), room):
                 self._answer(lane, tickets[start : start + room])
             self._stay_awake(tickets[0].started)
+        elif lane and self._uses_threads and not canary and self._start_on_thread(lane, tickets):
+            self.is_open = True
         else:
             self._give_up(tickets)
         self._group.release()
@@ -121,10 +126,34 @@ class JoinedPath(Generic[Ticket]):
         began = perf_counter()
         feeds = self._read(tickets)
         results = None if feeds is None else lane.run_now(feeds, len(tickets))
+        self._conclude(self._group, tickets, began, feeds, results)
+
+    def _start_on_thread(self, lane: Lane, tickets: list[Ticket]) -> bool:
+        began = perf_counter()
+        feeds = self._read(tickets)
+        group = ModelRequest(self._service, self._group.api, self._group.target, None, 0)
+
+        def conclude(outcome: Outcome) -> None:
+            self._conclude(group, tickets, began, feeds, outcome if isinstance(outcome, list) else None)
+            group.release()
+
+        if feeds is None or not lane.start_joined(feeds, len(tickets), conclude):
+            return False
+        group.lease(for_many=True)  # in this turn, so it is the version that runs them
+        return True
+
+    def _conclude(
+        self,
+        group: ModelRequest,
+        tickets: list[Ticket],
+        began: float,
+        feeds: Feeds | None,
+        results: list[Array] | None,
+    ) -> None:
         if results and self._can_be_cut(results, len(tickets)) and self._deliver(tickets, results):
-            self._group.count_together([ticket.started for ticket in tickets], began, perf_counter())
-            if self._group.canary and feeds:
-                self._group.show_to_canary(feeds, self._fetches, results, len(tickets))
+            group.count_together([ticket.started for ticket in tickets], began, perf_counter())
+            if group.canary and feeds:
+                group.show_to_canary(feeds, self._fetches, results, len(tickets))
         else:
             self._give_up(tickets)
 

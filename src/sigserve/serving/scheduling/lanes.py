@@ -18,6 +18,7 @@ from sigserve.analysis import cost
 from sigserve.codecs.arrays import Array
 from sigserve.engines import joining
 from sigserve.engines.tensorflow.cancellation import Cancellation
+from sigserve.errors import InputError
 from sigserve.model import shapes
 from sigserve.model.signature import Signature
 from sigserve.serving.metrics import Metrics
@@ -47,11 +48,13 @@ _ALWAYS_ADMITTED = 8  # however slow a model is, a few callers may wait for it
 class Job:
     """One call. `on_done` is called once, from the event loop, unless the job is cancelled first."""
 
-    __slots__ = ("call", "deadline", "feeds", "lane", "on_done", "queued_at", "size", "timer")
+    __slots__ = ("call", "calls", "deadline", "feeds", "lane", "on_done", "queued_at", "size", "timer")
 
     def __init__(self, feeds: Feeds, deadline: float, on_done: Callable[[Outcome], object]) -> None:
         self.feeds = feeds
         self.size = size_of(feeds)
+        self.calls = 1
+        """How many requests it stands for. They are more only if a fast path has joined them."""
         self.queued_at = perf_counter()
         self.deadline = deadline
         self.on_done: Callable[[Outcome], object] | None = on_done
@@ -246,6 +249,19 @@ class Lane:
             self._account(calls, layout, size, seconds)
         return results
 
+    def start_joined(self, feeds: Feeds, calls: int, on_done: Callable[[Outcome], object]) -> bool:
+        """On a thread, for `calls` that the caller has joined. False unless it is short, and starts at once.
+
+        After any error, the calls are to be queued one by one.
+        """
+        job = Job(feeds, math.inf, on_done)
+        job.calls = calls
+        is_free = not self._queue and self._running < self._most_running and not self._gpu_rows
+        if not is_free or job.size > self._joins_up_to or not self._row_shapes(feeds):
+            return False
+        self._start([job], job.size)
+        return True
+
     def _advance(self) -> None:
         """Run or start what is queued, and let the loop do other work if that takes long."""
         self._is_scheduled = False
@@ -383,7 +399,7 @@ class Lane:
         deadline = max(job.deadline for job in jobs)
         if started > deadline or not any(job.on_done for job in jobs):
             return [timed_out() for _ in jobs], math.inf
-        fetches = self._joined_fetches if len(jobs) > 1 else self._fetches
+        fetches = self._joined_fetches if len(jobs) > 1 or jobs[0].calls > 1 else self._fetches
         try:
             timeout = deadline - started if deadline < math.inf else None
             with stop.applied():
@@ -391,6 +407,8 @@ class Lane:
             outcomes = _shares(jobs, joining.clear_of_ties(fetches, results))
         except Exception as error:
             outcomes = [error] if len(jobs) == 1 else None
+        if outcomes is None and len(jobs) == 1:
+            return [InputError("A row of the joined calls lies near a tie.")], math.inf
         if outcomes is None:
             return [self._work([job], stop)[0][0] for job in jobs], math.inf
         return outcomes, perf_counter() - started
@@ -418,7 +436,7 @@ class Lane:
 
     def _deliver(self, jobs: list[Job], outcomes: Sequence[Outcome], size: int, seconds: float) -> None:
         if isinstance(outcomes[0], list) and seconds < math.inf:
-            self._account(len(jobs), layout_of(jobs[0].feeds), size, seconds)
+            self._account(sum(job.calls for job in jobs), layout_of(jobs[0].feeds), size, seconds)
         for job, outcome in zip(jobs, outcomes, strict=True):
             job.finish(outcome)
 

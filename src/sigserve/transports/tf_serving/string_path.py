@@ -23,6 +23,8 @@ _METHODS = {"Classify": CLASSIFY, "Regress": REGRESS}
 class StringPath(RestPath[list[bytes]]):
     """For requests with the signature, the keys and the number of rows of an earlier one."""
 
+    _uses_threads = True  # parsing and lookups alone bring a batch near what the loop may run
+
     def __init__(
         self,
         first: ModelRequest,
