@@ -18,7 +18,7 @@ from sigserve.engines.ties.fetching import apart_from_ties, rows_near_ties
 from sigserve.engines.ties.inlining import NoMargin
 from sigserve.engines.ties.watching import NEAR_TIES, watch
 from sigserve.errors import InputError, SigserveError
-from sigserve.model.model import Model
+from sigserve.model.model import Model, Traits
 from sigserve.model.signature import Signature
 from sigserve.probing import probes, tolerance
 from sigserve.text import one_line, shorten
@@ -63,6 +63,8 @@ def joinable_shapes(model: Model, signature: Signature, runner: Runner) -> dict[
     """The shapes of input, by tensor, for which rows are independent; -1 stands for any size."""
     if joining_of(model, signature).reason:
         return None
+    if traits := model.traits.get(signature.key):  # the trial was made when it was converted
+        return dict(traits.input_shapes)
     reason = ""
     try:
         _Trial(model, signature, runner).run(probes.sampled(model, signature, seed=0))
@@ -114,7 +116,10 @@ class EachRowAlone:
 
 def _by_graph(model: Model, signature: Signature) -> Joining:
     if model.format.engine:
-        return Joining(f"It is a {model.format.title} file, whose ops are not examined.")
+        traits = model.traits.get(signature.key, Traits())
+        if traits.why_not_joined is None:
+            return Joining("It was converted elsewhere, and its ops are not examined.")
+        return Joining(traits.why_not_joined, traits.has_ties)
     if not signature.is_dense:
         return Joining("It takes or gives sparse or ragged values.")
     if problem := purity.impurity(model, signature):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sigserve.codecs.arrays import Array
-from sigserve.engines.onnx_session import OnnxSession
+from sigserve.engines.onnx_session import CRASH_ON_EMPTY_INPUT, OnnxSession
 from sigserve.errors import InputError, ModelError
 from sigserve.formats.onnx.model import OnnxModel, read_onnx
 from sigserve.model.model import Model
@@ -24,6 +24,7 @@ class OnnxRunner:
         model = given if isinstance(given, OnnxModel) else read_onnx(given.location)
         self._names, self._classes = model.value_names, model.classes
         self._may_never_finish = any(each.may_never_finish for each in model.traits.values())
+        self._takes_empty = CRASH_ON_EMPTY_INPUT.isdisjoint(model.op_counts())
         try:
             self._session = OnnxSession(model.location.file, machine.cpus())
         except ModelError as error:
@@ -36,6 +37,8 @@ class OnnxRunner:
         if unknown := {*feeds, *fetches} - names.keys():
             raise InputError(f"The ONNX file has no input or output {quoted(sorted(unknown))}.")
         inputs = {names[tensor]: value for tensor, value in feeds.items()}
+        if not self._takes_empty and (empty := [name for name, value in inputs.items() if not value.size]):
+            raise InputError(f"Input {quoted(empty)} is empty, and the model's recurrent layers need values.")
         distinct = list(dict.fromkeys(fetches))
         limit = timeout if self._may_never_finish else None
         try:

@@ -17,6 +17,8 @@ from sigserve.engines.tensorflow import denormals
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.text import one_line, shorten
 
+CRASH_ON_EMPTY_INPUT = frozenset({"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"})
+"""ONNX Runtime ends the process if one of these ops gets a tensor with no values."""
 # The status, and the place in ONNX Runtime's source, with the C++ signature of the function there.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ (.*?\)( const)?( \[with .*?\])? |\w+ )"

@@ -57,6 +57,8 @@ def outside_shapes(build: Build, shapes: Sequence[tuple[int, ...]]) -> str:
         return "another shape"
     if not build.takes_empty and any(0 in shape for shape in shapes):
         return "an empty input"
+    if not build.takes_no_rows and any(shape[:1] == (0,) for shape in shapes):
+        return "an input with no rows"
     free: dict[int, set[int]] = {}
     for shape, wanted in zip(shapes, build.shapes, strict=True):
         for axis, size in enumerate(shape):

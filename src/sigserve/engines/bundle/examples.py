@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class ExampleParser:
         examples = [_features_of(record) for record in records]
         tensors: list[Array] = []
         for feature, default in zip(self._parser.features, self._defaults, strict=True):
-            rows = [_values_of(example, feature, index) for index, example in enumerate(examples)]
+            # They are read one by one, so that the first fault is the one that is reported.
+            rows = (_values_of(example, feature, index) for index, example in enumerate(examples))
             if feature.shape is None:
                 tensors += _sparse(feature, [row or () for row in rows])
             elif feature.shape[:1] == [-1]:
@@ -96,7 +97,7 @@ def _sparse(feature: StoredFeature, rows: Sequence[Sequence[Any]]) -> list[Array
 
 
 def _dense(
-    feature: StoredFeature, shape: list[int], rows: Sequence[Sequence[Any] | None], default: Sequence[Any]
+    feature: StoredFeature, shape: list[int], rows: Iterable[Sequence[Any] | None], default: Sequence[Any]
 ) -> Array:
     size, filled = math.prod(shape), []
     for index, row in enumerate(rows):
@@ -106,13 +107,15 @@ def _dense(
                 f"Name: <unknown>, Feature: {feature.name} (data type: {stock_name}) is required but "
                 "could not be found."
             )
+        if row is not None and len(row) > size and feature.dtype == "string":
+            raise _error(feature, index, "Can't parse serialized Example.")
         if row is not None and len(row) != size:
             counts = f"Values size: {len(row)} but output shape: {shapes.stock_text(shape)}"
             raise _error(
                 feature, index, f"Number of {_LISTS[feature.dtype][1]} values != expected.  {counts}"
             )
         filled.append(default if row is None else row)
-    return _array(feature, filled).reshape(len(rows), *shape)
+    return _array(feature, filled).reshape(len(filled), *shape)
 
 
 def _padded(

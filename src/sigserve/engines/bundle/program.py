@@ -161,7 +161,7 @@ class LoadedProgram:
                 return results
         self._require_valid(feeds, values)
         if failure:
-            raise InputError(f"The model cannot run on these inputs: {one_line(shorten(str(failure), 600))}")
+            raise InputError(refusals.engine_error(failure))
         return self._without_a_build(values, shapes, timeout) if may_wait else None
 
     def _require_types(self, feeds: Mapping[str, Array]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from string import Template
 
@@ -11,6 +12,9 @@ from sigserve.codecs.arrays import Array
 from sigserve.engines.bundle.builds import fits
 from sigserve.formats.bundle.manifest import IndexRange, Program
 from sigserve.model import shapes
+from sigserve.text import one_line, shorten
+
+_ONNX_INDEX = re.compile(r"out of data bounds, idx=\S+ must be within the inclusive range \[-(\d+),")
 
 
 def sizes_of(values: Sequence[Array], index: int) -> dict[str, int]:
@@ -36,12 +40,20 @@ def shape_error(program: Program, values: Sequence[Array], names: Sequence[str])
     wrong: list[int | None] = [None]
     if len(shape) == len(wanted):
         wrong = [axis for axis, size in enumerate(shape) if wanted[axis] not in (-1, size)]
-    for each in program.shape_errors:
-        if (each.input, each.rank, [each.axis]) == (index, len(shape), wrong) and 0 not in shape:
-            return Template(each.message).safe_substitute(sizes_of(values, index))
-    return (
+    complaint = (
         f"{names[index]} has shape {shapes.describe(shape)}, but the model takes {shapes.describe(wanted)}."
     )
+    for each in program.shape_errors:
+        if (each.input, each.rank, [each.axis]) == (index, len(shape), wrong) and 0 not in shape:
+            return Template(each.message).safe_substitute(sizes_of(values, index), complaint=complaint)
+    return complaint
+
+
+def engine_error(error: Exception) -> str:
+    """For a failure that no recorded message fits."""
+    if found := _ONNX_INDEX.search(str(error)):
+        return f"An index is not in [0, {found[1]})"
+    return f"The model cannot run on these inputs: {one_line(shorten(str(error), 600))}"
 
 
 def index_error(ranges: Sequence[IndexRange], values: Sequence[Array]) -> str:

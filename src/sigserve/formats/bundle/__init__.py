@@ -53,6 +53,9 @@ class BundleReader(Reader):
         is_bundle = MANIFEST in folder.files or {SIGNATURES, CHECKSUMS} <= set(folder.files)
         return [Location(folder.given, folder.path / MANIFEST)] if is_bundle else []
 
+    def choose(self, folder: Folder, models: list[Location]) -> Location | None:
+        return next((each for each in models if each.file.name == MANIFEST), None)
+
     def why_unreadable(self, location: Location) -> UnreadableModel | None:
         if location.file.name != MANIFEST:
             return None

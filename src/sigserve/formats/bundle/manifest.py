@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import types
 import typing
@@ -16,6 +17,7 @@ from sigserve.formats.bundle.checksums import damaged, read_text
 
 VERSION = 1
 EngineName = Literal["onnxruntime", "litert"]
+_hints_of = functools.cache(typing.get_type_hints)
 
 
 @dataclass(kw_only=True)
@@ -37,6 +39,8 @@ class Build:
     """The least size of a free axis other than the first."""
     takes_non_finite: bool = True
     takes_empty: bool = True
+    takes_no_rows: bool = False
+    """Whether the first axis may be the empty one too, as in the parts of a sparse value."""
     takes_unequal_sizes: bool = True
     """Whether the inputs may differ in the size of a free axis."""
 
@@ -195,7 +199,7 @@ def _read(value: Any, kind: Any, place: str) -> Any:
     if origin is dict and type(value) is dict:
         return {key: _read(item, arguments[1], place) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(value) is dict:
-        hints = typing.get_type_hints(kind)
+        hints = _hints_of(kind)
         try:
             return kind(**{key: _read(value[key], hints[key], key) for key in value.keys() & hints.keys()})
         except TypeError as error:

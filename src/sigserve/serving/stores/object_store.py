@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("sigserve")
 MOST_OBJECTS = 200_000
 _OWN_FILES = re.compile(r".+\.(h5|hdf5|keras|onnx|pb|pbtxt|tflite|zip|tar|tgz|tar\.gz)")
-_FOLDER_MARKS = re.compile(r"saved_model\.pb(txt)?|checkpoint|.+\.meta")
+_FOLDER_MARKS = re.compile(r"saved_model\.pb(txt)?|sigserve_bundle\.json|checkpoint|.+\.meta")
 _SIDE_FILES = re.compile(
     r"[^.]+|[^.].*\.(txt|json|pkl|pickle|p|joblib|save?|gz|bin|dat|npy|npz|pbtxt|names|csv|tsv|py|ipynb)",
     re.I,

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Literal
 
 import numpy as np
@@ -23,6 +24,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 MAGNITUDES = (8.0, 256.0, 5000.0, 1e6, 2.0**31 - 1, 1e12, 1e30)
 SHORT_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 CALL_SECONDS = 20.0
+_LEAST_SECONDS = 1.0
 _MOST_VARIED_INPUTS = 24
 _FEW_VALUES = 100
 _ODD_STRINGS = (b"", b" ", "Ünïcode ✓ 語".encode(), b"Two  WORDS, and: more!", b"-1", b"7", b"x" * 300)
@@ -63,6 +65,8 @@ class CaseMaker:
         self._reference, self._fetches = reference, fetches_of(signature)
         self._words = arrays.strings([*words, *_ODD_STRINGS], [-1])
         self._random = np.random.default_rng(0)
+        self.seconds = CALL_SECONDS
+        """How long a call may take, where its values can prolong a loop."""
         # The parts of a sparse or ragged value have to fit each other, so only its values are varied.
         inputs = signature.dense_inputs
         has_values = any(key.endswith("values") for key in inputs)
@@ -71,7 +75,7 @@ class CaseMaker:
         }
 
     def run(self, feeds: Feeds) -> list[Array]:
-        return self._reference.run(feeds, self._fetches, CALL_SECONDS)
+        return self._reference.run(feeds, self._fetches, self.seconds)
 
     def case(self, kind: Kind, feeds: Feeds, level: float = 0) -> Case:
         """It has neither an answer nor an error if TensorFlow ran out of time or memory."""
@@ -85,7 +89,9 @@ class CaseMaker:
         base = taken[0] if self.structure else with_rows(taken[0], shapes, 2)
         if self.case("ordinary", base).expected is None:
             base = taken[0]
+        started = perf_counter()
         cases = [self.case("ordinary", feeds) for feeds in taken]
+        self.seconds = min(CALL_SECONDS, _LEAST_SECONDS + 100 * (perf_counter() - started))
         for name in [name for name in base if name not in self.structure][:_MOST_VARIED_INPUTS]:
             cases += self._other_values(base, name, shapes)
         if self.structure:
@@ -137,11 +143,12 @@ class CaseMaker:
             yield self.case(kind, spiked(-1), 8)
             yield self.case(kind, filled(base, random.integers(0, 256, value.shape)), 256)
             for magnitude in MAGNITUDES[1:]:
-                yield self.case(
-                    kind, filled(many, random.uniform(-1, 1, many[name].shape) * magnitude), magnitude
-                )
-                yield self.case(kind, spiked(magnitude * 0.99), magnitude)
                 yield self.case(kind, spiked(magnitude * -0.8), magnitude)
+                yield (large := self.case(kind, spiked(magnitude * 0.99), magnitude))
+                if large.expected is None and not large.error:  # larger values would take longer still
+                    return
+                spread = random.uniform(-1, 1, many[name].shape) * magnitude
+                yield self.case(kind, filled(many, spread), magnitude)
             yield self.case(kind, spiked(2**32 + 1), 1e12)  # it is 1 where a converter has narrowed it
             for number in (math.nan, math.nan, math.inf, -math.inf) if kind == "float" else ():
                 yield self.case("non-finite", spiked(number))

@@ -10,7 +10,9 @@ from sigserve.engines.conversion.outcome import Difference
 from sigserve.engines.conversion.to_onnx import to_onnx
 from sigserve.engines.conversion.to_tflite import to_tflite
 from sigserve.engines.engine import Frozen
+from sigserve.engines.onnx_session import CRASH_ON_EMPTY_INPUT
 from sigserve.formats.bundle.manifest import EngineName
+from sigserve.formats.onnx import messages
 
 
 def _write_onnx(frozen: Frozen, path: Path) -> Sequence[Difference]:
@@ -26,6 +28,12 @@ def _write_tflite(frozen: Frozen, path: Path) -> Sequence[Difference]:
     converted = to_tflite(frozen)
     path.write_bytes(converted.content)
     return converted.differences
+
+
+def may_crash_on_empty_input(path: Path) -> bool:
+    """Of an ONNX file."""
+    nodes = messages.parts_of(messages.read_outline(path), "Node")
+    return any(node.op_type in CRASH_ON_EMPTY_INPUT for node in nodes)
 
 
 class Converter(NamedTuple):

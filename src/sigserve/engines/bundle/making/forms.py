@@ -18,6 +18,7 @@ from sigserve.formats.bundle.manifest import Parser
 from sigserve.model import dtypes, tensors
 from sigserve.model.features import Feature, string_contents
 from sigserve.model.model import Model
+from sigserve.model.shapes import compatible
 from sigserve.model.signature import Signature
 from sigserve.probing import probes
 from sigserve.probing.probes import Feeds
@@ -101,12 +102,16 @@ def _with_fewer_features(
 
 def usual_shapes(signature: Signature, taken: Sequence[Feeds], maker: CaseMaker) -> Shapes:
     """The declared shapes. Where the rank is unknown, each size that TensorFlow lets vary is free."""
-    example = taken[0]
+    specs = signature.dense_inputs.values()
+    declared = (
+        feeds for feeds in taken if all(compatible(each.shape, feeds[each.tensor].shape) for each in specs)
+    )
+    example = next(declared, None)
+    if example is None:
+        raise Refused("It took no request of the shapes that its signature has. Give one with --request.")
     shapes = probes.free_axes(signature, example)
-    for spec in signature.dense_inputs.values():
+    for spec in specs:
         value = example[spec.tensor]
-        if spec.shape is not None and (len(spec.shape) != value.ndim):
-            shapes[spec.tensor] = (-1, *value.shape[1:])[: value.ndim]
         for axis in range(1, value.ndim) if spec.shape is None else ():
             longer = resized(value, [size + (at == axis) for at, size in enumerate(value.shape)])
             if spec.tensor in maker.structure or _takes(maker, {**example, spec.tensor: longer}):

@@ -48,9 +48,6 @@ def without_ties(build: Build, expected: list[Array], found: list[Array]) -> lis
 def admit(build: Build, loaded: Loaded, cases: Sequence[Case], maker: CaseMaker) -> float:
     """Narrow the build, and return its largest error on ordinary inputs. Raises Refused."""
     for case in cases:
-        has_no_rows = case.kind == "empty" and any(value.shape[:1] == (0,) for value in case.feeds.values())
-        if has_no_rows and not maker.structure:  # the runner answers that without an engine
-            continue
         if complaint := complaint_of(build, loaded, case, maker):
             _narrow(build, case, complaint)
     pairs = []

@@ -14,7 +14,7 @@ from sigserve.engines.bundle import builds
 from sigserve.engines.bundle.builds import Loaded
 from sigserve.engines.bundle.making import forms, judging, messages, parsing, recording, tiers
 from sigserve.engines.bundle.making.cases import Case, CaseMaker, Shapes
-from sigserve.engines.bundle.making.converting import CONVERTERS
+from sigserve.engines.bundle.making.converting import CONVERTERS, may_crash_on_empty_input
 from sigserve.engines.engine import Frozen
 from sigserve.engines.selection.freezing import freeze
 from sigserve.engines.selection.portable import Portable
@@ -53,8 +53,8 @@ def make_program(
     model = portable.unpack()
     announce_stage(names.TENSORFLOW)
     try:
-        with contextlib.closing(SessionRunner(model)) as reference:
-            return ProgramMaker(model, key, reference, folder, stem).make(given, excluded)
+        with contextlib.closing(ProgramMaker(model, key, folder, stem)) as maker:
+            return maker.make(given, excluded)
     except OSError:
         raise
     except Exception as error:  # TensorFlow's graph tools raise errors of every kind
@@ -63,36 +63,46 @@ def make_program(
         )
 
 
+def _fits(feeds: Feeds, shapes: Shapes) -> bool:
+    return all(builds.fits(value.shape, shapes[name]) for name, value in feeds.items())
+
+
 class ProgramMaker:
     """`_signature` is what gets converted: the model's own, or what is left of it after its parser."""
 
-    def __init__(self, model: Model, key: str, reference: SessionRunner, folder: Path, stem: str) -> None:
-        self._model, self._reference, self._folder, self._stem = model, reference, folder, stem
+    def __init__(self, model: Model, key: str, folder: Path, stem: str) -> None:
+        self._model, self._folder, self._stem = model, folder, stem
         self._whole = model.signatures[key]
         self._parser, signature = parsing.without_parser(model, self._whole)
         distinct = {spec.tensor: (name, spec) for name, spec in signature.dense_inputs.items()}
         self._signature = replace(signature, inputs=dict(distinct.values()))
         self._inputs = list(distinct)
-        self._maker = CaseMaker(reference, self._signature, forms.known_words(model, self._whole))
+        self._reference = SessionRunner(model)
+        self._maker = CaseMaker(self._reference, self._signature, forms.known_words(model, self._whole))
         self._refused: dict[str, str] = {}
         self._errors: dict[str, float] = {}
         self._may_never_finish = False
 
+    def close(self) -> None:
+        self._reference.close()
+
     def make(self, given: Sequence[Feeds], excluded: Mapping[str, str]) -> Made:
         model, whole, maker = self._model, self._whole, self._maker
-        if problem := purity.impurity(model, whole):
+        # An op that only might have state is left to the converters, which know no such op.
+        if (problem := purity.impurity(model, whole)) and not problem.startswith("runs "):
             raise Refused(f"It {problem}, so no copy of it can be held to TensorFlow's answers.")
         requests = forms.accepted_requests(model, whole, self._reference, given, self._parser)
-        taken = [self._as_converted(feeds) for feeds in requests]
-        shapes = forms.usual_shapes(self._signature, taken, maker)
-        fitting = [all(builds.fits(feeds[name].shape, shapes[name]) for name in feeds) for feeds in taken]
-        cases = maker.all_cases([feeds for feeds, fits in zip(taken, fitting, strict=True) if fits], shapes)
+        shapes = forms.usual_shapes(self._signature, list(map(self._as_converted, requests)), maker)
+        unusual = [feeds for feeds in requests if not _fits(self._as_converted(feeds), shapes)]
+        requests = [feeds for feeds in requests if _fits(self._as_converted(feeds), shapes)]
+        taken = list(map(self._as_converted, requests))
         ranks = probes.ranks_of(probes.free_axes(whole, requests[0]))
-        flow = row_flow(model, whole, ranks)
-        self._may_never_finish = flow.loops_on_values
-        ties = None
-        with contextlib.suppress(NoMargin):  # then its rows are not joined, and every answer must agree
-            ties = None if self._parser else watch(model, whole, ranks, flow)
+        self._may_never_finish = row_flow(model, whole, ranks).loops_on_values
+        cases = maker.all_cases(taken, shapes)
+        if self._parser:
+            no_records = {name: value[:0] if value.ndim else value for name, value in requests[0].items()}
+            cases.append(maker.case("empty", self._as_converted(no_records)))
+        ties = self._ties(shapes)
 
         self._refused = dict(excluded)
         engines = [name for name in CONVERTERS if name not in excluded]
@@ -116,20 +126,28 @@ class ProgramMaker:
             speed_up=speed_up,
             why_not_joined=self._why_not_joined(kept[0]),
             goes_by_shapes=cost.goes_by_shapes(model, list(requests[0]), fetches),
-            may_never_finish=flow.loops_on_values,
+            may_never_finish=self._may_never_finish,
         )
         if not maker.structure:
             program.index_ranges = list(messages.index_ranges(maker, taken[0], shapes))
         if not maker.structure and not self._parser:
             program.shape_errors = list(messages.shape_errors(maker, taken[0], shapes))
             program.answers_no_rows = forms.answers_no_rows(maker, taken[0], shapes)
-            cases += self._add_other_forms(program, taken, shapes)
+            cases += self._add_other_forms(program, [taken[0], *unusual], shapes)
         loaded = [(build, self._load(build)) for build in program.builds]
         recording.record_samples(
             self._folder, self._stem, program, loaded, list(self._to_record(requests, cases))
         )
         largest_error = max(self._errors[build.file] for build in program.builds)
         return Made(program, tensors_of(self._signature), len(cases), largest_error, self._refused)
+
+    def _ties(self, shapes: Shapes) -> Watch | None:
+        """The nodes that flag rows near a tie. Without them, every answer must agree."""
+        ranks = probes.ranks_of(shapes)
+        try:
+            return watch(self._model, self._signature, ranks, row_flow(self._model, self._signature, ranks))
+        except NoMargin:
+            return None
 
     def _as_converted(self, feeds: Feeds) -> Feeds:
         """The inputs of the builds for a request, in their order."""
@@ -163,6 +181,7 @@ class ProgramMaker:
                     shapes=[list(shapes[name]) for name in self._inputs],
                     has_ties=ties is not None,
                     takes_empty=converter.is_general,
+                    takes_no_rows=bool(self._maker.structure or self._parser),
                 )
                 try:
                     self._errors[build.file] = self._verified(build, frozen, cases)
@@ -179,13 +198,17 @@ class ProgramMaker:
         differences = CONVERTERS[build.engine].write(frozen, self._folder / build.file)
         if silent := [each.text for each in differences if each.is_silent]:
             raise Refused(f"It would give numbers where TensorFlow gives an error. {silent[0]}")
+        if build.takes_empty and may_crash_on_empty_input(self._folder / build.file):
+            build.takes_empty = False
         return judging.admit(build, self._load(build), cases, self._maker)
 
     def _why_not_joined(self, build: Build) -> str:
         model, whole = self._model, self._whole
         if joining.joinable_shapes(model, whole, self._reference) is None:
             return joining.why_not_joined(model, whole) or "Its rows were not shown to be independent."
-        if joining.joining_of(model, whole).has_ties and not build.has_ties:
+        has_ties = joining.joining_of(model, whole).has_ties
+        # With sparse features, there is one flag for all rows.
+        if has_ties and (not build.has_ties or self._maker.structure):
             return "The converted model cannot tell which rows lie near a tie."
         return ""
 

@@ -22,22 +22,32 @@ _ROWS_OF_OTHERS = (37, 1, 2, 3)
 _MOST_INPUTS = 24
 _MOST_VALUES = 2**24
 _OUT_OF_RANGE = re.compile(r"is not in \[0, (\d+)\)")
+_FUNCTION = re.compile(r"\{\{function_node \S+\}\} ")
 _FAR_INDEX = 2**24 - 3  # a float32 holds it
 
 
 def _template(seen: Sequence[tuple[str, Numbers]]) -> str:
-    """Empty if one message does not give the others, or TensorFlow took one of the requests."""
-    first, numbers = seen[0]
+    """Empty if no message gives the others, or TensorFlow took one of the requests."""
+    for template in (_with_names(*each) for each in seen):
+        if all(
+            message and Template(template).safe_substitute(numbers) == message for message, numbers in seen
+        ):
+            return template
+    return ""
+
+
+def _with_names(message: str, numbers: Numbers) -> str:
     names = {str(number): name for name, number in numbers.items()}
     pattern = "|".join(sorted(map(re.escape, names), key=len, reverse=True))
-    text = re.sub(
-        rf"(?<![\w/-])({pattern})(?![\w/])", lambda found: f"${{{names[found[1]]}}}", first.replace("$", "$$")
-    )
-    return (
-        text
-        if all(message and Template(text).safe_substitute(each) == message for message, each in seen)
-        else ""
-    )
+    whole_number = rf"(?<![\w/-])({pattern})(?![\w/])"
+    return re.sub(whole_number, lambda found: f"${{{names[found[1]]}}}", message.replace("$", "$$"))
+
+
+def _opening(messages: Sequence[str]) -> str:
+    """The first words that all have, for messages whose numbers the model has computed."""
+    found = {re.split(r"[:\d\[\n]", _FUNCTION.sub("", message))[0].strip() for message in messages}
+    words = found.pop() if len(found) == 1 else ""
+    return words and f"{words.replace('$', '$$')}: $complaint"
 
 
 def shape_errors(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[ShapeError]:
@@ -50,7 +60,7 @@ def shape_errors(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[S
                     feeds[name] = resized(example[name], shape)
                     sizes = refusals.sizes_of(list(feeds.values()), index)
                     seen.append((maker.case("ordinary", feeds).error, sizes))
-            if len(seen) > 1 and (message := _template(seen)):
+            if len(seen) > 1 and (message := _template(seen) or _opening([each for each, _ in seen])):
                 yield ShapeError(input=index, rank=len(tries[0]), axis=axis, message=message)
 
 
@@ -91,6 +101,8 @@ def index_ranges(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[I
         # With a table for each column, or with arithmetic on the way, the input has no one range.
         if any(refusal(name, place, size - 1)[0] for place in places):
             continue
-        if above := _template([far, *(refusal(name, place, size) for place in places)]):
-            below = _template([refusal(name, places[0], -_FAR_INDEX), refusal(name, 0, -1)])
+        if above := _template(
+            [far, refusal(name, places[2], _FAR_INDEX), *(refusal(name, at, size) for at in places)]
+        ):
+            below = _template([*(refusal(name, at, -_FAR_INDEX) for at in places), refusal(name, 0, -1)])
             yield IndexRange(input=index, size=size, below=below, above=above)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from sigserve.codecs.arrays import Array
 from sigserve.engines.bundle import samples
 from sigserve.engines.bundle.builds import Loaded
 from sigserve.engines.bundle.making import judging
@@ -29,29 +28,33 @@ def record_samples(
     """`cases` has each request as it is sent, with the case that the builds get. The best come first."""
     spent = 0
     for feeds, case in cases:
-        is_empty = not any(value.size for value in feeds.values()) and all(
-            0 in each.shape for each in case.feeds.values()
-        )
-        spent += (size := sum(value.nbytes for value in (*feeds.values(), *(case.expected or ()))))
-        is_needed = not program.samples or is_empty
-        if not is_needed and (spent > _MOST_BYTES or len(program.samples) >= _MOST_SAMPLES):
-            spent -= size
+        is_empty = not any(value.size for value in (*feeds.values(), *case.feeds.values()))
+        size = sum(value.nbytes for value in (*feeds.values(), *(case.expected or ())))
+        has_room = spent + size <= _MOST_BYTES and len(program.samples) < _MOST_SAMPLES
+        if program.samples and not is_empty and not has_room:
             continue
         sample = Sample(file=f"samples/{stem}-{len(program.samples)}.pb", error=case.error, is_empty=is_empty)
-        answers = {}
-        if case.expected is not None:
-            sample.scales = _scales(case, case.expected, [] if is_empty else loaded)
-            answers = dict(zip(program.outputs, case.expected, strict=True))
-        samples.write_sample(folder / sample.file, feeds, answers)
-        program.samples.append(sample)
+        if _is_replayed(sample, case, [] if is_empty else loaded):
+            answers = dict(zip(program.outputs, case.expected or (), strict=False))
+            samples.write_sample(folder / sample.file, feeds, answers)
+            program.samples.append(sample)
+            spent += size
 
 
-def _scales(case: Case, expected: list[Array], loaded: Sequence[tuple[Build, Loaded]]) -> list[float]:
-    """What each output needs for the rounding that was seen here, which has been judged to be no more."""
-    scales = [1.0] * len(expected)
+def _is_replayed(sample: Sample, case: Case, loaded: Sequence[tuple[Build, Loaded]]) -> bool:
+    """Give the sample the scales for the rounding that was seen here, and say whether it then passes.
+
+    It does not where a build fails and leaves the request to the next, or where a class turns on rounding.
+    """
+    expected = case.expected or []
+    sample.scales = [1.0] * len(expected)
     for build, engine in loaded:
-        if isinstance(found := judging.answer_of(build, engine, case), list):
+        found = judging.answer_of(build, engine, case)
+        if isinstance(found, list) and expected:
             for index, got in enumerate(judging.without_ties(build, expected, found)):
                 error = tolerance.largest_error([expected[index]], [got])
-                scales[index] = max(scales[index], float(f"{_HEADROOM * error / tolerance.ATOL:.2g}"))
-    return scales
+                needed = _HEADROOM * error / tolerance.ATOL
+                sample.scales[index] = max(sample.scales[index], float(f"{needed:.2g}"))
+        if found is not None and samples.difference(sample, expected, found, build.has_ties):
+            return False
+    return True

@@ -51,10 +51,17 @@ def choose_tiers(
                 if not by_file:
                     raise Refused(f"With {rows} rows, it {complaint}.")
         loaded = [pair for pair in loaded if pair[0].content in by_file]
+        able = [
+            pair
+            for pair in loaded
+            if isinstance(judging.answer_of(by_file[pair[0].content], pair[1], case), list)
+        ]
+        if not able:
+            break
         values = list(case.feeds.values())
         own.seconds[rows] = seconds_of(functools.partial(maker.run, case.feeds))
         for _ in range(_ROUNDS if own.seconds[rows] < _LONGEST_TIMED_CALL / 16 else 2):
-            for candidate, engine in loaded:  # whatever else the machine does only ever adds time
+            for candidate, engine in able:  # whatever else the machine does only ever adds time
                 seconds = seconds_of(functools.partial(engine, values, True, None))
                 candidate.seconds[rows] = min(seconds, candidate.seconds.get(rows, math.inf))
         size = sum(value.nbytes for value in (*values, *case.expected))
