@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -30,18 +32,20 @@ def scores_of(x):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_helper():
-    """Starting a process for each conversion would take most of these tests' time."""
+def lasting_helpers():
+    """Starting two processes for each conversion would take most of these tests' time."""
 
-    class Lasting(Helper):
-        def close(self):
-            pass
+    def lent(helper):
+        return SimpleNamespace(call=helper.call, close=lambda: None)
 
-    helper = Lasting()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(single_file, "Helper", lambda seconds: helper)
+    with (
+        closing(Helper()) as runtimes,
+        closing(Helper()) as tensorflow,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(single_file, "Helper", lambda seconds: lent(runtimes))
+        patch.setattr(single_file, "converting_helper", lambda yields: lent(tensorflow))
         yield
-    Helper.close(helper)
 
 
 @pytest.fixture(scope="module")
@@ -255,6 +259,12 @@ def test_a_file_is_replaced_only_when_forced(classifier, tmp_path):
 )
 def test_options_that_do_not_fit_are_refused(name, options, message, classifier, tmp_path):
     assert message in refusal(classifier, tmp_path / name, **options)
+
+
+def test_bad_input_that_aborts_tensorflow_is_survived(tmp_path):
+    """SparseTensorDenseMatMul aborts on a negative size."""
+    converted = sigserve.convert(model_path("sparse_input"), tmp_path, to="onnx")
+    assert "batches from 1 to" in converted.proofs[0].detail
 
 
 def test_a_model_with_state_is_refused(tmp_path):

@@ -22,6 +22,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.engines.conversion.outcome import Blocker, Unconvertible
 from sigserve.engines.engine import Frozen
 from sigserve.engines.selection.freezing import freeze
+from sigserve.engines.selection.planner import converting_helper
 from sigserve.engines.tensorflow import runtime
 from sigserve.engines.tensorflow.session import SessionRunner
 from sigserve.errors import InputError, ModelError, SigserveError
@@ -53,8 +54,9 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
         output.staging_for(path) as scratch,
         contextlib.closing(SessionRunner(job.model)) as tensorflow,
         contextlib.closing(Helper(CALL_SECONDS)) as helper,
+        contextlib.closing(converting_helper(yields=False)) as tensorflow_helper,
     ):
-        cases = Cases(job.model, job.model.signatures[DEFAULT_KEY], tensorflow, given)
+        cases = Cases(job.model, job.model.signatures[DEFAULT_KEY], tensorflow, tensorflow_helper, given)
         repair_proof = report.prove_repairs(job, cases)
         conversion = _Conversion(
             job, file_format, cases, tensorflow, helper, scratch, path.name, recipe.content
@@ -126,7 +128,7 @@ class _Conversion:
 
     def plain(self) -> _Written:
         """An input of unknown rank stays so if the converter gets that right."""
-        if self.cases.other_ranks and self.file_format.takes_any_rank:
+        if self.cases.takes_other_ranks and self.file_format.takes_any_rank:
             declared = {spec.tensor: spec.shape for spec in self.cases.signature.dense_inputs.values()}
             with contextlib.suppress(ModelError):
                 return self._proved(declared, explains=False)
@@ -149,7 +151,7 @@ class _Conversion:
         )
         path = self._new_path()
         with self._converter():
-            known = [Departure(each.text, each.is_silent) for each in self.file_format.write(content, path)]
+            known = bad_input.from_converter(self.file_format.write(content, path))
         file = self._open(path, content)
         inner = parting.InnerValues(frozen)
         random = random_outputs(cases) if purity.impurity(self.job.model, signature) else []

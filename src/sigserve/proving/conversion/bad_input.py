@@ -6,14 +6,16 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sigserve.codecs.arrays import Array
+from sigserve.engines.conversion.outcome import Difference
 from sigserve.proving.conversion.cases import Case, Cases, Values
 from sigserve.proving.conversion.judge import Judge
 from sigserve.proving.conversion.stock_runtimes import Failure, StockFile
-from sigserve.text import quoted
+from sigserve.text import count, quoted
 
 _MOST_INPUTS = 32
 _FAR = 1_000_000
@@ -31,16 +33,26 @@ class Departure:
     """Whether the file gives an answer that TensorFlow does not give. If not, it fails."""
 
 
+class _BadRequest(NamedTuple):
+    """What is wrong with a request, and the input in which that is."""
+
+    what: str
+    key: str
+    inputs: Values
+
+
 def departures(
     cases: Cases, file: StockFile, judge: Judge, outside: Sequence[Case], is_exact: bool
 ) -> list[Departure]:
     """`outside` has the made-up requests that the proof found to be bad input. Unless the file `is_exact`,
     its numbers may differ from TensorFlow's on any input.
     """
-    compare = functools.partial(_compare, cases, file, judge, is_exact)
+    compare = functools.partial(_compare, file, judge, is_exact)
+    requests = list(_bad_requests(cases))
+    answers = cases.answers_apart([request.inputs for request in requests])
     keys_by_finding: dict[tuple[str, Departure], list[str]] = {}
-    for what, key, inputs in _bad_requests(cases):
-        if found := compare(inputs, is_valid_shape=what != _WRONG_SHAPE):
+    for (what, key, inputs), expected in zip(requests, answers, strict=True):
+        if found := compare(inputs, expected, is_valid_shape=what != _WRONG_SHAPE):
             keys_by_finding.setdefault((what, found), []).append(key)
     listed = []
     for (what, found), keys in keys_by_finding.items():
@@ -48,17 +60,33 @@ def departures(
         listed.append(Departure(f"Given {what}{place}, {found.text}.", found.is_silent))
     first_of_each: dict[Departure, Case] = {}
     for case in outside:
-        if found := compare(case.inputs, is_valid_shape=True):
+        if found := compare(case.inputs, case.expected, is_valid_shape=True):
             first_of_each.setdefault(found, case)
     for found, case in first_of_each.items():
         listed.append(Departure(f"Given {case.describe()}, {found.text}.", found.is_silent))
     return listed
 
 
+def from_converter(differences: Sequence[Difference]) -> list[Departure]:
+    """What the converter knows of, once for each kind of op."""
+    by_op: dict[tuple[str, bool], list[Difference]] = {}
+    for difference in dict.fromkeys(differences):
+        by_op.setdefault((difference.op, difference.is_silent), []).append(difference)
+    listed = []
+    for first, *others in by_op.values():
+        more = f" Likewise at {count(len(others), f'more {first.op} node')}." if others else ""
+        listed.append(Departure(first.text + more, first.is_silent))
+    return listed
+
+
 def _compare(
-    cases: Cases, file: StockFile, judge: Judge, is_exact: bool, inputs: Values, is_valid_shape: bool
+    file: StockFile,
+    judge: Judge,
+    is_exact: bool,
+    inputs: Values,
+    expected: Values | None,
+    is_valid_shape: bool,
 ) -> Departure | None:
-    expected = cases.probe(inputs)
     try:
         found = file(inputs)
     except Failure as error:
@@ -89,8 +117,7 @@ def _hides_nan(one: Array, other: Array) -> bool:
     return bool((np.isfinite(other) & ~np.isfinite(one)).any())
 
 
-def _bad_requests(cases: Cases) -> Iterator[tuple[str, str, Values]]:
-    """What is wrong with each, the input in which it is, and the request."""
+def _bad_requests(cases: Cases) -> Iterator[_BadRequest]:
     example, specs = cases.example.inputs, cases.signature.dense_inputs
     # Integers come first, as the likeliest to be indices.
     keys = sorted(example, key=lambda key: example[key].dtype.kind == "f")[:_MOST_INPUTS]
@@ -99,14 +126,14 @@ def _bad_requests(cases: Cases) -> Iterator[tuple[str, str, Values]]:
         for what, element in _bad_elements(value):
             changed = value.copy()
             changed.flat[0] = element
-            yield what, key, {**example, key: changed}
+            yield _BadRequest(what, key, {**example, key: changed})
         # A model that normalises a constant input magnifies its rounding errors without limit.
         if value.dtype.kind in "fiu":
-            yield "nothing but zeros", key, {**example, key: np.zeros_like(value)}
+            yield _BadRequest("nothing but zeros", key, {**example, key: np.zeros_like(value)})
         if (declared := specs[key].shape) and declared[-1] > 0:
-            yield _WRONG_SHAPE, key, {**example, key: np.concatenate([value, value], axis=-1)}
+            yield _BadRequest(_WRONG_SHAPE, key, {**example, key: np.concatenate([value, value], axis=-1)})
     if cases.signature.is_dense and example and all((specs[key].shape or (0,))[0] < 0 for key in example):
-        yield "a batch of no rows", "", {key: value[:0] for key, value in example.items()}
+        yield _BadRequest("a batch of no rows", "", {key: value[:0] for key, value in example.items()})
 
 
 def _bad_elements(value: Array) -> Iterator[tuple[str, object]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +21,9 @@ from sigserve.model.signature import Signature
 from sigserve.probing.feeds import made_up
 from sigserve.probing.probes import Draw, Feeds, Prober
 from sigserve.proving import trial
+from sigserve.proving.conversion.apart import PROBE_SECONDS, tensorflow_answers
 from sigserve.proving.proof import first_line
+from sigserve.system.subprocess_calls import Helper
 from sigserve.text import quoted
 
 Values = Mapping[str, Array]
@@ -32,7 +34,6 @@ _SMALL_ROW = 10_000  # elements
 _LONGER = (1, 3, 32)
 _VALUE_LIMITS = (2, 4, 8, 32, 256, 5000)
 _MOST_PROBES_OF_A_KIND = 8
-_PROBE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ class Cases:
     """Makes the requests for one signature. Those that TensorFlow refuses are left out."""
 
     def __init__(
-        self, model: Model, signature: Signature, tensorflow: Runner, given: Sequence[Values]
+        self, model: Model, signature: Signature, tensorflow: Runner, helper: Helper, given: Sequence[Values]
     ) -> None:
         self.model, self.signature, self.tensorflow = model, signature, tensorflow
+        self._helper = helper
         self.given = [self._given(number, inputs) for number, inputs in enumerate(given, 1)]
         self.example = self.given[0] if given else self._first_made_up()
         self.prober = Prober(signature, self.by_tensor(self.example.inputs))
@@ -73,11 +75,21 @@ class Cases:
         )
         self._open_keys = [key for key, spec in signature.dense_inputs.items() if spec.shape is None]
         self._find_free_axes()
-        self.other_ranks = self._accepted(self._with_other_ranks(), "wide")
         self.made_up = [] if given else [self.example]
         if signature.inputs:
-            self.made_up += self._accepted(self._ordinary(), "ordinary")
-            self.made_up += self._accepted(self._wide(), "wide") + self.other_ranks
+            self.made_up += self._ordinary()
+            wide = [*self._wide(), *self._with_other_ranks()]
+            answered = zip(wide, self.answers_apart(wide), strict=True)
+            self.made_up += [Case(inputs, outputs, "wide") for inputs, outputs in answered if outputs]
+
+    @property
+    def takes_other_ranks(self) -> bool:
+        example = self.example.inputs
+        return any(case.inputs[key].ndim != example[key].ndim for case in self.made_up for key in example)
+
+    def answers_apart(self, requests: Sequence[Values]) -> list[Values | None]:
+        """As `probe`, for requests that might bring TensorFlow down."""
+        return tensorflow_answers(self._helper, self.model, self.signature.key, requests)
 
     def answer(self, inputs: Values, timeout: float = trial.TIMEOUT) -> Values:
         return runner.call(self.tensorflow, self.signature, inputs, timeout)
@@ -85,7 +97,7 @@ class Cases:
     def probe(self, inputs: Values) -> Values | None:
         """TensorFlow's answer to a made-up request; None if it refuses."""
         try:
-            return self.answer(inputs, _PROBE_SECONDS)
+            return self.answer(inputs, PROBE_SECONDS)
         except SigserveError:
             return None
 
@@ -117,21 +129,23 @@ class Cases:
             ) from error
         return Case(inputs, outputs, "ordinary")
 
-    def _accepted(self, requests: Iterable[Values], kind: Kind) -> list[Case]:
-        answered = ((inputs, self.probe(inputs)) for inputs in requests)
-        return [Case(inputs, outputs, kind) for inputs, outputs in answered if outputs is not None]
-
     def _by_key(self, feeds: Feeds) -> Values:
         return {key: feeds[spec.tensor] for key, spec in self.signature.dense_inputs.items()}
 
-    def _ordinary(self) -> Iterator[Values]:
+    def _ordinary(self) -> Iterator[Case]:
         is_small = sum(value.size for value in self.example.inputs.values()) <= _SMALL_ROW
         for rows in (*_BATCH_SIZES, _LARGE_BATCH) if is_small else _BATCH_SIZES:
-            if self._is_plain:
-                yield self._by_key(self.prober.ordinary(rows))
-            else:
-                with contextlib.suppress(InputError):
-                    yield made_up(self.model, self.signature, seed=rows, rows=rows)
+            for inputs in self._of_rows(rows):
+                if outputs := self.probe(inputs):
+                    yield Case(inputs, outputs, "ordinary")
+                    break
+
+    def _of_rows(self, rows: int) -> Iterator[Values]:
+        """Like the example. Or else from the signature alone, which knows of inputs that belong together."""
+        if self._is_plain:
+            yield self._by_key(self.prober.ordinary(rows))
+        with contextlib.suppress(InputError):
+            yield made_up(self.model, self.signature, seed=rows, rows=rows)
 
     def _wide(self) -> Iterator[Values]:
         if not self._is_plain:

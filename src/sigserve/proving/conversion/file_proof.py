@@ -9,7 +9,7 @@ import numpy as np
 from sigserve.errors import ModelError
 from sigserve.probing import agreement, tolerance
 from sigserve.proving.conversion.cases import Case, Cases, Values
-from sigserve.proving.conversion.judge import Judge
+from sigserve.proving.conversion.judge import Judge, largest_value
 from sigserve.proving.conversion.stock_runtimes import Failure, StockFile
 from sigserve.proving.proof import Proof, has_values
 from sigserve.text import count, quoted
@@ -90,7 +90,8 @@ class FileProver:
         if not complaint:
             self._agreed += [case] * counts
             if case.kind == "wide":
-                self._largest_of_wide = max(self._largest_of_wide, self._error(case, found))
+                scale = max(1.0, *map(largest_value, case.expected.values()))
+                self._largest_of_wide = max(self._largest_of_wide, self._error(case, found) / scale)
             else:
                 self._largest = max(self._largest, self._error(case, found))
         elif judge.is_rounding(case, found):
@@ -136,7 +137,7 @@ class FileProver:
             requests = f"{given:,} of your requests and {requests}"
         largest = f"largest difference {self._largest:.2g}"
         if self._largest_of_wide > self._largest:
-            largest += f", or {self._largest_of_wide:.2g} with wider values and sizes"
+            largest += f", and a relative {self._largest_of_wide:.2g} on wider inputs"
         sentences = [
             f"It gives TensorFlow's answers in {self._file.runtime} "
             f"({largest}), on {requests}{self._sizes_tried()}."
