@@ -185,6 +185,17 @@ def test_an_op_that_cannot_be_converted_is_named_with_its_layer(to, tf, saved, t
     assert "--output-tensor spectrum/mul:0" in message
 
 
+def test_the_part_after_a_decoder_converts(tf, saved, tmp_path):
+    def layers(record):
+        values = tf.io.parse_example(record, {"x": tf.io.FixedLenFeature([64], "float32")})["x"]
+        return {"y": tf.identity(values, "parsed") @ SECOND}
+
+    source = saved(layers, record=("string", [None]))
+    assert "--input-tensor" in refusal(source, tmp_path / "m.onnx")
+    path = sigserve.convert(source, tmp_path, sigserve.Overrides(inputs={"x": "parsed"}), to="onnx").output
+    np.testing.assert_allclose(stock(path, x=ROWS)["y"], ROWS @ SECOND, atol=1e-5)
+
+
 @pytest.mark.parametrize("to", FORMATS)
 @pytest.mark.parametrize(("mode", "share"), [("float16", 0.65), ("dynamic", 0.5), ("int8", 0.6)])
 def test_quantizing_reports_what_the_file_really_does(to, mode, share, classifier, tmp_path):
@@ -231,6 +242,7 @@ def test_large_weights_go_beside_the_file(classifier, tmp_path, monkeypatch):
     assert "big.onnx.data" in converted.notes[0]
     moved = shutil.move(tmp_path / "a", tmp_path / "b") / "big.onnx"
     assert moved.stat().st_size < FIRST.nbytes
+    assert moved.with_suffix(".onnx.data").stat().st_mode == moved.stat().st_mode
     onnx.checker.check_model(moved, full_check=True)
     np.testing.assert_allclose(stock(moved, features=ROWS)["scores"], scores_of(ROWS), atol=1e-5)
 

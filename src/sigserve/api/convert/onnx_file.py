@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -103,8 +104,10 @@ def _is_large(model: Any) -> bool:
 
 
 def _save(model: Any, path: Path) -> None:
-    is_large = _is_large(model)
-    onnx.save_model(model, path, "protobuf", save_as_external_data=is_large, location=f"{path.name}.data")
+    is_large, weights = _is_large(model), path.with_name(f"{path.name}.data")
+    onnx.save_model(model, path, "protobuf", save_as_external_data=is_large, location=weights.name)
+    if weights.exists():  # onnx lets only its owner read it, and a server often runs as someone else
+        shutil.copymode(path, weights)
 
 
 def _quantize(content: Content, plain: Path, path: Path, mode: str, samples: Samples) -> None:
