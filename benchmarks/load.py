@@ -51,7 +51,7 @@ def _answer(connection, whole_answers):
     head, _, body = data.partition(b"\r\n\r\n")
     if not head.startswith(b"HTTP/1.1 200"):
         raise RuntimeError(f"The server answered {data[:300]!r}")
-    missing = int(head.lower().partition(b"content-length:")[2].partition(b"\r")[0]) - len(body)
+    missing = int(head.lower().partition(b"\ncontent-length:")[2].partition(b"\r")[0]) - len(body)
     if missing:
         return body + connection.recv(missing, socket.MSG_WAITALL)
     whole_answers[data] = body

@@ -79,7 +79,7 @@ def optimize(
         planned = planner.try_engines(helper, stale=planner.known())
     note = planned.plan.note or planner.why_forbidden()
     return Optimized(
-        tuple(_trials(each, planner, is_used=not note) for each in planned.plan.signatures),
+        tuple(_trials(each, diagnosis.model, planner, is_used=not note) for each in planned.plan.signatures),
         note,
         str(cache.folder()) if planned.is_stored else None,
         _joining(diagnosis.model, device, may_run=not planned.plan.note),
@@ -97,13 +97,13 @@ def _joining(model: Model, device: str, may_run: bool) -> dict[str, str]:
     return {each.key: joining.why_not_joined(model, each) or "" for each in working}
 
 
-def _trials(plan: SignaturePlan, planner: Planner, is_used: bool) -> SignatureTrials:
+def _trials(plan: SignaturePlan, model: Model, planner: Planner, is_used: bool) -> SignatureTrials:
     tiers = plan.tiers_on(planner.device, names.AUTO) if is_used else plan.tiers(names.TENSORFLOW)
 
     def trial(candidate: Candidate) -> EngineTrial:
         gpu = planner.gpus.get(candidate.gpu)
         return EngineTrial(
-            candidate.engine,
+            candidate.engine if gpu else model.engine or candidate.engine,
             candidate.threads or None,
             {size: seconds * 1000 for size, seconds in candidate.seconds.items()},
             candidate.error if candidate.seconds else None,
