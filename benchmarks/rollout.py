@@ -14,7 +14,7 @@ from time import perf_counter
 from benchmarks import load, servers, serving
 from benchmarks.measuring import Result
 
-ROUNDS, SECONDS, CONNECTIONS = 5, 1.5, 16
+ROUNDS, SECONDS, CONNECTIONS = 5, 1.3, 16
 # Requests a second: a sixth of what one worker can answer, or less.
 RATES = {"mlp": 2000, "lstm": 400}
 
@@ -59,7 +59,7 @@ def _measure(server, case, rate):
         without.append(case.checked(at_random_times(server.rest_port, requests, rate, SECONDS, seed)))
         _ask(server, f"{route}/rollout", {"shadow": "10%", "version": 2})
         shadowed.append(case.checked(at_random_times(server.rest_port, requests, rate, SECONDS, seed)))
-        time.sleep(0.3)
+        time.sleep(0.7)  # for the last shadow calls
         report = json.loads(_ask(server, f"{route}/rollout"))["report"]
         compared += report["compared"] / report["answered"]["old"] / (ROUNDS + 1)
         if report["differ"]["count"] or report["errors"]["count"]:

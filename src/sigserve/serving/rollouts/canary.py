@@ -46,8 +46,7 @@ class Canary:
         self.header = plan.sticky.encode()
         self._salt = f"{new.name} {new.version} ".encode(errors="replace")  # so that callers take turns
 
-        differences = list(changes(_working(old), _working(new)))
-        self.take_same_inputs = not differences
+        differences = changes(_working(old), _working(new))
         self.breaks = [text for is_breaking, text in differences if is_breaking][:_MOST_BREAKS_SHOWN]
         has_state = purity.holds_state(old.model) or purity.holds_state(new.model)
         self.is_held = has_state and not plan.allow_state
@@ -65,6 +64,10 @@ class Canary:
     def is_settled(self) -> bool:
         return self.old.runner.status.is_settled and self.new.runner.status.is_settled
 
+    @property
+    def is_resident(self) -> bool:
+        return self.old.runner.is_resident and self.new.runner.is_resident
+
     def notes(self) -> Iterator[str]:
         """Where the plan is not followed, and why."""
         if self.is_held:
@@ -77,7 +80,7 @@ class Canary:
                 f"Version {self.new.version} would break callers, so it answers none of them until you "
                 f"promote it. {' '.join(self.breaks)}"
             )
-        if self.shadow and not (self.old.runner.is_resident and self.new.runner.is_resident):
+        if self.shadow and not self.is_resident:
             yield "A version is not in memory, and no shadow call loads it. Raise --max-memory."
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sigserve.analysis import cost
-from sigserve.codecs import single_rows, values
+from sigserve.codecs import arrays, single_rows, values
 from sigserve.codecs.arrays import Array
 from sigserve.errors import InputError
 from sigserve.model.features import string_contents
@@ -58,20 +58,35 @@ def run(servable: Servable, sample: Sample, most_elements: int) -> Named:
         signature = servable.signature(sample.key)
         if signature is None:
             raise InputError(f"Version {servable.version} has no signature {quoted([sample.key])}.")
-        return _run_signature(servable, signature, sample.inputs, sample.outputs)
+        # A server takes shapes that a signature does not declare, so what needs no conversion is not checked.
+        inputs = (
+            sample.inputs if _takes(signature, sample.inputs) else _fitted(servable, signature, sample.inputs)
+        )
+        return _run_signature(servable, signature, inputs, sample.outputs)
     if servable.routing.recipe is None:
         raise InputError(f"Version {servable.version} has no recipe for raw input.")
     recipe = replace(servable.routing.recipe, gives_details=sample.recipe.gives_details)
     calls = fitting.prepare(recipe, dict(sample.inputs), most_elements, may_be_scaled=False)
-    answers = [_run_signature(servable, recipe.pipeline.model_signature, call, None) for call in calls]
+    signature = recipe.pipeline.model_signature
+    answers = [
+        _run_signature(servable, signature, _fitted(servable, signature, call), None) for call in calls
+    ]
     return recipe.finish(single_rows.join_outputs(answers))
+
+
+def _takes(signature: Signature, inputs: Named) -> bool:
+    types = {name: arrays.dtype_of(value) for name, value in inputs.items()}
+    return types == {name: spec.dtype for name, spec in signature.dense_inputs.items()}
+
+
+def _fitted(servable: Servable, signature: Signature, inputs: Named) -> Named:
+    return values.fit_inputs(signature, string_contents(servable.model, signature), inputs)
 
 
 def _run_signature(
     servable: Servable, signature: Signature, inputs: Named, wanted: Collection[str] | None
 ) -> dict[str, Array]:
-    fitted = values.fit_inputs(signature, string_contents(servable.model, signature), inputs)
-    names, feeds, fetches = _call(signature, fitted, wanted)
+    names, feeds, fetches = _call(signature, inputs, wanted)
     results = servable.runner.run(feeds, fetches, _LONGEST_CALL) if names else []
     return dict(zip(names, results, strict=True))
 
@@ -95,7 +110,7 @@ def run_now(servable: Servable, sample: Sample) -> Named | None:
 def may_run_now(servable: Servable, sample: Sample) -> bool:
     """Whether the version takes the inputs as they are, and their values cannot make it slow."""
     signature = None if sample.recipe else servable.signatures.get(sample.key)
-    if signature is None or signature.dense_inputs.keys() != sample.inputs.keys():
+    if signature is None or not _takes(signature, sample.inputs):
         return False
     _, feeds, fetches = _call(signature, sample.inputs, sample.outputs)
     profile = servable.profile(feeds, fetches)
