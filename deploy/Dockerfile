@@ -10,7 +10,7 @@ RUN pip install --no-cache-dir --constraint /tmp/sigserve/requirements.lock "/tm
 COPY deploy/entrypoint.sh /usr/local/bin/entrypoint.sh
 
 # As in the stock image, the model is $MODEL_BASE_PATH/$MODEL_NAME.
-ENV MODEL_BASE_PATH=/models MODEL_NAME=model SIGSERVE_CACHE_DIR=/cache
+ENV MODEL_BASE_PATH=/models MODEL_NAME=model SIGSERVE_CACHE_DIR=/cache SIGSERVE_STATE_DIR=/cache/state
 USER 10001
 EXPOSE 8500 8501
 ENTRYPOINT ["sh", "/usr/local/bin/entrypoint.sh"]

@@ -139,3 +139,12 @@ def test_thresholds(limits, new_seconds, is_settled, errors, expected):
     faults, awaited = judge(plan, evidence.report(metrics, LABELS), seconds=1)
     outcome = " ".join(faults) or ("waits" if awaited else "")
     assert expected in outcome and bool(outcome) == bool(expected)
+
+
+def test_versions_that_are_long_gone_keep_their_count_but_not_their_series():
+    metrics = Metrics()
+    for version in range(1, 11):
+        metrics.requests.add(("m", "OK", str(version)))
+    metrics.fold_versions(lambda _, version: version == 1)
+    assert sorted(labels[-1] for labels in metrics.requests.series) == ["", "1", "10", "6", "7", "8", "9"]
+    assert b':tensorflow:serving:request_count{model_name="m",status="OK"} 10\n' in metrics.page()

@@ -7,7 +7,7 @@ import math
 import operator
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +16,7 @@ Snapshot = list[dict[Labels, list[Any]]]
 """The series of each metric, as a worker sends them to another."""
 _SERVING = ":tensorflow:serving:"
 _LATENCY_BOUNDS = [10 * 1.8**power for power in range(33)]
+_GONE_VERSIONS = 5
 _FINE_BOUNDS = [10 * 1.15**power for power in range(108)]
 _QUEUE_BOUNDS = [100 * 1.2**power for power in range(52)]
 
@@ -166,6 +167,33 @@ class Metrics:
     def observe_examples(self, model: str, count: int) -> None:
         self.example_counts.observe((model,), count)
         self.example_total.add((model,), count)
+
+    def fold_versions(self, is_loaded: Callable[[str, int], bool]) -> None:
+        """Count versions that are long gone under the version "", so that series do not grow without end."""
+        for family in (self.requests, self.request_latency, self.runtime_latency, self.queue_latency):
+            gone: dict[str, set[int]] = {}
+            for name, *_, version in family.series:
+                if version and not is_loaded(name, int(version)):
+                    gone.setdefault(name, set()).add(int(version))
+            folded = {
+                (name, str(n)) for name, numbers in gone.items() for n in sorted(numbers)[:-_GONE_VERSIONS]
+            }
+            for labels in [each for each in family.series if (each[0], each[-1]) in folded]:
+                row, rest = family.series.pop(labels), (*labels[:-1], "")
+                family.series[rest] = (
+                    family.merged(family.series[rest], row) if rest in family.series else row
+                )
+
+    def forget_rollouts(self, name: str, kept: Collection[Labels]) -> None:
+        """Drop a model's earlier rollouts. `kept` has the first four labels of each that is to stay."""
+        for family in (
+            self.rollout_events,
+            self.rollout_latency,
+            self.rollout_differences,
+            self.rollout_errors,
+        ):
+            for labels in [each for each in family.series if each[0] == name and each[:4] not in kept]:
+                del family.series[labels]
 
     def _shown(self) -> Iterator[Counter | Histogram | Highest]:
         """The stock metrics have no version, so each is the sum of one of ours. A request is counted once."""

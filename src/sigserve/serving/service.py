@@ -149,6 +149,7 @@ class Service:
         return overview.states(self.manager, name)
 
     async def _own_metrics(self) -> Snapshot:
+        self.metrics.fold_versions(lambda name, version: version in self.manager.entries[name].available)
         return self.metrics.snapshot()
 
     async def all_metrics(self) -> Metrics:

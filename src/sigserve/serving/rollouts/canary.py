@@ -86,6 +86,7 @@ class Canary:
     def close(self) -> None:
         self.shadow, self._until_sample = 0.0, math.inf
         self._shadows.clear()
+        del self._shadows  # it refers back, which would keep both models until the cycle collector comes
 
     def choose(self, caller: Caller | None) -> Servable:
         """Raising the split only ever moves sticky callers from the old version to the new one."""

@@ -12,6 +12,7 @@ from sigserve.formats.server_config import ModelConfig
 from sigserve.serving.peers import Change
 from sigserve.serving.rollouts import record as records
 from sigserve.serving.rollouts.canary import Canary
+from sigserve.serving.rollouts.evidence import labels_of
 from sigserve.serving.rollouts.record import Record
 
 if TYPE_CHECKING:
@@ -116,6 +117,9 @@ class Standing:
             return
         else:
             canary = service.canaries[name] = Canary(service, old, new, record.plan, record.run)
+            last = record.decision
+            kept = [canary.labels, labels_of(name, last.old, last.new, last.run)] if last else [canary.labels]
+            service.metrics.forget_rollouts(name, kept)
             log.info(
                 "%s: rolling out version %d beside %d (%s).", name, new.version, old.version, record.plan_text
             )
