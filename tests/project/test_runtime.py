@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,6 +157,7 @@ def served(runtime, bundle):
     ]
     with process(command, "Exporting HTTP", **runtime.options) as running:
         client = Client(rest_port, grpc_port)
+        client.process = running
         client.log, client.models, client.configured = running.log, models, configured
         with client.channel:
             yield client
@@ -172,6 +174,11 @@ def test_rest(served):
 def test_the_files_of_the_stock_server(served):
     assert served.metric(":tensorflow:serving:model_warmup_latency_count") == 1
     assert "session has no effect" in served.log()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_supervisor_stays_small(served):
+    assert "numpy" not in Path(f"/proc/{served.process.pid}/maps").read_text()
 
 
 def test_a_recipe(served):

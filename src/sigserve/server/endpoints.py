@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import socket
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from sigserve.engines.tensorflow.runtime import is_verbose
-from sigserve.page.routes import Page
 from sigserve.server.ports import DRAIN_SECONDS, Ports, unix_listener
 from sigserve.serving.service import Service
 from sigserve.transports.grpc import options
 from sigserve.transports.http.connection import HttpServer
-from sigserve.transports.listening import Listening
+from sigserve.transports.listening import Listening, PageSettings
 from sigserve.transports.router import Router
+
+if TYPE_CHECKING:
+    from sigserve.page.routes import Page
 
 log = logging.getLogger("sigserve")
 
@@ -44,15 +47,21 @@ class Endpoints:
         router = Router(service, listening)
         router.grpc = self._choice
         if listening.page:
-            router.page = Page(
-                service, listening.page, lambda: self.grpc_port, listening.tls is not None, listening.access
-            )
+            page = functools.cache(functools.partial(self._make_page, listening.page))
+            router.page = lambda request, path: page()(request, path)
         self._http = HttpServer(
             router, service.settings.limits, router.tag, listening.logs_requests, service.wanted_headers
         )
         service.on_headers_changed = self._http.known_heads.clear
         self._grpc: GrpcServer | None = None
         self._socket_path: str | None = None
+
+    def _make_page(self, settings: PageSettings) -> Page:
+        """On the first visit, since its imports would delay the server's start."""
+        from sigserve.page.routes import Page
+
+        has_tls = self._listening.tls is not None
+        return Page(self._service, settings, lambda: self.grpc_port, has_tls, self._listening.access)
 
     def import_libraries(self) -> None:
         """Called while the models load, which mostly leaves the interpreter free."""
