@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sigserve.engines import names
 from sigserve.engines.gpu.adapters import Adapter
 from sigserve.engines.gpu.providers import PROVIDERS
 from sigserve.errors import Code, InputError
-from sigserve.protos.serving import ConfigProto
 from sigserve.system.installation import has_tensorflow
-from sigserve.system.subprocess_calls import Helper, HelperDied
+
+if TYPE_CHECKING:
+    from sigserve.protos.serving import ConfigProto
 
 log = logging.getLogger("sigserve")
 SOFTWARE_VARIABLE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
@@ -73,6 +74,8 @@ def session_config(device: str, config: ConfigProto | None = None) -> ConfigProt
     """For TensorFlow, which takes any GPU that it can unless the device is "cpu"."""
     if device != names.CPU or not (PROVIDERS["cuda"].may_have_hardware() and has_tensorflow()):
         return config
+    from sigserve.protos.serving import ConfigProto
+
     limited = ConfigProto.FromString(config.SerializeToString() if config else b"")
     limited.device_count["GPU"] = 0
     return limited
@@ -87,6 +90,8 @@ def _say_once(reasons: str) -> None:
 @functools.cache
 def _probed(provider: str) -> Gpu | str:
     """Or why there is none. A driver may crash, and one that has started does not survive a fork."""
+    from sigserve.system.subprocess_calls import Helper, HelperDied  # most machines never come here
+
     with contextlib.closing(Helper(_PROBE_SECONDS)) as helper:
         try:
             return helper.call(_probe, provider)
