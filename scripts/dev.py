@@ -7,6 +7,7 @@ python3 scripts/dev.py bench [suite ...]     run the benchmarks
 python3 scripts/dev.py lock                  pin the dependencies anew
 """
 
+import ctypes.util
 import hashlib
 import os
 import shutil
@@ -70,6 +71,8 @@ def install(extras):
 def install_programs():
     """Where this fails, the tests that need the program are skipped, and say why."""
     missing = [package for package, programs in PACKAGES.items() if not any(map(shutil.which, programs))]
+    if sys.platform == "linux" and not ctypes.util.find_library("vulkan"):
+        missing.append("libvulkan1")  # the tests of --device run on Chromium's software driver
     if not missing:
         return
 

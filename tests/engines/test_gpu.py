@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes.util
 import importlib.util
 import math
 import os
@@ -74,6 +75,8 @@ def own_settings(tmp_path_factory):
 def gpu(own_settings):
     if not (Path(DRIVER).is_file() and importlib.util.find_spec("onnxruntime_ep_webgpu")):
         pytest.skip("It needs onnxruntime-ep-webgpu, and Debian's chromium or a driver in VK_ICD_FILENAMES.")
+    if not ctypes.util.find_library("vulkan"):
+        pytest.skip("It needs Vulkan's loader, which is Debian's libvulkan1.")
     own_settings.setenv("VK_ICD_FILENAMES", DRIVER)
     own_settings.setenv(finding.SOFTWARE_VARIABLE, "1")
     (found,) = finding.gpus_for("gpu")
