@@ -37,7 +37,7 @@ class BundleReader(Reader):
 
     formats = (BUNDLE,)
     export_names = (MANIFEST,)
-    part_folders = ("models",)
+    part_folders = ("models", "samples")
 
     def recognise(self, file: File) -> str | None:
         is_manifest = file.path.name == MANIFEST and f'"{VERSION_KEY}"' in file.text
