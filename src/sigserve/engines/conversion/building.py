@@ -20,6 +20,8 @@ from sigserve.text import one_line, shorten
 
 Scope = ChainMap[str, Sequence[Value]]
 """The outputs of each step that has been built, in this block and in those around it."""
+# TensorFlow raises these for an op that does not fit, and a rewrite for a value that is no tensor.
+_REFUSALS = (Blocked, tf.errors.OpError, ValueError, TypeError, LookupError, AttributeError)
 
 
 class Builder:
@@ -69,7 +71,7 @@ class Builder:
             try:
                 with graph.name_scope(f"{step.name}/"):
                     scope[step.name] = self._run_step(step, scope, notes)
-            except (Blocked, tf.errors.OpError, ValueError, TypeError, IndexError) as error:
+            except _REFUSALS as error:
                 reason = one_line(shorten(str(error).strip().partition("\n")[0]))
                 raise Unconvertible(self.target.title, [self.blocker(step.name, "", reason)]) from error
         return [result and value_of(result, scope) for result in block.results]

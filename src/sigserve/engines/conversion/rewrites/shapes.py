@@ -27,7 +27,7 @@ def _broadcast_shape(first: Symbol, second: Symbol) -> Symbol:
     return tf.shape(tf.zeros(first) + tf.zeros(second), first.dtype)
 
 
-def _entries(vector: Symbol) -> list[Any]:
+def _entries(vector: Symbol, count: int) -> list[Any]:
     """Each is a number if it is fixed, and otherwise a Symbol."""
     if (fixed := known(vector)) is not None:
         return list(fixed.tolist())
@@ -36,7 +36,7 @@ def _entries(vector: Symbol) -> list[Any]:
             tf.cast(each, tf.int32) if known(each) is None else int(known(each) or 0)
             for each in vector.op.inputs
         ]
-    return list(tf.unstack(tf.cast(vector, tf.int32))) if vector.shape.is_fully_defined() else []
+    return list(tf.unstack(tf.reshape(tf.cast(vector, tf.int32), [count])))
 
 
 def _slice(call: Call) -> None:
@@ -44,7 +44,8 @@ def _slice(call: Call) -> None:
     x, begin, size = call.inputs
     if x.shape.rank is None:
         return
-    for whole, start, count in zip(sizes_of(x), _entries(begin), _entries(size), strict=False):
+    starts, counts = _entries(begin, x.shape.rank), _entries(size, x.shape.rank)
+    for whole, start, count in zip(sizes_of(x), starts, counts, strict=True):
         if isinstance(start, int) and isinstance(count, int) and (start, count) == (0, -1):
             continue
         for holds in (start >= 0, count >= -1, start <= whole, start + count <= whole):
@@ -56,7 +57,7 @@ def _strided_slice(call: Call) -> Value:
     if x.op.type == "Shape" and (fixed := _fixed_sizes(call, x.op.inputs[0].shape)) is not None:
         return Constant(call.name, fixed, x.dtype)
     shrunk, new, ellipsis = map(call.attr, ("shrink_axis_mask", "new_axis_mask", "ellipsis_mask"))
-    entries = _entries(begin) if shrunk and x.shape.rank else []
+    entries = _entries(begin, begin.shape[0]) if shrunk and x.shape.rank and begin.shape[0] else []
     places = [place for place in range(len(entries)) if not new >> place & 1]
     for order, place in enumerate(places):
         index = entries[place]

@@ -1,0 +1,280 @@
+"""One small graph for each kind of rewrite. The stock runtime must answer and refuse as TensorFlow does."""
+
+import numpy as np
+import pytest
+from support.common import model_path, opened
+
+from sigserve.engines.conversion.outcome import Unconvertible
+from sigserve.engines.conversion.to_onnx import to_onnx
+from sigserve.engines.conversion.to_tflite import to_tflite
+from sigserve.engines.engine import Frozen
+from sigserve.engines.litert import LiteRTBackend
+from sigserve.engines.onnx_session import as_onnx_input
+from sigserve.engines.onnxruntime import library
+from sigserve.engines.selection import freezing
+from sigserve.engines.tensorflow import runtime
+from sigserve.engines.tensorflow.session import SessionRunner
+from sigserve.probing import probes, tolerance
+
+tf = runtime.tensorflow()
+ops = tf.raw_ops
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RANDOM.normal(size=shape).astype(np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int32)
+
+
+ROWS, IMAGES, SEQUENCES = floats(3, 4), floats(2, 7, 6, 3), floats(5, 2, 4)
+KERNEL, LSTM_KERNEL, BIAS = floats(3, 3, 3, 2), floats(7, 12), floats(12)
+EDGES = np.array([-100, -2.5, -0.5, 0, 1e-6, 0.5, 1.5, 100], np.float32)
+INDICES = [ints(0, 2), ints(3, 0), ints(-1, 0)]
+
+
+def after(check, x):
+    with tf.control_dependencies([check]):
+        return tf.identity(x)
+
+
+def written_backwards(x):
+    start = 3, tf.TensorArray(x.dtype, 4)
+    return tf.while_loop(lambda i, _: i >= 0, lambda i, items: (i - 1, items.write(i, x[:, i])), start)[
+        1
+    ].stack()
+
+
+def growing(x):
+    start = 0, tf.TensorArray(x.dtype, 0, dynamic_size=True)
+    return tf.while_loop(lambda i, _: i < 4, lambda i, items: (i + 1, items.write(i, x[:, i])), start)[
+        1
+    ].concat()
+
+
+def checked_rows(x):
+    def row(values):
+        return tf.cond(
+            values[0] > 0, lambda: values, lambda: after(tf.debugging.assert_less(values, 50.0), -values)
+        )
+
+    return tf.map_fn(row, x)
+
+
+def block_lstm(x, **settings):
+    first, peephole = x[0, :, :3], BIAS[:3]
+    weights = {"w": LSTM_KERNEL, "wci": peephole, "wcf": -peephole, "wco": 2 * peephole, "b": BIAS}
+    return ops.BlockLSTM(seq_len_max=np.int64(4), x=x, cs_prev=first, h_prev=-first, **weights, **settings).h
+
+
+def gru_cell(x):
+    weights = {"w_ru": LSTM_KERNEL[:, :6], "w_c": LSTM_KERNEL[:, 6:9], "b_ru": BIAS[:6], "b_c": BIAS[6:9]}
+    return ops.GRUBlockCell(x=x, h_prev=x[:, 1:], **weights).h
+
+
+def idle_dropout(x):
+    keep = tf.compat.v1.placeholder_with_default(1.0, [])
+    return x * tf.floor(keep + tf.random.uniform(tf.shape(x))) / keep
+
+
+def training_switch(x):
+    is_training = tf.compat.v1.placeholder_with_default(False, [])
+    return tf.cond(tf.logical_not(is_training), lambda: x, lambda: tf.linalg.inv(x))
+
+
+def doubles(x):
+    x = tf.nn.conv2d(x, KERNEL.astype(np.float64), 2, "SAME")
+    return tf.nn.avg_pool2d(tf.nn.softplus(x) + tf.nn.selu(x), 2, 2, "SAME")
+
+
+def sparse(x):
+    ids = tf.sparse.from_dense(tf.cast(x > 0.2, tf.int64))
+    product = tf.sparse.sparse_dense_matmul(tf.sparse.from_dense(tf.nn.relu(x)), ROWS.T)
+    return tf.nn.safe_embedding_lookup_sparse(ROWS, ids), product
+
+
+# Each is a function of one input, and values for it. TensorFlow refuses some of the later ones.
+BOTH_FORMATS = {
+    "checks in a branch in a loop": (checked_rows, [ROWS, ROWS[:1], -1000 * ROWS]),
+    "check numerics": (lambda x: tf.debugging.check_numerics(x, "") * 0, [ROWS, ROWS * np.nan]),
+    "list written backwards": (written_backwards, [ROWS, ROWS[:1]]),
+    "block LSTM": (lambda x: block_lstm(x, use_peephole=True), [SEQUENCES, SEQUENCES[:3]]),
+    "functions": (lambda x: [tf.nn.softplus(x), tf.math.erf(x), tf.math.log1p(abs(x))], [EDGES]),
+    "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
+}
+ONNX_ONLY = {
+    "growing list": (growing, [ROWS]),
+    "scan": (lambda x: tf.scan(tf.multiply, x, reverse=True), [ROWS, ROWS[:1]]),
+    "case": (lambda i: tf.switch_case(i[0], [lambda: i + 1, lambda: i * 2, lambda: -i]), INDICES),
+    "GRU cell": (gru_cell, [ROWS]),
+    "idle dropout": (idle_dropout, [ROWS]),
+    "training switch": (training_switch, [ROWS]),
+    "ensure shape": (lambda x: tf.ensure_shape(x, [3, 4]), [ROWS, ROWS[:2]]),
+    "gather": (lambda i: tf.gather(ROWS, i), INDICES),
+    "one hot": (lambda i: tf.one_hot(i, 3), INDICES),
+    "scatter": (lambda i: tf.scatter_nd(i[:, None], [1.0, 2.0], [3]), [*INDICES, ints(1, 1)]),
+    "slice": (lambda i: tf.slice(ROWS, i, [1, 2]), INDICES),
+    "index": (lambda i: tf.constant(ROWS)[i[0]], [*INDICES, ints(-4, 0)]),
+    "segments": (lambda i: tf.math.unsorted_segment_max(ROWS[:2], i, 3), INDICES),
+    "sorted segments": (lambda i: tf.math.segment_mean(ROWS[:2], i), INDICES),
+    "sparse": (sparse, [ROWS * np.float32([[1], [0], [1]])]),
+    "division": (lambda i: [i // -2, -7 // i, -7 % i, tf.truncatemod(-7, i)], [ints(-7, 2, -1, 3), ints(0)]),
+    "large ids": (lambda i: [tf.maximum(i, 0), tf.sort(i)], [np.array([2**40, 2**40 + 1])]),
+    "selection": (lambda x: tf.where(x > 0, tf.math.log(x), 0.0), [EDGES]),
+    "buckets": (lambda x: ops.Bucketize(input=x, boundaries=[-1, 0, 0.5]), [EDGES, EDGES * np.nan]),
+    "fake quantization": (lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 2), [EDGES]),
+    "resize": (
+        lambda x: [tf.image.resize(x, [4, 9], how) for how in ("nearest", "area", "bicubic")],
+        [IMAGES],
+    ),
+    "saturation": (lambda x: tf.image.adjust_saturation(abs(x), 0.5), [IMAGES]),
+    "float64": (doubles, [IMAGES.astype(np.float64)]),
+    "wide transposed convolution": (
+        lambda x: tf.nn.conv2d_transpose(x, KERNEL[:1, :1].transpose(0, 1, 3, 2), [2, 14, 12, 2], 2),
+        [IMAGES],
+    ),
+    "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
+    "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
+}
+CASES = BOTH_FORMATS | ONNX_ONLY
+
+
+def traced(function, values):
+    """The frozen graph, and each input with TensorFlow's answer, or None where it refuses."""
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(tf.as_dtype(values[0].dtype), [None, *values[0].shape[1:]], "in0")
+        with tf.name_scope("model"):
+            results = tf.nest.flatten(function(x))
+        outputs = [tf.identity(result, f"out{place}").name for place, result in enumerate(results)]
+        calls = []
+        for value in values:
+            try:
+                calls.append(([value], session.run(outputs, {x: value})))
+            except tf.errors.OpError:
+                calls.append(([value], None))
+    assert calls[0][1] is not None
+    return Frozen(graph.as_graph_def(), [x.name], outputs), calls
+
+
+def frozen_model(path):
+    model = opened(path)
+    signature, runner = model.signatures["serving_default"], SessionRunner(model)
+    shapes = {spec.tensor: spec.shape for spec in signature.dense_inputs.values()}
+    requests = [probes.sampled(model, signature, seed=rows, rows=rows) for rows in (1, 3)]
+    calls = [
+        ([feeds[name] for name in shapes], runner.run(feeds, probes.fetches_of(signature)))
+        for feeds in requests
+    ]
+    return freezing.freeze(model, signature, shapes, runner), calls
+
+
+def in_onnx(frozen, opset=17):
+    model = to_onnx(frozen, opset).content
+    session = library().InferenceSession(model.SerializeToString())
+
+    def run(values):
+        return session.run(frozen.outputs, dict(zip(frozen.inputs, map(as_onnx_input, values), strict=True)))
+
+    return run, [node.op_type for node in model.graph.node]
+
+
+def assert_same(run, calls):
+    for values, expected in calls:
+        if expected is None:
+            with pytest.raises(Exception, match=r"ONNXRuntimeError|failed to invoke"):
+                run(values)
+        else:
+            wanted = [as_onnx_input(np.asarray(each)) for each in expected]
+            assert not tolerance.disagreement(wanted, list(map(np.asarray, run(values))))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rewritten_op_answers_and_refuses_as_tensorflow_does(name):
+    frozen, calls = traced(*CASES[name])
+    run, kinds = in_onnx(frozen)
+    assert_same(run, calls)
+    assert not any(kind.startswith("Random") for kind in kinds)
+    if name in BOTH_FORMATS:
+        assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["dynamic_rnn", "checkpoint_v1_rnn", "table_no_init", "bundle_assets_table", "tf13_dataset_signature"],
+)
+def test_loops_tables_and_pipelines_of_tensorflow_1(name):
+    frozen, calls = frozen_model(model_path(name))
+    assert_same(in_onnx(frozen, opset=13)[0], calls)
+
+
+def saved(folder, function, spec, **tracked):
+    module = tf.Module()
+    module.tracked, module.serve = tracked, tf.function(function, input_signature=[spec], autograph=False)
+    tf.saved_model.save(module, str(folder), module.serve)
+    return folder
+
+
+def test_recurrent_layers_become_single_ops_and_keep_an_open_batch(tmp_path):
+    import keras
+
+    layers = [keras.layers.GRU(3, return_sequences=True, reset_after=after) for after in (True, False)]
+    layers = [*layers, keras.layers.LSTM(2, go_backwards=True)]
+    model = keras.Sequential([keras.Input([None, 4]), *layers])
+    model.set_weights([floats(*weights.shape) for weights in model.get_weights()])
+    frozen, calls = frozen_model(saved(tmp_path, model.__call__, tf.TensorSpec([None, None, 4]), model=model))
+    run, kinds = in_onnx(frozen)
+    assert [kind for kind in kinds if kind in ("GRU", "LSTM", "Loop")] == ["GRU", "GRU", "LSTM"]
+    assert_same(run, calls)
+    assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
+
+
+def test_a_table_of_numbers_and_weights_beyond_one_graph(tmp_path, monkeypatch):
+    keys, weights = np.array([9, -3, 2**40, 0, 5]), tf.Variable(floats(6, 2))
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, np.arange(5)), 5)
+
+    def embedded(ids):
+        return tf.gather(weights, table.lookup(ids)) + tf.reduce_sum(weights)
+
+    monkeypatch.setattr(freezing, "_ROOM_FOR_WEIGHTS", 10)
+    frozen, _ = frozen_model(saved(tmp_path, embedded, tf.TensorSpec([None], tf.int64), t=table, w=weights))
+    assert len(frozen.large_weights) == 1
+    ids = np.array([*keys, -4, 1, 2**41])
+    calls = [([ids], [embedded(tf.constant(ids)).numpy()])]
+    assert_same(in_onnx(frozen)[0], calls)
+    assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
+
+
+def test_checks_that_no_output_reads_outlive_freezing_and_are_reported(tmp_path):
+    @tf.function(autograph=False)
+    def check(x):
+        tf.debugging.Assert(tf.reduce_all(x < 50), [x], name="small")
+        tf.debugging.check_numerics(x, "")
+
+    def doubled(x):
+        check(x)
+        return 2 * x
+
+    frozen, calls = frozen_model(saved(tmp_path, doubled, tf.TensorSpec([None])))
+    calls += [([np.float32([1, bad])], None) for bad in (60, -np.inf)]
+    assert_same(in_onnx(frozen)[0], calls)
+    differences = to_onnx(frozen).differences
+    assert {(each.op, each.is_silent) for each in differences} == {
+        ("Assert", False),
+        ("CheckNumerics", False),
+    }
+
+
+@pytest.mark.parametrize("convert", [to_onnx, to_tflite])
+def test_an_op_that_is_lacking_is_named_with_its_node_even_within_a_loop(convert):
+    frozen, _ = traced(lambda x: tf.map_fn(lambda row: tf.math.digamma(row, name="odd"), x), [ROWS])
+    with pytest.raises(Unconvertible, match=r'it lacks Digamma at "map/while/.*odd"') as caught:
+        convert(frozen)
+    assert [blocker.op for blocker in caught.value.blockers] == ["Digamma"]
+
+
+def test_a_type_without_a_kernel_is_not_computed_with_fewer_digits():
+    frozen, _ = traced(tf.math.erf, [ROWS.astype(np.float64)])
+    with pytest.raises(Unconvertible, match="ONNX Runtime has no Erf of float64"):
+        to_onnx(frozen)
