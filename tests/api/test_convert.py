@@ -210,6 +210,15 @@ def test_quantizing_reports_what_the_file_really_does(to, mode, share, classifie
     assert sigserve.show(converted.output).recipe.outputs.keys() == {"labels", "scores"}
 
 
+def test_a_lone_probability_changes_its_label_at_one_half(tf, saved, tmp_path):
+    source = saved(lambda x: {"p": tf.sigmoid(x @ SECOND[:, :1])}, x=("float32", [None, 64]))
+    weights = SECOND[:, 0]
+    rows = ROWS - np.outer(ROWS @ weights, weights) / (weights @ weights) * 0.999  # all close to the border
+    converted = sigserve.convert(source, tmp_path, to="onnx", quantize="dynamic", requests=[{"x": rows}])
+    changed = (stock(converted.output, x=rows)["p"][:, 0] > 0.5) != (rows @ weights > 0)
+    assert converted.quantization.changed_top_labels == changed.mean() > 0
+
+
 def test_photos_calibrate_through_the_recipe(tf, saved, tmp_path):
     from PIL import Image
 
