@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.builders import save_adder, save_v1, v1_session
 from support.common import CORPUS
-from support.recipe_models import photo, save_colours, save_model
+from support.recipe_models import photo, save_churn, save_colours, save_model
 from support.servers import Client, eventually, predict_request
 
 import sigserve
@@ -73,6 +73,7 @@ def models(tmp_path_factory):
         save_colours(root / "colours" / number, labels)
         save_lookup(root / "lookup" / number, size)
         save_counter(root / "counter" / number)
+        save_churn(root / "churn" / number)
         shutil.copytree(
             next(CORPUS.glob("estimator_classifier/**/saved_model.pb")).parent, root / "estimator" / number
         )
@@ -161,6 +162,14 @@ def test_raw_input_goes_through_the_recipe_of_each_version(fleet):
         assert colour.encode() in fleet.http("POST", "/v1/models/colours:predict", photo(colour)).body
     report = fleet.report("colours", 2)
     assert (report["top_label"]["count"], report["top_k"]["count"]) == (1, 2)
+
+
+def test_raw_rows_are_shadowed_as_json_and_as_csv(fleet):
+    fleet.post("churn:predict", {"instances": [{"age": 30, "city": "Oslo"}, {"age": None, "city": "Lyon"}]})
+    csv = fleet.http("POST", "/v1/models/churn:predict", "age,city\n50,Lyon\n", {"Content-Type": "text/csv"})
+    assert csv.status == 200
+    report = fleet.report("churn", 2)
+    assert (report["differ"]["count"], report["errors"]["count"], report["top_label"]["of"]) == (0, 0, 2)
 
 
 def test_thresholds_roll_back_and_promote_once_there_are_enough_requests(fleet):

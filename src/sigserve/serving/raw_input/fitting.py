@@ -49,16 +49,16 @@ def is_tiny(recipe: ServedRecipe, given: Mapping[str, Array]) -> bool:
     """Whether preparing it costs less than a switch of threads would."""
     if recipe.takes == "image" or sum(array.size for array in given.values()) > _TINY_CELLS:
         return False
-    return _bytes_in(given) <= _TINY_BYTES and _row_elements(recipe) <= _TINY_BYTES
+    return bytes_in(given) <= _TINY_BYTES and _row_elements(recipe) <= _TINY_BYTES
 
 
 def memory_for(recipe: ServedRecipe, given: Mapping[str, Array]) -> int:
     """About the bytes of the request, and of the model's inputs that it becomes."""
     rows = max((len(array) for array in given.values() if array.ndim), default=1)
-    return _bytes_in(given) + rows * _row_elements(recipe) * _BYTES_OF_A_NUMBER
+    return bytes_in(given) + rows * _row_elements(recipe) * _BYTES_OF_A_NUMBER
 
 
-def _bytes_in(given: Mapping[str, Array]) -> int:
+def bytes_in(given: Mapping[str, Array]) -> int:
     size = sum(array.nbytes for array in given.values())
     # Of very many strings, even the lengths would take the event loop too long to add up.
     sampled = (array.flat[:_TINY_BYTES] for array in given.values() if array.dtype.hasobject)

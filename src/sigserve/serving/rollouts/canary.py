@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec
 
 from sigserve.analysis import purity
 from sigserve.codecs.arrays import Array
@@ -26,11 +28,26 @@ from sigserve.serving.versions.servable import Fetches, Servable
 if TYPE_CHECKING:
     from sigserve.serving.service import Service
 
+log = logging.getLogger("sigserve")
+Arguments = ParamSpec("Arguments")
 _MODEL_FAULTS = {Code.INTERNAL, Code.UNKNOWN, Code.DATA_LOSS}
 # These are the new version's fault only while the old one has none, since load or a caller may cause them.
 _OVERLOADS = {Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED}
 _CALM_SECONDS = 5.0
 _MOST_BREAKS_SHOWN = 5
+
+
+def _harmless(sampling: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """For what runs before a caller has its answer. A sample that cannot be taken must not cost it that."""
+
+    @functools.wraps(sampling)
+    def guarded(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+        try:
+            sampling(*arguments, **named)
+        except Exception:
+            log.debug("A request could not be shadowed.", exc_info=True)
+
+    return guarded
 
 
 class Canary:
@@ -115,6 +132,7 @@ class Canary:
             if is_fault:
                 self.evidence.count("new_errors", requests)
 
+    @_harmless
     def ran(
         self, servable: Servable, feeds: Feeds, fetches: Fetches, results: list[Array], requests: int = 1
     ) -> None:
@@ -126,16 +144,19 @@ class Canary:
                 own = {name: _part(value, index, requests) for name, value in feeds.items()}
                 self._add_tensors(servable, own, fetches, [_part(each, index, requests) for each in results])
 
+    @_harmless
     def ran_recipe(self, servable: Servable, recipe: ServedRecipe, inputs: Named, outputs: Named) -> None:
         for _ in self._sampled(1):
             copies = {name: value.copy() for name, value in outputs.items()}  # a hook may change them
             self._shadows.add(Sample(servable is self.new, recipe.signature.key, inputs, copies, recipe))
 
+    @_harmless
     def refused(self, servable: Servable, feeds: Feeds, fetches: Fetches) -> None:
         """The model found fault with a request. Only the old version can tell whose fault that is."""
         if self._is_worth_asking(servable):
             self._add_tensors(servable, feeds, fetches, None)
 
+    @_harmless
     def refused_recipe(self, servable: Servable, recipe: ServedRecipe, inputs: Named) -> None:
         if self._is_worth_asking(servable):
             self._shadows.add(Sample(True, recipe.signature.key, inputs, None, recipe))

@@ -52,7 +52,7 @@ def _as_json(value: object) -> object:
         return float(str(value)) if math.isfinite(value) else json.dumps(float(value))
     if isinstance(value, np.integer | np.bool_):
         return value.item()
-    return value if isinstance(value, int) else shorten(str(value), _LONGEST_STRING)
+    return value if isinstance(value, int | None) else shorten(str(value), _LONGEST_STRING)
 
 
 def _text(value: bytes) -> object:

@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from sigserve.errors import SigserveError
+from sigserve.serving.raw_input.fitting import bytes_in
 from sigserve.serving.rollouts.evidence import Answers
 from sigserve.serving.rollouts.replay import Named, Sample
-from sigserve.serving.scheduling.batch_arrays import size_of
 from sigserve.serving.versions.servable import Servable
 from sigserve.text import quoted
 
@@ -105,7 +105,7 @@ class ShadowCalls:
         if not self._gathered:
             asyncio.get_running_loop().call_later(_GATHERING_SECONDS, self._compare_gathered)
         self._gathered.append(answers)
-        self._gathered_bytes += size_of(answers.new)
+        self._gathered_bytes += bytes_in(answers.new)
         if self._gathered_bytes > _GATHERED_BYTES or len(self._gathered) >= _MOST_GATHERED:
             self._compare_gathered()
 

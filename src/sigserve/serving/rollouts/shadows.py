@@ -15,11 +15,12 @@ from collections.abc import Hashable
 from time import perf_counter, process_time
 from typing import TYPE_CHECKING, NamedTuple
 
+from sigserve.serving.raw_input.fitting import bytes_in
 from sigserve.serving.rollouts import replay
 from sigserve.serving.rollouts.evidence import Findings
 from sigserve.serving.rollouts.replay import Sample
 from sigserve.serving.rollouts.shadow_calls import Outcome, ShadowCalls
-from sigserve.serving.scheduling.batch_arrays import layout_of, size_of
+from sigserve.serving.scheduling.batch_arrays import layout_of
 from sigserve.serving.scheduling.threads import on_thread
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Shadows:
         return True
 
     def add(self, sample: Sample) -> None:
-        size = size_of(sample.inputs) + size_of(sample.outputs or {})
+        size = bytes_in(sample.inputs) + bytes_in(sample.outputs or {})
         self._queue.append(_Waiting(sample, size, perf_counter()))
         self._bytes += size
         if not self._is_working:
@@ -104,7 +105,9 @@ class Shadows:
         return bool(dispatcher.waiting_bytes or dispatcher.crowded)
 
     def _layout(self, sample: Sample) -> Hashable:
-        return sample.key, bool(sample.recipe), self._calls.is_settled, layout_of(sample.inputs)
+        if sample.recipe:  # raw input is never quick
+            return None
+        return sample.key, self._calls.is_settled, layout_of(sample.inputs)
 
     def _next_is_quick(self) -> bool:
         if not self._queue:
@@ -169,7 +172,7 @@ class Shadows:
         layout = self._layout(sample)
         run = functools.partial(replay.run, most_elements=self._service.settings.limits.tensor_elements)
         is_small = (
-            waiting.size <= _SMALL_SAMPLE_BYTES and size_of(sample.outputs or {}) <= _SMALL_OUTPUT_BYTES
+            waiting.size <= _SMALL_SAMPLE_BYTES and bytes_in(sample.outputs or {}) <= _SMALL_OUTPUT_BYTES
         )
         may_be_quick = is_small and self._quick_up_to.get(layout) != 0
 
@@ -189,7 +192,7 @@ class Shadows:
         outcome, findings, is_quick = running.result()
         self._count(outcome, findings)
         if is_quick and len(self._quick_up_to) < _MOST_LAYOUTS:
-            self._quick_up_to[layout] = 2 * waiting.size
+            self._quick_up_to[layout] = 2 * waiting.size + 1
 
     def _count(self, outcome: Outcome, findings: Findings | None) -> None:
         self._calls.count(outcome)
