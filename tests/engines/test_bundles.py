@@ -12,17 +12,20 @@ from google.protobuf import json_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.bundled_model import LABELS, WORDS, save_model
-from support.common import cli, opened
+from support.common import opened
 from support.servers import Client, eventually
 
 import sigserve
+from sigserve.doctor.diagnosis import open_model
 from sigserve.engines import joining
 from sigserve.engines.bundle.examples import ExampleParser
 from sigserve.engines.open import open_runner
+from sigserve.engines.runner import call
 from sigserve.errors import InputError, ModelError, UnreadableModel
 from sigserve.formats.bundle import CHECKSUMS, MANIFEST
 from sigserve.formats.bundle.checksums import write_checksums
 from sigserve.formats.bundle.manifest import Parser, StoredFeature
+from sigserve.formats.finding.locate import locate
 from sigserve.page.graph.onnx_nodes import bundle_nodes
 from sigserve.probing.probes import fetches_of
 from sigserve.protos.core import Example
@@ -53,10 +56,12 @@ def test_version_1_is_served_as_its_model_was_and_outlasts_a_version_that_fails_
     copied(tmp_path / "m/1")
     with sigserve.serve(tmp_path / "m", rest_port=0, grpc_port=0) as running:
         server = Client(*(int(each.rpartition(":")[2]) for each in (running.rest_url, running.grpc_address)))
-        for call in EXPECTED["predict"]:
-            found = server.post("m:predict", {"inputs": call["inputs"]})["outputs"]
-            assert found["top"] == call["outputs"]["top"]
-            np.testing.assert_allclose(found["scores"], call["outputs"]["scores"], 1e-4, 1e-5)
+        for golden in EXPECTED["predict"]:
+            found = server.post("m:predict", {"inputs": golden["inputs"]})["outputs"]
+            assert found["top"] == golden["outputs"]["top"]
+            np.testing.assert_allclose(found["scores"], golden["outputs"]["scores"], 1e-4, 1e-5)
+        labelled = server.post("m:predict", {"signature_name": "recipe", "inputs": golden["inputs"]})
+        assert LABELS[golden["outputs"]["top"][0]] in json.dumps(labelled)
         regressed = server.post("m:regress", {"signature_name": "regress", "examples": [{"x": [1.0, 2.0]}]})
         assert regressed["results"] == [pytest.approx(EXPECTED["regress"], 1e-5)]
         outside = {"inputs": {"ids": [[1, WORDS]], "x": [[0, 0]]}}
@@ -69,15 +74,21 @@ def test_version_1_is_served_as_its_model_was_and_outlasts_a_version_that_fails_
         assert server.post("m:predict", {"inputs": EXPECTED["predict"][0]["inputs"]})["outputs"]
 
 
-def test_version_1_keeps_the_signatures_the_labels_and_what_the_graph_showed():
+def test_version_1_keeps_the_signatures_and_what_the_graph_showed():
     model = opened(STORED)
     stored = model.meta_graph.signature_def
     assert {key: json_format.MessageToDict(stored[key]) for key in model.signatures} == EXPECTED["signatures"]
     assert joining.joining_of(model, model.signatures["serving_default"]) == joining.Joining(has_ties=True)
     assert "Gather" in bundle_nodes(model, model).graph.ops.values()
-    call = EXPECTED["predict"][0]
-    printed = cli("run", STORED, *(f"{key}={json.dumps(value)}" for key, value in call["inputs"].items()))
-    assert LABELS[call["outputs"]["top"][0]] in printed.stdout
+
+
+def test_another_default_signature_keeps_what_was_recorded_for_it():
+    model = open_model(locate(STORED), sigserve.Overrides(signature="regress")).model
+    signature, runner = model.signatures["serving_default"], open_runner(model)
+    assert joining.joinable_shapes(model, signature, runner) == {signature.inputs["inputs"].tensor: (-1,)}
+    record = Example(features={"feature": {"x": {"float_list": {"value": [1, 2]}}}}).SerializeToString()
+    found = call(runner, signature, {"inputs": np.array([record], object)})
+    assert found["outputs"].item() == pytest.approx(EXPECTED["regress"], 1e-5)
 
 
 def test_a_bundle_runs_without_importing_tensorflow():
@@ -132,12 +143,12 @@ def test_a_manifest_that_another_program_wrote_runs_or_is_refused(tmp_path_facto
     holder[key] = value
     (folder / MANIFEST).write_text(json.dumps(document))
     write_checksums(folder)
-    call = EXPECTED["predict"][0]
+    golden = EXPECTED["predict"][0]
     try:
-        found = sigserve.run(folder, call["inputs"], sigserve.Overrides(no_recipe=True))
+        found = sigserve.run(folder, golden["inputs"], sigserve.Overrides(no_recipe=True))
     except sigserve.SigserveError:
         return
-    assert found["top"].tolist() == call["outputs"]["top"]
+    assert found["top"].tolist() == golden["outputs"]["top"]
 
 
 def response(runner, feeds, fetches):

@@ -39,12 +39,14 @@ class Target:
     """A function from `Job` to `Converted`. It is named and not imported, since it may import TensorFlow."""
     options: tuple[str, ...] = ()
     """Which of `opset` and `quantize` it takes."""
+    is_served: bool = False
+    """Whether it keeps every signature as a server offers it, where a file holds one of plain tensors."""
 
 
 TARGETS = {
     "onnx": Target("sigserve.api.convert.onnx_file:convert", ("opset", "quantize")),
     "tflite": Target("sigserve.api.convert.tflite_file:convert", ("quantize",)),
-    "bundle": Target("sigserve.api.convert.bundle:convert"),
+    "bundle": Target("sigserve.api.convert.bundle:convert", is_served=True),
 }
 
 
@@ -74,7 +76,7 @@ def convert(
     overrides = overrides or Overrides()
     location = locate(path)
     require_elsewhere(location, as_path(output))
-    diagnosis = _repaired(location, overrides)
+    diagnosis = _repaired(location, overrides, TARGETS[to].is_served)
     job = Job(
         diagnosis=diagnosis,
         overrides=overrides,
@@ -91,17 +93,20 @@ def convert(
     return converted
 
 
-def _repaired(location: Location, overrides: Overrides) -> Diagnosis:
+def _repaired(location: Location, overrides: Overrides, is_served: bool) -> Diagnosis:
     model = read_model(location, overrides.tags)
     if model.format.engine:
         raise ModelError(
             f"{location} is converted already, to {model.format.title}. "
             "Serve it as it is, or convert the TensorFlow model that it came from."
         )
-    diagnosis = diagnose(model, overrides, writing=True)
+    diagnosis = diagnose(model, overrides, writing=not is_served)
     if diagnosis.model.needs_build and not any(map(blocks, diagnosis.findings)):
         from sigserve.engines.open import ensure_graph
 
         diagnosis.findings += ensure_graph(diagnosis.model)
-    require_whole(diagnosis, may_drop=True)
+    if is_served:
+        diagnosis.require_usable()
+    else:
+        require_whole(diagnosis, may_drop=True)
     return diagnosis

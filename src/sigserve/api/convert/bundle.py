@@ -12,13 +12,14 @@ from pathlib import Path
 from sigserve._version import __version__
 from sigserve.api.convert.job import Converted, Job
 from sigserve.api.convert.requests import sorted_requests
+from sigserve.api.fix import is_unchanged, reference_for
 from sigserve.api.fix.target import require_same_model
-from sigserve.engines import registry
+from sigserve.engines import names, registry
 from sigserve.engines.bundle.making.maker import Made, make_program
 from sigserve.engines.open import open_runner
 from sigserve.engines.selection.planner import converting_helper
 from sigserve.engines.selection.portable import Portable
-from sigserve.errors import InputError, ModelError
+from sigserve.errors import InputError, ModelError, SigserveError
 from sigserve.formats import baked_signature
 from sigserve.formats.bundle import MANIFEST
 from sigserve.formats.bundle.manifest import Build, Manifest, StoredEnds
@@ -29,13 +30,15 @@ from sigserve.model.signature import DEFAULT_KEY
 from sigserve.probing import warmup
 from sigserve.probing.feeds import fit_calls
 from sigserve.probing.probes import Feeds, fetches_of
-from sigserve.proving.proof import Proof
+from sigserve.proving import trial
+from sigserve.proving.proof import Proof, Prover
 from sigserve.recipes import recipe_file
-from sigserve.recipes.discovery.ends import ends_of
+from sigserve.recipes.discovery.ends import Ends, ends_of
 from sigserve.serving.scheduling.batch_settings import PER_MODEL_FILE
 from sigserve.system.subprocess_calls import Helper, HelperDied
 from sigserve.text import count, quoted
 
+_MOST_REPAIR_CASES = 8
 _LIBRARIES = ("tensorflow", "onnxruntime", "ai-edge-litert")
 
 
@@ -44,13 +47,14 @@ def convert(job: Job) -> Converted:
     given = _requests(job)
     if not job.force:
         require_same_model(model, job.output)
+    repair_proof = _prove_repairs(job, given)
     with new_version(job.output, model.location.version) as version:
         folder = version.folder
         for name in ("models", "samples"):
             (folder / name).mkdir()
         made, left_out = _make_programs(model, given, folder)
         if not made:
-            reasons = " ".join(f"Signature {quoted([key])}: {reason}" for key, reason in left_out.items())
+            reasons = " ".join(f"Signature {keys}: {reason}" for keys, reason in _by_reason(left_out))
             raise ModelError(
                 f"{model.location} cannot become a bundle. {reasons} `sigserve serve` runs it on TensorFlow."
             )
@@ -69,6 +73,7 @@ def convert(job: Job) -> Converted:
         size=sum(path.stat().st_size for path in version.folder.rglob("*") if path.is_file()),
         findings=tuple(job.diagnosis.findings),
         proofs=tuple(_proof(each, key) for each in made for key in each.program.signatures),
+        repair_proof=repair_proof,
         recipe=recipe,
         notes=tuple(_notes(made, left_out)),
     )
@@ -97,17 +102,37 @@ def _requests(job: Job) -> dict[str, list[Feeds]]:
     return found
 
 
+def _prove_repairs(job: Job, given: dict[str, list[Feeds]]) -> Proof | None:
+    """Compare the repaired model with the original, as `fix` does. None if they are one."""
+    model = job.model
+    if is_unchanged(job.diagnosis) or DEFAULT_KEY not in model.signatures.keys() - model.broken_signatures:
+        return None
+    signature = model.signatures[DEFAULT_KEY]
+    specs = signature.dense_inputs
+    calls = [{key: feeds[spec.tensor] for key, spec in specs.items()} for feeds in given[DEFAULT_KEY]]
+    with (
+        contextlib.closing(open_runner(model)) as runner,
+        reference_for(job.diagnosis, job.overrides) as reference,
+    ):
+        try:
+            calls = calls or [trial.first_accepted(runner, model, signature)[0]]
+        except SigserveError:  # the conversion says that it needs a real request
+            return None
+        return Prover(model, runner, reference).prove_calls(signature, calls[:_MOST_REPAIR_CASES])
+
+
 def _make_programs(
     model: Model, given: dict[str, list[Feeds]], folder: Path
 ) -> tuple[list[Made], dict[str, str]]:
     """Signatures with the same tensors share a program. The default signature's comes first."""
     groups: dict[object, list[str]] = {}
-    for key in sorted(model.signatures, key=lambda key: key != DEFAULT_KEY):
+    working = [key for key in model.signatures if key not in model.broken_signatures]
+    for key in sorted(working, key=lambda key: key != DEFAULT_KEY):
         signature = model.signatures[key]
         fed = frozenset(spec.tensor for spec in signature.dense_inputs.values())
         groups.setdefault((fed, frozenset(fetches_of(signature))), []).append(key)
     made: list[Made] = []
-    left_out: dict[str, str] = {}
+    left_out = dict(model.broken_signatures)
     with contextlib.closing(converting_helper(yields=False)) as helper:
         portable = Portable(model)
         for number, keys in enumerate(groups.values()):
@@ -125,11 +150,11 @@ def _in_helper(
     helper: Helper, portable: Portable, key: str, requests: Sequence[Feeds], folder: Path, stem: str
 ) -> Made | str:
     excluded: dict[str, str] = {}
-    while True:  # an engine that takes the helper down is left out of the next attempt
+    while True:  # an engine or a kind of request that takes the helper down is left out the next time
         try:
             return helper.call(make_program, portable, key, requests, folder.absolute(), stem, excluded)
         except HelperDied as error:
-            if error.stage not in registry.ENGINES or error.stage in excluded:
+            if error.stage in ("", names.TENSORFLOW, *excluded):
                 return f"The process that converted it {error.reason}."
             excluded[error.stage] = f"Its conversion or trial {error.reason}."
 
@@ -160,7 +185,8 @@ def _manifest(model: Model, made: Sequence[Made], left_out: dict[str, str]) -> M
     tensors = {name: tensor for each in made for name, tensor in each.tensors.items()}
     for signature in model.signatures.values():
         tensors |= tensors_of(signature)
-    ends = dataclasses.asdict(ends_of(model, model.signatures[DEFAULT_KEY]))
+    default = model.signatures.get(DEFAULT_KEY)
+    ends = dataclasses.asdict(ends_of(model, default) if default else Ends())
     del ends["quantized"]
     return Manifest(
         written_by=", ".join(versions),
@@ -177,14 +203,20 @@ def _proof(made: Made, key: str) -> Proof:
     titles = {registry.engine_named(program.builds[tier.build].engine).title: None for tier in program.tiers}
     detail = (
         f"{' and '.join(titles)} gave TensorFlow's answers on {count(made.requests, 'request')}. "
-        f"The largest difference on ordinary ones is {made.largest_error:.2g}."
+        f"The largest difference on ordinary ones is {made.largest_error:.2g}. "
+        f"One request is {program.speed_up:g} times as fast here as on TensorFlow."
     )
     return Proof(signature=key, result="same", detail=detail, largest_difference=made.largest_error)
 
 
+def _by_reason(left_out: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for reason in dict.fromkeys(left_out.values()):
+        yield quoted(key for key in left_out if left_out[key] == reason), reason
+
+
 def _notes(made: Sequence[Made], left_out: dict[str, str]) -> Iterator[str]:
-    for key, reason in left_out.items():
-        yield f"Signature {quoted([key])} is left out, and its calls get an error. {reason}"
+    for keys, reason in _by_reason(left_out):
+        yield f"Signature {keys} is left out, and its calls get an error. {reason}"
     for program in (each.program for each in made):
         usual = [build for build in program.builds if build.shapes == program.builds[0].shapes]
         if refused := min(map(_limits, usual), key=len):

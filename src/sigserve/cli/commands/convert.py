@@ -39,6 +39,7 @@ def command(
 
     \b
     sigserve convert model.h5 --to onnx --output model.onnx
+    sigserve convert model.h5 --to bundle --output models/name
     sigserve convert saved_model/ --to tflite --output model.tflite --quantize int8 --request real.jsonl
     """
     try:

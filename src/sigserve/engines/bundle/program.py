@@ -36,9 +36,9 @@ class LoadedProgram:
         self._threads, self._callers = threads if callers == 1 else 1, callers
         self._parser = ExampleParser(program.parser) if program.parser else None
         self.outputs, self.has_ties = tuple(program.outputs), program.builds[0].has_ties
-        specs = bundle.signatures[program.signatures[0]].dense_inputs
-        self.dtypes = {spec.tensor: spec.dtype for spec in specs.values()}
-        keys = {spec.tensor: key for key, spec in specs.items()}
+        self.dtypes = {name: dtypes.BY_NAME[bundle.stored.tensors[name].dtype] for name in program.fed}
+        own = [each for each in bundle.signatures.values() if bundle.program_of(each) is program]
+        keys = {spec.tensor: key for each in own[:1] for key, spec in each.dense_inputs.items()}
         self._names = [f"Input {quoted([keys.get(name, name)])}" for name in program.inputs]
         self._loaded: dict[tuple[int, int], Loaded | ModelError] = {}
         self._loading = threading.Lock()

@@ -51,7 +51,8 @@ def shape_error(program: Program, values: Sequence[Array], names: Sequence[str])
 
 def engine_error(error: Exception) -> str:
     """For a failure that no recorded message fits."""
-    if found := _ONNX_INDEX.search(str(error)):
+    # A converted assertion fails by reading past the end of a list of one.
+    if (found := _ONNX_INDEX.search(str(error))) and found[1] != "1":
         return f"An index is not in [0, {found[1]})"
     return f"The model cannot run on these inputs: {one_line(shorten(str(error), 600))}"
 

@@ -130,6 +130,13 @@ class Program:
     goes_by_shapes: bool = False
     may_never_finish: bool = False
 
+    @property
+    def fed(self) -> list[str]:
+        """The tensors that callers give."""
+        if self.parser is None:
+            return self.inputs
+        return [self.parser.input, *(name for name in self.inputs if name not in self.parser.tensors)]
+
 
 @dataclass(kw_only=True)
 class StoredTensor:

@@ -80,21 +80,37 @@ class Bundle(Model):
 
     def onnx_forms(self) -> dict[str, OnnxForm]:
         forms = {}
-        for program in self.stored.programs:
+        for key, signature in self.signatures.items():
+            program = self.program_of(signature)
+            if program is None or program.parser or program.builds[0].engine != BUNDLE.engine:
+                continue
             build = program.builds[0]
-            if build.engine == BUNDLE.engine and not program.parser:
-                for key in program.signatures:
-                    signature, file = self.signatures[key], self.location.folder / build.file
-                    inputs = [
-                        f"in{program.inputs.index(each.tensor)}:0" for each in signature.dense_inputs.values()
-                    ]
-                    outputs = [
-                        f"out{program.outputs.index(each.tensor)}:0"
-                        for each in signature.dense_outputs.values()
-                    ]
-                    outputs += [f"out{len(program.outputs)}:0"] * build.has_ties
-                    forms[key] = OnnxForm(file, inputs, outputs, build.has_ties)
+            inputs = [program.inputs.index(each.tensor) for each in signature.dense_inputs.values()]
+            outputs = [program.outputs.index(each.tensor) for each in signature.dense_outputs.values()]
+            outputs += [len(program.outputs)] * build.has_ties
+            names = [f"in{index}:0" for index in inputs], [f"out{index}:0" for index in outputs]
+            forms[key] = OnnxForm(self.location.folder / build.file, *names, build.has_ties)
         return forms
+
+    def program_of(self, signature: Signature) -> Program | None:
+        """By its tensors and not by its key, since --signature makes another one the default."""
+        tensors = _bound_tensors(signature)
+        return next(
+            (each for each in self.stored.programs if tensors == (set(each.fed), set(each.outputs))), None
+        )
+
+    def changed(self) -> None:
+        """Give each signature what was recorded for it."""
+        super().changed()
+        self.traits, self.broken_signatures = {}, {}
+        for key, signature in self.signatures.items():
+            if program := self.program_of(signature):
+                self.traits[key] = _traits(program)
+            else:
+                reason = self.stored.left_out.get(key, "")
+                self.broken_signatures[key] = (
+                    f"It is not in the bundle. {reason} Serve the original model for it."
+                )
 
     def written_by(self) -> str:
         return self.stored.written_by
@@ -104,6 +120,11 @@ class Bundle(Model):
             for name in self.checksums.names:
                 self.checksums.verified(name)
             self.is_verified = True
+
+
+def _bound_tensors(signature: Signature) -> tuple[set[str], set[str]]:
+    inputs, outputs = signature.dense_inputs.values(), signature.dense_outputs.values()
+    return {spec.tensor for spec in inputs}, {spec.tensor for spec in outputs}
 
 
 def _content(parser: Parser) -> Content:
@@ -124,13 +145,12 @@ def read_bundle(location: Location) -> Bundle:
         model = Bundle(location, BUNDLE, [graph], graph, stored=stored, checksums=checksums)
         for program in stored.programs:
             _check(program, model)
-            model.traits |= dict.fromkeys(program.signatures, _traits(program))
-        if not stored.programs or model.signatures.keys() != {*model.traits, *stored.left_out}:
+        model.changed()
+        if not stored.programs or model.broken_signatures.keys() != stored.left_out.keys():
             raise ValueError("it does not account for each signature")
     except (DecodeError, LookupError, ValueError) as error:
         raise damaged(location.file, f"does not fit the other files of the bundle ({error})") from error
     for key, reason in stored.left_out.items():
-        model.broken_signatures[key] = f"It is not in the bundle. {reason} Serve the original model for it."
         note = Decision(
             rule="missing-op",
             question=f"Signature {quoted([key])} is not in the bundle. {reason}",
@@ -150,12 +170,13 @@ def _check(program: Program, model: Bundle) -> None:
         raise ValueError(f"{CHECKSUMS} does not list {quoted(sorted(unlisted))}")
     inputs = range(len(program.inputs))
     is_whole = (
-        bool(program.tiers and program.samples)
+        bool(program.tiers and program.samples and program.signatures)
+        and set(program.signatures) <= model.signatures.keys()
         and all(tier.build in range(len(program.builds)) for tier in program.tiers)
         and all(len(build.shapes) == len(inputs) for build in program.builds)
         and all(each.input in inputs for each in program.index_ranges)
         and all(sample.error or len(sample.scales) == len(program.outputs) for sample in program.samples)
-        and all(model.stored.tensors[name].dtype in dtypes.BY_NAME for name in program.inputs)
+        and all(model.stored.tensors[name].dtype in dtypes.BY_NAME for name in program.fed)
     )
     if not is_whole:
         raise ValueError(f"the program of {quoted(program.signatures)} is not whole")

@@ -135,9 +135,11 @@ export function overviewTab(model) {
     card("Findings", findings.length ? findings.toSorted((a, b) => rank(a) - rank(b)).map(findingBlock) : hint("None.")),
   ];
   const joining = joiningCard(model);
+  const isOursOnly = verdict === "serves" && ["onnx", "bundle"].includes(format);
+  const verdictText = isOursOnly ? "sigserve takes it as it is." : VERDICTS[verdict][0];
   const side = [
     card("Model", terms([
-      ["Verdict", [badge(verdict, VERDICTS[verdict][1]), "\n", VERDICTS[verdict][0]]],
+      ["Verdict", [badge(verdict, VERDICTS[verdict][1]), "\n", verdictText]],
       ["Format", FORMATS[format] ?? format],
       ["Written by", written_by],
       ["Tag-sets", tag_sets?.map((tags) => tags.join(", ") || "(none)").join("; ")],

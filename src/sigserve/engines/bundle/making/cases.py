@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Literal
@@ -14,12 +14,14 @@ from numpy.typing import ArrayLike
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.engines import names
 from sigserve.engines.runner import Runner
 from sigserve.errors import Code, SigserveError
 from sigserve.model.signature import Signature
 from sigserve.probing.probes import Feeds, fetches_of
+from sigserve.system.subprocess_calls import announce_stage
 
-Kind = Literal["ordinary", "float", "integer", "non-finite", "short", "empty", "unequal"]
+Kind = Literal["ordinary", "float", "integer", "non-finite", "short", "empty", "unequal", "misshapen"]
 Shapes = Mapping[str, tuple[int, ...]]
 MAGNITUDES = (8.0, 256.0, 5000.0, 1e6, 2.0**31 - 1, 1e12, 1e30)
 SHORT_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -60,8 +62,11 @@ def with_rows(feeds: Feeds, shapes: Shapes, rows: int) -> dict[str, Array]:
 class CaseMaker:
     """Varies requests that TensorFlow took, and asks it for its response to each."""
 
-    def __init__(self, reference: Runner, signature: Signature, words: Sequence[bytes]) -> None:
-        """`words` are strings that the model may know."""
+    def __init__(
+        self, reference: Runner, signature: Signature, words: Sequence[bytes], fatal: Collection[str]
+    ) -> None:
+        """`words` are strings that the model may know. `fatal` has the stages that ended earlier attempts."""
+        self._fatal = fatal
         self._reference, self._fetches = reference, fetches_of(signature)
         self._words = arrays.strings([*words, *_ODD_STRINGS], [-1])
         self._random = np.random.default_rng(0)
@@ -78,12 +83,18 @@ class CaseMaker:
         return self._reference.run(feeds, self._fetches, self.seconds)
 
     def case(self, kind: Kind, feeds: Feeds, level: float = 0) -> Case:
-        """It has neither an answer nor an error if TensorFlow ran out of time or memory."""
+        """It has neither an answer nor an error if TensorFlow ran out of time or memory, or crashed."""
+        stage = f"{kind} {level:g}" if level else kind
+        if stage in self._fatal:
+            return Case(kind, feeds, level)
+        announce_stage(names.TENSORFLOW if kind == "ordinary" else stage)
         try:
             return Case(kind, feeds, level, self.run(feeds))
         except SigserveError as error:
             is_verdict = error.code not in (Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED, Code.CANCELLED)
             return Case(kind, feeds, level, error=error.message if is_verdict else "")
+        finally:
+            announce_stage(names.TENSORFLOW)
 
     def all_cases(self, taken: Sequence[Feeds], shapes: Shapes) -> list[Case]:
         base = taken[0] if self.structure else with_rows(taken[0], shapes, 2)

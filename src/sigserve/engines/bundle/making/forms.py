@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sigserve.analysis.lookups import tables_of
 from sigserve.codecs import arrays, examples
 from sigserve.engines.bundle.making.cases import CALL_SECONDS, CaseMaker, Shapes, resized, with_rows
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection.verification import Refused
+from sigserve.engines.table_keys import keys_of
 from sigserve.errors import SigserveError
 from sigserve.formats.bundle.manifest import Parser
-from sigserve.model import dtypes, tensors
+from sigserve.model import dtypes
 from sigserve.model.features import Feature, string_contents
 from sigserve.model.model import Model
 from sigserve.model.shapes import compatible
@@ -29,25 +29,22 @@ _MOST_OTHER_FORMS = 3
 
 
 def known_words(model: Model, signature: Signature) -> list[bytes]:
-    """Strings from the model's constants and vocabulary files. Made-up words alone would all be unknown."""
-    if not any(spec.dtype is dtypes.STRING for spec in signature.dense_inputs.values()):
-        return []
-    words: list[bytes] = []
-    for asset in model.assets:
-        with contextlib.suppress(OSError), asset.path.open("rb") as file:
-            words += [line.rstrip(b"\r\n") for line in itertools.islice(file, _MOST_WORDS)]
-    for body in model.graph.bodies():
-        for node in body.with_op({"Const"}):
-            if node.attr["dtype"].type == dtypes.STRING.number and node.attr["value"].tensor.tensor_shape.dim:
-                is_saver = "save" in node.name.lower() or "restore" in node.name.lower()
-                words += (
-                    [] if is_saver else (tensors.plain_values(node.attr["value"].tensor) or [])[:_MOST_WORDS]
-                )
-    return [word for word in dict.fromkeys(words) if word.decode(errors="ignore").encode() == word]
+    """Keys of the model's lookup tables. Made-up words alone would all be unknown to it."""
+    tables = [each for each in tables_of(model, signature) if each.key_type == dtypes.STRING.number]
+    keys = keys_of(model, tables) if tables else {}
+    words = [
+        word for table in sorted(keys) for word in sorted(keys[table])[:: 1 + len(keys[table]) // _MOST_WORDS]
+    ]
+    return [word for word in words if word.decode(errors="ignore").encode() == word]
 
 
 def accepted_requests(
-    model: Model, signature: Signature, reference: Runner, given: Sequence[Feeds], parser: Parser | None
+    model: Model,
+    signature: Signature,
+    reference: Runner,
+    given: Sequence[Feeds],
+    parser: Parser | None,
+    words: Sequence[bytes],
 ) -> list[Feeds]:
     """The user's requests, and the made-up ones that TensorFlow takes. Raises if there are none."""
     fetches = probes.fetches_of(signature)
@@ -64,7 +61,11 @@ def accepted_requests(
             feeds = probes.sampled(model, signature, seed, rows)
             for each in (
                 feeds,
-                *(_with_fewer_features(model, signature, feeds, parser, rows) if parser else ()),
+                *(
+                    _with_fewer_features(model, signature, feeds, parser, words or [b"word"])
+                    if parser
+                    else ()
+                ),
             ):
                 reference.run(each, fetches, CALL_SECONDS * 10)
                 accepted.append(each)
@@ -78,11 +79,11 @@ def accepted_requests(
 
 
 def _with_fewer_features(
-    model: Model, signature: Signature, feeds: Feeds, parser: Parser, rows: int
+    model: Model, signature: Signature, feeds: Feeds, parser: Parser, words: Sequence[bytes]
 ) -> Iterator[Feeds]:
     """Records that leave out what is optional, and whose lists differ in length."""
     (features,) = (each.features for each in string_contents(model, signature).values() if each.features)
-    random, words = np.random.default_rng(rows), known_words(model, signature) or [b"word"]
+    random = np.random.default_rng(len(feeds[parser.input]))
 
     def values_for(feature: Feature) -> list[object]:
         shape = (-1,) if feature.shape is None else feature.shape
@@ -120,7 +121,7 @@ def usual_shapes(signature: Signature, taken: Sequence[Feeds], maker: CaseMaker)
 
 
 def _takes(maker: CaseMaker, feeds: Feeds) -> bool:
-    return maker.case("ordinary", feeds).expected is not None
+    return maker.case("misshapen", feeds).expected is not None
 
 
 def other_forms(maker: CaseMaker, taken: Sequence[Feeds], usual: Shapes) -> Iterator[tuple[Shapes, Feeds]]:
@@ -157,7 +158,7 @@ def other_forms(maker: CaseMaker, taken: Sequence[Feeds], usual: Shapes) -> Iter
 def answers_no_rows(maker: CaseMaker, example: Feeds, shapes: Shapes) -> bool:
     if not probes.takes_rows(shapes):
         return False
-    none, one = (maker.case("ordinary", with_rows(example, shapes, rows)).expected for rows in (0, 1))
+    none, one = (maker.case("empty", with_rows(example, shapes, rows)).expected for rows in (0, 1))
     if none is None or one is None:
         return False
     return all(

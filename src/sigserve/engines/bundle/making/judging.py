@@ -17,6 +17,7 @@ from sigserve.engines.ties.fetching import apart_from_ties
 from sigserve.errors import SigserveError
 from sigserve.formats.bundle.manifest import Build
 from sigserve.probing import tolerance
+from sigserve.system.subprocess_calls import announce_stage
 from sigserve.text import one_line, shorten
 
 _LARGEST_INT32 = 2**31 - 1
@@ -48,8 +49,10 @@ def without_ties(build: Build, expected: list[Array], found: list[Array]) -> lis
 def admit(build: Build, loaded: Loaded, cases: Sequence[Case], maker: CaseMaker) -> float:
     """Narrow the build, and return its largest error on ordinary inputs. Raises Refused."""
     for case in cases:
+        announce_stage(case.kind if case.kind == "empty" else build.engine)
         if complaint := complaint_of(build, loaded, case, maker):
             _narrow(build, case, complaint)
+    announce_stage(build.engine)
     pairs = []
     for case in cases:
         if case.kind == "ordinary" and case.expected is not None:

@@ -49,12 +49,15 @@ class Made:
 def make_program(
     portable: Portable, key: str, given: Sequence[Feeds], folder: Path, stem: str, excluded: Mapping[str, str]
 ) -> Made | str:
-    """A string says why the signature cannot be converted. The names of its files begin with `stem`."""
+    """A string says why the signature cannot be converted. The names of its files begin with `stem`.
+
+    `excluded` has the engines, and the kinds of request, that ended an earlier attempt.
+    """
     model = portable.unpack()
     announce_stage(names.TENSORFLOW)
     try:
-        with contextlib.closing(ProgramMaker(model, key, folder, stem)) as maker:
-            return maker.make(given, excluded)
+        with contextlib.closing(ProgramMaker(model, key, folder, stem, excluded)) as maker:
+            return maker.make(given)
     except OSError:
         raise
     except Exception as error:  # TensorFlow's graph tools raise errors of every kind
@@ -70,15 +73,16 @@ def _fits(feeds: Feeds, shapes: Shapes) -> bool:
 class ProgramMaker:
     """`_signature` is what gets converted: the model's own, or what is left of it after its parser."""
 
-    def __init__(self, model: Model, key: str, folder: Path, stem: str) -> None:
+    def __init__(self, model: Model, key: str, folder: Path, stem: str, excluded: Mapping[str, str]) -> None:
         self._model, self._folder, self._stem = model, folder, stem
         self._whole = model.signatures[key]
+        self._excluded, self._words = excluded, forms.known_words(model, self._whole)
         self._parser, signature = parsing.without_parser(model, self._whole)
         distinct = {spec.tensor: (name, spec) for name, spec in signature.dense_inputs.items()}
         self._signature = replace(signature, inputs=dict(distinct.values()))
         self._inputs = list(distinct)
         self._reference = SessionRunner(model)
-        self._maker = CaseMaker(self._reference, self._signature, forms.known_words(model, self._whole))
+        self._maker = CaseMaker(self._reference, self._signature, self._words, excluded)
         self._refused: dict[str, str] = {}
         self._errors: dict[str, float] = {}
         self._may_never_finish = False
@@ -86,12 +90,12 @@ class ProgramMaker:
     def close(self) -> None:
         self._reference.close()
 
-    def make(self, given: Sequence[Feeds], excluded: Mapping[str, str]) -> Made:
+    def make(self, given: Sequence[Feeds]) -> Made:
         model, whole, maker = self._model, self._whole, self._maker
         # An op that only might have state is left to the converters, which know no such op.
         if (problem := purity.impurity(model, whole)) and not problem.startswith("runs "):
             raise Refused(f"It {problem}, so no copy of it can be held to TensorFlow's answers.")
-        requests = forms.accepted_requests(model, whole, self._reference, given, self._parser)
+        requests = forms.accepted_requests(model, whole, self._reference, given, self._parser, self._words)
         shapes = forms.usual_shapes(self._signature, list(map(self._as_converted, requests)), maker)
         unusual = [feeds for feeds in requests if not _fits(self._as_converted(feeds), shapes)]
         requests = [feeds for feeds in requests if _fits(self._as_converted(feeds), shapes)]
@@ -104,8 +108,8 @@ class ProgramMaker:
             cases.append(maker.case("empty", self._as_converted(no_records)))
         ties = self._ties(shapes)
 
-        self._refused = dict(excluded)
-        engines = [name for name in CONVERTERS if name not in excluded]
+        self._refused = {name: self._excluded[name] for name in CONVERTERS if name in self._excluded}
+        engines = [name for name in CONVERTERS if name not in self._excluded]
         admitted = self._admitted(engines, self._stem, shapes, cases, ties)
         if not admitted and ties:
             admitted = self._admitted(engines, self._stem, shapes, cases, None)
@@ -180,7 +184,7 @@ class ProgramMaker:
                     file=f"models/{stem}{converter.suffix}",
                     shapes=[list(shapes[name]) for name in self._inputs],
                     has_ties=ties is not None,
-                    takes_empty=converter.is_general,
+                    takes_empty=converter.is_general and "empty" not in self._excluded,
                     takes_no_rows=bool(self._maker.structure or self._parser),
                 )
                 try:
@@ -191,7 +195,9 @@ class ProgramMaker:
                     raise
                 except Exception as error:  # so do the converters
                     reason = reason_for(error, "It cannot run this model")
-                    self._refused[engine] = error.message if isinstance(error, SigserveError) else reason
+                    self._refused[engine] = parsing.in_models_terms(
+                        error.message if isinstance(error, SigserveError) else reason
+                    )
         return admitted
 
     def _verified(self, build: Build, frozen: Frozen, cases: Sequence[Case]) -> float:

@@ -59,7 +59,7 @@ def shape_errors(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[S
                     feeds = with_rows(example, shapes, shape[0] if axis else rows)
                     feeds[name] = resized(example[name], shape)
                     sizes = refusals.sizes_of(list(feeds.values()), index)
-                    seen.append((maker.case("ordinary", feeds).error, sizes))
+                    seen.append((maker.case("misshapen", feeds).error, sizes))
             if len(seen) > 1 and (message := _template(seen) or _opening([each for each, _ in seen])):
                 yield ShapeError(input=index, rank=len(tries[0]), axis=axis, message=message)
 
@@ -88,7 +88,9 @@ def index_ranges(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[I
     def refusal(name: str, flat: int, number: int) -> tuple[str, Numbers]:
         value = feeds[name].copy()
         value.flat[flat] = number
-        return maker.case("integer", {**feeds, name: value}).error, refusals.place_of(value, flat)
+        return maker.case("integer", {**feeds, name: value}, abs(number)).error, refusals.place_of(
+            value, flat
+        )
 
     for index, (name, value) in enumerate(list(feeds.items())[:_MOST_INPUTS]):
         if value.dtype.kind not in "fi" or value.dtype.itemsize < 4 or not value.size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -55,6 +56,11 @@ def without_parser(model: Model, signature: Signature) -> tuple[Parser | None, S
             infos[key].CopyFrom(tensor_info(spec))
     model.changed()
     return parser, parsed
+
+
+def in_models_terms(message: str) -> str:
+    """With the names that nodes have in the model, and not those of their copies."""
+    return re.sub(rf"{_KEY}_\d+/", "", message)
 
 
 def _with_calls_written_out(model: Model, signature: Signature) -> Signature:
