@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks import load, servers
 from benchmarks.measuring import Result, model
-from benchmarks.serving import Case, latencies, medians, rate, settled
+from benchmarks.serving import Case, latencies, medians, rate
 
-TARGET = 2
+TARGET, CLIENTS, SECONDS = 2, (1, 64), 0.35
 _REQUESTS = 64
 
 
@@ -75,6 +75,13 @@ class StringCase(Case):
     def json_requests(self, is_v2=False):
         return [load.post(f"/v1/models/{self.name}:{self.verb}", body) for body in self.bodies]
 
+    def over_rest(self, server, connections, is_v2=False):
+        requests = self.json_requests()
+        return lambda: self.checked(load.rest(server.rest_port, requests, connections, SECONDS))
+
+    def in_process(self):
+        return load.one_by_one(lambda value: len(self.bare(value)), self.inputs, SECONDS)
+
     def checked(self, found):
         for index, answer in found.answers:
             (row,) = json.loads(answer)["predictions" if self.verb == "predict" else "results"]
@@ -93,34 +100,30 @@ class StringCase(Case):
 
 
 def cases(folder):
-    """By model: for each verb, the case and its numbers of clients."""
+    """For each model, its cases."""
     texts, persons = list(reviews()), list(people())
     records = list(map(record, persons))
     as_text = [{"instances": [text]} for text in texts]
     as_records = [{"instances": [{"b64": base64.b64encode(each).decode()}]} for each in records]
     as_features = [{"examples": [person]} for person in persons]
     census = functools.partial(StringCase, folder, "census")
+    yield [StringCase(folder, "reviews", "serving_default", "predict", map(str.encode, texts), as_text)]
     yield [
-        (
-            StringCase(folder, "reviews", "serving_default", "predict", [*map(str.encode, texts)], as_text),
-            (1, 64),
-        )
-    ]
-    yield [
-        (census("predict", "predict", records, as_records), (1, 64)),
-        (census("classification", "classify", records, as_features), (1, 64)),
-        (census("regression", "regress", records, as_features), (64,)),
+        census("predict", "predict", records, as_records),
+        census("classification", "classify", records, as_features),
+        census("regression", "regress", records, as_features),
     ]
 
 
 def split(folder):
     for of_one_model in cases(folder):
-        with servers.sigserve([of_one_model[0][0].optimized()]) as server:
-            settled(server)
-            for each, client_counts in of_one_model:
-                served = {clients: each.over_rest(server, clients) for clients in client_counts}
+        with servers.sigserve([of_one_model[0].optimized()]) as server:
+            for each in of_one_model:
+                # The first queue starts the trial of joining.
+                load.rest(server.rest_port, each.json_requests(), max(CLIENTS), 1)
+                served = {clients: each.over_rest(server, clients) for clients in CLIENTS}
                 found = medians({**served, "bare": each.in_process})
-                for clients in client_counts:
+                for clients in CLIENTS:
                     yield _row(each, clients, found[clients], found["bare"], server)
 
 

@@ -7,12 +7,14 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pytest
+from click.testing import CliRunner
 from support.builders import save_functions, save_v1, stock_session, v1_session, weights
-from support.common import cli, opened
+from support.common import opened
 from support.engine_plans import all_at_once, client_of, on_engine, studied
 from support.servers import eventually
 
 import sigserve
+from sigserve.cli.group import sigserve as commands
 from sigserve.codecs import arrays, examples
 from sigserve.engines import joining, onnxruntime, registry
 from sigserve.engines.runner import call
@@ -221,7 +223,7 @@ def test_texts_that_are_padded_to_the_longest_are_scored_one_by_one(text_model):
 def test_optimize_shows_the_split(estimator, monkeypatch):
     _, planned = plan_of(estimator)
     monkeypatch.setattr(Planner, "try_engines", lambda *_, **__: planned)  # which spares a process
-    said = " ".join(cli("optimize", estimator).stdout.split())
+    said = " ".join(CliRunner().invoke(commands, ["optimize", str(estimator)]).stdout.split())
     assert "TensorFlow runs ParseExampleV2, " in said and "GatherV2 after it." in said
     assert 'Requests for "classify" are joined.' in said
 

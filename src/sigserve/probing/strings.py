@@ -120,6 +120,14 @@ class StringProber(Prober):
                 feeds[tensor][...] = record
         return feeds
 
+    def spread(self, rows: int, limit: int, is_signed: bool) -> dict[str, Array]:
+        """The second try, which is not signed, leaves the records' integers alone, since they may be ids."""
+        feeds, numeric = super().spread(rows, limit, is_signed), self._numeric_features()
+        if chosen := [field for field, each in numeric if is_signed or each.dtype.kind == "float"]:
+            drawn = self._with_numbers(rows, lambda shape: self.random.uniform(0, limit, shape), chosen)
+            feeds |= {tensor: drawn[tensor] for tensor, held in self._strings.values() if held.features}
+        return feeds
+
     def filled(self, rows: int, draw: Draw) -> Iterator[dict[str, Array]]:
         """The numbers within records come first: all the floats, and all the integers."""
         for dtype in dict.fromkeys(feature.dtype for _, feature in self._numeric_features()):
