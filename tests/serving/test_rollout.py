@@ -218,7 +218,7 @@ def test_a_third_version_takes_the_place_of_the_second(fleet, models):
     fleet.answer("third")
     fleet.report("third", 1)
     (models / ".adders/3").rename(models / "third/3")
-    eventually(lambda: fleet.rollout("third")["state"] == "running" and fleet.rollout("third")["new"] == 3)
+    eventually(lambda: (view := fleet.rollout("third"))["state"] == "running" and view["new"] == 3)
     assert (fleet.rollout("third")["report"]["compared"], fleet.answer("third")) == (0, 1)
     assert "which is 3 and not 2" in fleet.manage("third", "promote", {"version": 2}, 400)["error"]
     assert "Promote it or roll it back" in fleet.manage("third", "rollout", None, 400, "DELETE")["error"]
