@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from sigserve._version import __version__
 from sigserve.api.convert import single_file
 from sigserve.api.convert.file_format import Content, FileFormat, Samples
 from sigserve.api.convert.job import Converted, Job
+from sigserve.engines.conversion.onnx_parts.native import graphs_in, rename
 from sigserve.engines.conversion.outcome import Difference
 from sigserve.engines.conversion.to_onnx import DEFAULT_OPSET, OPSETS, to_onnx
 from sigserve.engines.engine import Frozen
@@ -49,7 +49,8 @@ def _write(content: Content, path: Path) -> list[Difference]:
     for output, shape in zip(model.graph.output, content.outputs.values(), strict=True):
         _declare(output.type.tensor_type, shape)
     _keep_ranks_open(model.graph, content.frozen)
-    _rename(model.graph, names)
+    # An inner value that has one of the new names makes way.
+    rename(model.graph, {new: f"{new}/inner" for new in names.values()} | names)
     metadata = {PACKED_RECIPE_KEY: content.recipe} if content.recipe else {}
     if renamed := {key: name for key, name in outputs.items() if key != name}:
         metadata[_SIGNATURE_KEY] = json.dumps({"version": _SIGNATURE_VERSION, "outputs": renamed})
@@ -76,27 +77,8 @@ def _keep_ranks_open(graph: Any, frozen: Frozen) -> None:
             value.type.tensor_type.ClearField("shape")
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
-
-
-def _rename(main: Any, names: Mapping[str, str]) -> None:
-    """An inner value that has one of the new names makes way."""
-    renamed = {new: f"{new}/inner" for new in names.values()} | dict(names)
-    for graph in _graphs(main):
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
-            value.name = renamed.get(value.name, value.name)
-        for node in graph.node:
-            node.input[:] = [renamed.get(name, name) for name in node.input]
-            node.output[:] = [renamed.get(name, name) for name in node.output]
-
-
 def _is_large(model: Any) -> bool:
-    weights = (tensor for graph in _graphs(model.graph) for tensor in graph.initializer)
+    weights = (tensor for graph in graphs_in(model.graph) for tensor in graph.initializer)
     sizes = (
         np.prod(each.dims) * helper.tensor_dtype_to_np_dtype(each.data_type).itemsize for each in weights
     )
@@ -122,7 +104,7 @@ def _quantize(content: Content, plain: Path, path: Path, mode: str, samples: Sam
 
 def _store_as_float16(model: Any) -> None:
     """As in TF Lite, only the weights are halved. Sums stay in float32, where they cannot overflow."""
-    for graph in list(_graphs(model.graph)):
+    for graph in list(graphs_in(model.graph)):
         casts = []
         for tensor in graph.initializer:
             is_weight = len(tensor.dims) > 1 or np.prod(tensor.dims) > _FEW_VALUES
