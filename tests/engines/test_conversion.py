@@ -226,6 +226,7 @@ def test_recurrent_layers_become_single_ops_and_keep_an_open_batch(tmp_path):
     frozen, calls = frozen_model(saved(tmp_path, model.__call__, tf.TensorSpec([None, None, 4]), model=model))
     run, kinds = in_onnx(frozen)
     assert [kind for kind in kinds if kind in ("GRU", "LSTM", "Loop")] == ["GRU", "GRU", "LSTM"]
+    calls.append(([floats(0, 2, 4)], None))  # it would crash either runtime
     assert_same(run, calls)
     assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sigserve.codecs.arrays import Array
+from sigserve.engines.conversion.call import Notes
 from sigserve.engines.conversion.onnx_parts.affine import Affine, Algebra, NoMatch, operands
 from sigserve.engines.conversion.onnx_parts.native import Natives
 from sigserve.engines.conversion.target import Repeated, Repetition, new_graph, placeholder
@@ -56,10 +57,10 @@ def fuse(repetition: Repetition, natives: Natives) -> Repeated | None:
     steps = tf.convert_to_tensor(limits[0], tf.int32)
     for limit in limits[1:]:
         steps = tf.minimum(steps, limit)
-    # As in the loop, too many steps are an error. So is none, where ONNX would forget the first state.
-    sequence = tf.gather(
-        algebra.sequence, tf.range(tf.maximum(steps, 1)) + (2**30) * tf.cast(steps < 1, tf.int32)
-    )
+    # Without steps ONNX Runtime would forget the first state, and without rows it would crash.
+    notes = Notes({})
+    notes.require((steps > 0) & (tf.size(algebra.sequence) > 0), "no_steps_or_rows")
+    sequence = tf.gather(algebra.sequence, tf.range(sum(notes.checks, steps)))
     units = len(cell.of_output[0])
     weights = np.concatenate([gate.part("input") for gate in cell.of_input], 1).T
     recurrent = np.concatenate(cell.of_output, 1).T

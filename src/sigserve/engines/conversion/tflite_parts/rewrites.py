@@ -60,6 +60,16 @@ def _roll(call: Call) -> Symbol:
     return x
 
 
+def _squeeze(call: Call) -> Symbol | None:
+    """The converter fails on some that are within a branch."""
+    (x,), axes = call.inputs, call.attr("squeeze_dims")
+    if not axes:
+        return None
+    sizes = sizes_of(x)
+    dropped = {axis % len(sizes) for axis in axes}
+    return tf.reshape(x, [size for axis, size in enumerate(sizes) if axis not in dropped])
+
+
 REWRITES: Rewrites = {
     "Mul": _product,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
@@ -80,5 +90,6 @@ LAST_RESORTS: Rewrites = {
     "AdjustContrastv2": of_inputs(_contrast),
     "DenseBincount": _bincount,
     "Roll": _roll,
+    "Squeeze": _squeeze,
 }
 """For an op that the converter has refused. It can fuse some of them, as it does Erf into GELU."""

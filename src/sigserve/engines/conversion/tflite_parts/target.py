@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sigserve.engines.conversion.call import Rewrites
+from sigserve.engines.conversion.call import Notes, Rewrites
 from sigserve.engines.conversion.target import Repeated, Repetition, Side
 from sigserve.engines.conversion.tflite_parts.rewrites import LAST_RESORTS, REWRITES
 from sigserve.engines.conversion.values import Blocked, Constant, Symbol, tf
@@ -41,7 +41,7 @@ class TFLiteTarget:
         steps, state, flat, shapes = tf.while_loop(
             lambda number, state, *_: repetition.test(number, state),
             step,
-            [tf.constant(0), list(repetition.state), spare, shapes],
+            [_zero_unless_empty(repetition.state), list(repetition.state), spare, shapes],
             shape_invariants=[
                 tf.TensorShape([]),
                 list(repetition.state_shapes),
@@ -71,6 +71,16 @@ class TFLiteTarget:
             further = tf.minimum(found + 2**power, count - 1)
             found = tf.where(tf.gather(table, further) <= wanted, further, found)
         return tf.where(tf.equal(tf.gather(table, found), wanted), found, count)
+
+
+def _zero_unless_empty(state: Sequence[Symbol]) -> Symbol:
+    """The runtime crashes in a loop over a batch of no rows, so that is made an error before the loop."""
+    notes = Notes({})
+    for tensor in state:
+        if tensor.shape.rank and tensor.shape[0] is None and 0 not in tensor.shape:
+            notes.require(tf.size(tensor) > 0, "no_rows")
+            break
+    return sum(notes.checks, tf.constant(0))
 
 
 def _shape_of_one(item: Symbol) -> Symbol:
