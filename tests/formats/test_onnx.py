@@ -125,6 +125,14 @@ def test_an_endless_loop_is_stopped(tmp_path):
     assert caught.value.code is Code.DEADLINE_EXCEEDED
 
 
+def test_an_empty_batch_does_not_reach_a_recurrent_op(tmp_path):
+    node = helper.make_node("GRU", ["x", "w", "r"], ["y"], hidden_size=1)
+    weights = dict.fromkeys("wr", np.ones((1, 3, 1), np.float32))
+    model = build([node], [value("x", FLOAT, [2, None, 1])], [value("y", FLOAT, None)], **weights)
+    with pytest.raises(InputError, match="is empty"):
+        sigserve.run(saved(model, tmp_path), np.zeros((2, 0, 1), np.float32))
+
+
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(0, 2700), st.binary(max_size=3), st.booleans())
 def test_a_damaged_file_is_read_or_refused(tmp_path_factory, place, noise, is_cut):

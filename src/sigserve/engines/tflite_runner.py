@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,9 @@ from sigserve.text import quoted
 if TYPE_CHECKING:
     from sigserve.engines.tflite_parsing import Program
 
+# LiteRT ends the process if one of these ops gets a tensor with no values.
+_RECURRENT = re.compile(r"WHILE|.*(LSTM|RNN)")
+
 
 class TFLiteRunner:
     """One interpreter, which takes one call at a time."""
@@ -30,12 +34,19 @@ class TFLiteRunner:
         try:
             with runtime.native_logs_off():
                 from ai_edge_litert.interpreter import Interpreter
+                from ai_edge_litert.schema_py_generated import BuiltinOperator
                 from ai_edge_litert.schema_py_generated import Model as FlatModel
 
                 from sigserve.engines.tflite_parsing import without_parsers
 
             content = model.location.file.read_bytes()
-            if has_parsers(FlatModel.GetRootAs(content, 0)):
+            flat = FlatModel.GetRootAs(content, 0)
+            codes = map(flat.OperatorCodes, range(flat.OperatorCodesLength()))
+            used = {max(code.BuiltinCode(), code.DeprecatedBuiltinCode()) for code in codes}
+            self._takes_empty = not any(
+                number in used for name, number in vars(BuiltinOperator).items() if _RECURRENT.fullmatch(name)
+            )
+            if has_parsers(flat):
                 content, self._programs = without_parsers(content)
             with runtime.native_logs_off():
                 self._interpreter = Interpreter(model_content=content)
@@ -55,6 +66,8 @@ class TFLiteRunner:
     def run(
         self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None
     ) -> list[Array]:
+        if not self._takes_empty and (empty := [name for name, value in feeds.items() if not value.size]):
+            raise InputError(f"Input {quoted(empty)} is empty, and the model's recurrent layers need values.")
         try:
             with self._lock:
                 if self._programs:

@@ -28,6 +28,7 @@ SHORT_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 CALL_SECONDS = 20.0
 _LEAST_SECONDS = 1.0
 _MOST_VARIED_INPUTS = 24
+_PLACES = 5
 _FEW_VALUES = 100
 _ODD_STRINGS = (b"", b" ", "Ünïcode ✓ 語".encode(), b"Two  WORDS, and: more!", b"-1", b"7", b"x" * 300)
 _STRUCTURE = re.compile(r"(.*[/_])?(indices|dense_shape|row_splits_\d+)")
@@ -161,8 +162,9 @@ class CaseMaker:
                 spread = random.uniform(-1, 1, many[name].shape) * magnitude
                 yield self.case(kind, filled(many, spread), magnitude)
             yield self.case(kind, spiked(2**32 + 1), 1e12)  # it is 1 where a converter has narrowed it
-            for number in (math.nan, math.nan, math.inf, -math.inf) if kind == "float" else ():
-                yield self.case("non-finite", spiked(number))
+            for number in (math.nan, math.inf, -math.inf) if kind == "float" else ():
+                # Whether a maximum or a comparison passes NaN on can depend on its place.
+                yield from (self.case("non-finite", spiked(number)) for _ in range(_PLACES))
                 yield self.case("non-finite", filled(base, np.full(value.shape, number)))
 
     def _other_sizes(self, base: Feeds, shapes: Shapes) -> Iterator[Case]:
