@@ -1,4 +1,4 @@
-"""The gRPC service of the Open Inference Protocol, with the repository and configuration extensions.
+"""The gRPC service of the Open Inference Protocol, with extensions: repository, configuration, statistics.
 
 Reflection hands this description to clients, so fields have the protocol's own names. Those that the server
 neither reads nor writes are left out.
@@ -13,6 +13,7 @@ _DATA_TYPES = (
 _PARAMETERS = "InferParameter{} parameters"
 _MODEL = ["string name", "string version"]
 _TENSOR = ["string name", "string datatype", "int64[] shape"]
+_COMPUTE = [f"StatisticDuration compute_{stage}" for stage in ("input", "infer", "output")]
 _CALL = ["string model_name", "string model_version", "string id", _PARAMETERS]
 
 # A field is `type name`, with `[]` for a list and `{}` for a map from strings. Its place is its number, and
@@ -48,6 +49,21 @@ _PARTS = {
     "ModelInput": ["string name", "DataType data_type", "", "int64[] dims"],
     "ModelOutput": ["string name", "DataType data_type", "int64[] dims"],
     "ModelConfig": ["string name", "string platform", "", "", "ModelInput[] input", "ModelOutput[] output"],
+    "StatisticDuration": ["uint64 count", "uint64 ns"],
+    "InferStatistics": [
+        *(f"StatisticDuration {name}" for name in ("success", "fail", "queue")),
+        *_COMPUTE,
+        *(f"StatisticDuration cache_{outcome}" for outcome in ("hit", "miss")),
+    ],
+    "InferBatchStatistics": ["uint64 batch_size", *_COMPUTE],
+    "ModelStatistics": [
+        *_MODEL,
+        "uint64 last_inference",
+        "uint64 inference_count",
+        "uint64 execution_count",
+        "InferStatistics inference_stats",
+        "InferBatchStatistics[] batch_stats",
+    ],
 }
 # The fields of each method's request and response.
 _METHODS: dict[str, tuple[list[str], list[str]]] = {
@@ -75,6 +91,7 @@ _METHODS: dict[str, tuple[list[str], list[str]]] = {
         ],
         [*_CALL, "InferTensor[] outputs", "bytes[] raw_output_contents"],
     ),
+    "ModelStatistics": (_MODEL, ["ModelStatistics[] model_stats"]),
     "RepositoryIndex": (["", "bool ready"], ["ModelIndex[] models"]),
     "RepositoryModelLoad": (["", "string model_name", "ModelRepositoryParameter{} parameters"], []),
     "RepositoryModelUnload": (["", "string model_name"], []),

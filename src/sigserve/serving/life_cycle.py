@@ -27,6 +27,7 @@ from sigserve.serving.scheduling.lanes import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.scheduling.threads import on_thread, with_deadline
 from sigserve.serving.service import Service
+from sigserve.serving.stages import Stages
 from sigserve.serving.versions.loading import FilesReplaced
 from sigserve.serving.versions.servable import Fetches, Servable
 
@@ -76,6 +77,7 @@ class ModelRequest:
         self.advise: Callable[[SigserveError], str] | None = None
         """Set by the decoder. It says how to mend the request, if that turns out to be at fault."""
         self._started = started
+        self.stages = Stages()
         self._servable: Servable | None = None
         self.canary: Canary | None = None
         """Set with the lease, if a rollout has chosen the version."""
@@ -138,7 +140,7 @@ class ModelRequest:
 
     def run(self, feeds: Feeds, fetches: Fetches) -> Awaitable[list[Array]]:
         """Run the graph on tensors, with no hooks."""
-        running = self.service.run(self.lease(), self.api.name, feeds, fetches, self.timeout)
+        running = self.service.run(self.lease(), self.api.name, feeds, fetches, self.timeout, self.stages)
         return self._shown_to_canary(running, feeds, fetches) if self.canary else running
 
     async def _shown_to_canary(
@@ -266,7 +268,11 @@ class ModelRequest:
         if self.canary and self._servable:
             self.canary.count(self._servable, code, perf_counter() - self._started)
         self.release()
-        api, metrics = self.api, self.service.metrics
+        api, metrics, ended = self.api, self.service.metrics, perf_counter()
+        if api.name and version and code is Code.OK:
+            metrics.stages.count_answer(self.target.name, version, self.stages, self._started, ended)
+        elif api.name and version:
+            metrics.stages.count_failure(self.target.name, version, ended - self._started)
         if api.metric_label is None:
             return
         name = self.target.name
@@ -274,7 +280,7 @@ class ModelRequest:
             name = ""  # callers choose names, and must not be able to add series without end
         if code is Code.OK:
             metrics.requests.add((name, "OK", version))
-            microseconds = (perf_counter() - self._started) * 1e6
+            microseconds = (ended - self._started) * 1e6
             metrics.request_latency.observe((name, api.metric_label, api.entrypoint, version), microseconds)
         else:
             metrics.requests.add((name, code.name, version))
@@ -287,19 +293,31 @@ class ModelRequest:
         self.end(problem.code)
         return problem
 
-    def count_run(self, seconds: float) -> None:
+    def count_run(self) -> None:
         """For a protocol that has submitted the call itself, in place of `run`."""
         assert self._servable
         self.service.metrics.observe_run(
-            self.target.name, self._servable.version_text, self.api.name, seconds
+            self.target.name, self._servable.version_text, self.api.name, self.stages.returned()
         )
 
-    def count_together(self, arrivals: Sequence[float], ran_at: float, ended: float) -> None:
-        """In place of `end`, where this stands for several like requests that one run has answered."""
+    def count_together(
+        self,
+        arrivals: Sequence[float],
+        rows: int,
+        ran_at: float,
+        ended: float,
+        work: tuple[float, float, float],
+    ) -> None:
+        """In place of `end`, where this stands for several like requests that one run has answered.
+
+        `work` has the seconds that it took to decode, run and encode them all.
+        """
         assert self._servable
         name, version, metrics = self.target.name, self._servable.version_text, self.service.metrics
         metrics.requests.add((name, "OK", version), len(arrivals))
         metrics.observe_run(name, version, self.api.name, ended - ran_at, len(arrivals))
+        latencies = len(arrivals) * ended - sum(arrivals)
+        metrics.stages.count_batch(name, version, len(arrivals), rows, latencies, work)
         labels = (name, self.api.metric_label or "", self.api.entrypoint, version)
         for arrival in arrivals:
             metrics.request_latency.observe(labels, (ended - arrival) * 1e6)

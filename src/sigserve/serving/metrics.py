@@ -9,16 +9,24 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
+
+from sigserve.serving.stage_times import StageTimes
 
 Labels = tuple[str, ...]
-Snapshot = list[dict[Labels, list[Any]]]
-"""The series of each metric, as a worker sends them to another."""
 _SERVING = ":tensorflow:serving:"
 _LATENCY_BOUNDS = [10 * 1.8**power for power in range(33)]
 _GONE_VERSIONS = 5
 _FINE_BOUNDS = [10 * 1.15**power for power in range(108)]
 _QUEUE_BOUNDS = [100 * 1.2**power for power in range(52)]
+
+
+class Snapshot(NamedTuple):
+    """A worker's metrics, as it sends them to another."""
+
+    series: list[dict[Labels, list[Any]]]
+    """Those of each metric."""
+    stages: StageTimes
 
 
 class _Metric:
@@ -160,6 +168,7 @@ class Metrics:
         # Every attribute so far is a metric.
         self._families: list[Counter | Histogram | Highest] = list(vars(self).values())
         self.loading_lock = threading.Lock()
+        self.stages = StageTimes()
 
     def observe_run(self, model: str, version: str, api: str, seconds: float, requests: int = 1) -> None:
         self.runtime_latency.observe((model, api, "TF1", version), seconds * 1e6, requests)
@@ -183,6 +192,12 @@ class Metrics:
                 family.series[rest] = (
                     family.merged(family.series[rest], row) if rest in family.series else row
                 )
+
+    def forget_stages(self, is_loaded: Callable[[str, int], bool]) -> None:
+        """Statistics are shown for loaded versions only."""
+        for name, version in list(self.stages.versions):
+            if not is_loaded(name, int(version)):
+                del self.stages.versions[name, version]
 
     def forget_rollouts(self, name: str, kept: Collection[Labels]) -> None:
         """Drop a model's earlier rollouts. `kept` has the first four labels of each that is to stay."""
@@ -209,13 +224,15 @@ class Metrics:
 
     def snapshot(self) -> Snapshot:
         with self.loading_lock:
-            return [{labels: list(row) for labels, row in each.series.items()} for each in self._families]
+            series = [{labels: list(row) for labels, row in each.series.items()} for each in self._families]
+        return Snapshot(series, self.stages)
 
     @classmethod
     def summed(cls, snapshots: Sequence[Snapshot]) -> Metrics:
         total = cls()
         for snapshot in snapshots:
-            for family, stored in zip(total._families, snapshot, strict=True):
+            total.stages.add(snapshot.stages)
+            for family, stored in zip(total._families, snapshot.series, strict=True):
                 for labels, row in stored.items():
                     earlier = family.series.get(labels)
                     family.series[labels] = family.merged(earlier, row) if earlier else row

@@ -30,6 +30,7 @@ from sigserve.serving.scheduling.lanes import Dispatcher, Job, Outcome
 from sigserve.serving.scheduling.overload import Overloaded, Refusals
 from sigserve.serving.scheduling.stock_batcher import Batcher
 from sigserve.serving.settings import Settings
+from sigserve.serving.stages import Stages
 from sigserve.serving.versions.catalog import Catalog
 from sigserve.serving.versions.loading import Loader
 from sigserve.serving.versions.manager import ModelManager
@@ -94,24 +95,32 @@ class Service:
         fetches: Fetches,
         timeout: float | None,
         on_done: Callable[[Outcome], object],
+        stages: Stages,
     ) -> Cancellable:
         """Run the graph. `on_done` is called later, unless this raises or what it returns is cancelled."""
+        stages.submitted(feeds)
         if self._batcher and servable.batching:
             size = size_of(feeds)
             self.dispatcher.require_bytes(size)
-            batched = self._batcher.run(servable, feeds, fetches, servable.batching, timeout)
+            batched = self._batcher.run(servable, feeds, fetches, servable.batching, timeout, stages)
             self.dispatcher.hold(size, batched)
             batched.add_done_callback(functools.partial(_pass_on, on_done))
             return batched
-        job = Job(feeds, math.inf if timeout is None else perf_counter() + timeout, on_done)
+        job = Job(feeds, math.inf if timeout is None else perf_counter() + timeout, on_done, stages)
         self.dispatcher.lane(servable, feeds, fetches).add(job)
         return job
 
     async def run(
-        self, servable: Servable, api: str, feeds: Feeds, fetches: Fetches, timeout: float | None
+        self,
+        servable: Servable,
+        api: str,
+        feeds: Feeds,
+        fetches: Fetches,
+        timeout: float | None,
+        stages: Stages | None = None,
     ) -> list[Array]:
         """`submit`, for a caller that can await."""
-        started = perf_counter()
+        stages = stages or Stages()
         done: asyncio.Future[Outcome] = self._loop.create_future()
 
         def on_done(outcome: Outcome) -> None:
@@ -119,7 +128,7 @@ class Service:
                 done.set_result(outcome)
 
         try:
-            work = self.submit(servable, feeds, fetches, timeout, on_done)
+            work = self.submit(servable, feeds, fetches, timeout, on_done, stages)
         except Overloaded:
             await self.refusals.wait_for_turn()
             raise
@@ -130,7 +139,7 @@ class Service:
             raise
         if isinstance(outcome, Exception):
             raise outcome
-        self.metrics.observe_run(servable.name, servable.version_text, api, perf_counter() - started)
+        self.metrics.observe_run(servable.name, servable.version_text, api, stages.returned())
         return outcome
 
     def down(self) -> list[str]:
@@ -149,7 +158,11 @@ class Service:
         return overview.states(self.manager, name)
 
     async def _own_metrics(self) -> Snapshot:
-        self.metrics.fold_versions(lambda name, version: version in self.manager.entries[name].available)
+        def is_loaded(name: str, version: int) -> bool:
+            return version in self.manager.entries[name].available
+
+        self.metrics.fold_versions(is_loaded)
+        self.metrics.forget_stages(is_loaded)
         return self.metrics.snapshot()
 
     async def all_metrics(self) -> Metrics:

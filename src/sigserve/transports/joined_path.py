@@ -20,6 +20,7 @@ from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
 from sigserve.serving.scheduling.lanes import Lane, Outcome
 from sigserve.serving.settings import CPUS
+from sigserve.serving.stages import rows_of
 from sigserve.serving.versions.servable import Fetches, Servable
 
 _AWAKE_SECONDS = 0.0003
@@ -59,6 +60,7 @@ class JoinedPath(Generic[Ticket]):
         self._serial = first.lease().serial
         self._served = first.lease().name, first.lease().version
         self._example = example
+        self._rows_of_each = rows_of(example)
         self._fetches = fetches
         self._waiting: list[Ticket] = []
         self._loop = asyncio.get_running_loop()
@@ -125,19 +127,23 @@ class JoinedPath(Generic[Ticket]):
     def _answer(self, lane: Lane, tickets: list[Ticket]) -> None:
         began = perf_counter()
         feeds = self._read(tickets)
+        read_at = perf_counter()
         results = None if feeds is None else lane.run_now(feeds, len(tickets))
-        self._conclude(self._group, tickets, began, feeds, results)
+        self._conclude(self._group, tickets, began, read_at, feeds, results)
 
     def _start_on_thread(self, lane: Lane, tickets: list[Ticket]) -> bool:
         began = perf_counter()
         feeds = self._read(tickets)
+        read_at = perf_counter()
         group = ModelRequest(self._service, self._group.api, self._group.target, None, 0)
 
         def conclude(outcome: Outcome) -> None:
-            self._conclude(group, tickets, began, feeds, outcome if isinstance(outcome, list) else None)
+            self._conclude(
+                group, tickets, began, read_at, feeds, outcome if isinstance(outcome, list) else None
+            )
             group.release()
 
-        if feeds is None or not lane.start_joined(feeds, len(tickets), conclude):
+        if feeds is None or not lane.start_joined(feeds, len(tickets), conclude, group.stages):
             return False
         group.lease(for_many=True)  # in this turn, so it is the version that runs them
         return True
@@ -147,11 +153,17 @@ class JoinedPath(Generic[Ticket]):
         group: ModelRequest,
         tickets: list[Ticket],
         began: float,
+        read_at: float,
         feeds: Feeds | None,
         results: list[Array] | None,
     ) -> None:
+        ran_at = perf_counter()
         if results and self._can_be_cut(results, len(tickets)) and self._deliver(tickets, results):
-            group.count_together([ticket.started for ticket in tickets], began, perf_counter())
+            ended, on_thread = perf_counter(), group.stages.executions
+            engine = on_thread[0].seconds if on_thread else ran_at - read_at
+            work = read_at - began, engine, ended - ran_at
+            arrivals = [ticket.started for ticket in tickets]
+            group.count_together(arrivals, len(tickets) * self._rows_of_each, began, ended, work)
             if group.canary and feeds:
                 group.show_to_canary(feeds, self._fetches, results, len(tickets))
         else:

@@ -27,6 +27,7 @@ from sigserve.serving.scheduling.batch_arrays import Feeds, has_row_shapes, layo
 from sigserve.serving.scheduling.overload import Overloaded, Timings, overloaded
 from sigserve.serving.scheduling.threads import cancel_soon, on_thread, timed_out
 from sigserve.serving.settings import Settings
+from sigserve.serving.stages import Execution, Stages
 from sigserve.serving.versions.servable import Fetches, Servable
 
 Outcome = list[Array] | Exception
@@ -48,10 +49,28 @@ _ALWAYS_ADMITTED = 8  # however slow a model is, a few callers may wait for it
 class Job:
     """One call. `on_done` is called once, from the event loop, unless the job is cancelled first."""
 
-    __slots__ = ("call", "calls", "deadline", "feeds", "lane", "on_done", "queued_at", "size", "timer")
+    __slots__ = (
+        "call",
+        "calls",
+        "deadline",
+        "feeds",
+        "lane",
+        "on_done",
+        "queued_at",
+        "size",
+        "stages",
+        "timer",
+    )
 
-    def __init__(self, feeds: Feeds, deadline: float, on_done: Callable[[Outcome], object]) -> None:
+    def __init__(
+        self,
+        feeds: Feeds,
+        deadline: float,
+        on_done: Callable[[Outcome], object],
+        stages: Stages | None = None,
+    ) -> None:
         self.feeds = feeds
+        self.stages = stages or Stages()
         self.size = size_of(feeds)
         self.calls = 1
         """How many requests it stands for. They are more only if a fast path has joined them."""
@@ -249,12 +268,14 @@ class Lane:
             self._account(calls, layout, size, seconds)
         return results
 
-    def start_joined(self, feeds: Feeds, calls: int, on_done: Callable[[Outcome], object]) -> bool:
+    def start_joined(
+        self, feeds: Feeds, calls: int, on_done: Callable[[Outcome], object], stages: Stages
+    ) -> bool:
         """On a thread, for `calls` that the caller has joined. False unless it is short, and starts at once.
 
         After any error, the calls are to be queued one by one.
         """
-        job = Job(feeds, math.inf, on_done)
+        job = Job(feeds, math.inf, on_done, stages)
         job.calls = calls
         is_free = not self._queue and self._running < self._most_running and not self._gpu_rows
         if not is_free or job.size > self._joins_up_to or not self._row_shapes(feeds):
@@ -371,6 +392,7 @@ class Lane:
         if outcomes is None:
             return False
         self._timings.add(seconds, len(jobs), size)
+        _note_execution(jobs, seconds)
         self._deliver(jobs, outcomes, size, seconds)
         return True
 
@@ -411,7 +433,10 @@ class Lane:
             return [InputError("A row of the joined calls lies near a tie.")], math.inf
         if outcomes is None:
             return [self._work([job], stop)[0][0] for job in jobs], math.inf
-        return outcomes, perf_counter() - started
+        seconds = perf_counter() - started
+        if isinstance(outcomes[0], list):
+            _note_execution(jobs, seconds)
+        return outcomes, seconds
 
     def _finish(self, jobs: list[Job], size: int, outcomes: Sequence[Outcome], seconds: float) -> None:
         now = perf_counter()
@@ -459,6 +484,12 @@ class Lane:
             self._cheap_up_to[layout] = max(cheap_up_to, size * headroom)
         if seconds < _JOINED_SECONDS:
             self._joins_up_to = max(self._joins_up_to, size * _JOINED_SECONDS / seconds)
+
+
+def _note_execution(jobs: list[Job], seconds: float) -> None:
+    execution = Execution(sum([job.stages.call_rows for job in jobs]), seconds)
+    for job in jobs:
+        job.stages.executions.append(execution)
 
 
 def _joined(jobs: list[Job]) -> Feeds:

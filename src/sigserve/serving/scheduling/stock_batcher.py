@@ -8,7 +8,7 @@ import weakref
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, perf_counter
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines.tensorflow.cancellation import Cancellation
@@ -20,6 +20,7 @@ from sigserve.serving.scheduling.lanes import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.scheduling.threads import cancel_soon, on_thread, with_deadline
 from sigserve.serving.settings import BatchSettings
+from sigserve.serving.stages import Execution, Stages
 from sigserve.serving.versions.servable import Fetches, Servable
 from sigserve.system import machine
 
@@ -34,6 +35,7 @@ class _Task:
     rows: int
     deadline: float | None
     results: asyncio.Future[list[Array]]
+    stages: Stages
     queued_at: float = field(default_factory=monotonic)
     has_started: bool = False
 
@@ -81,6 +83,7 @@ class Batcher:
         fetches: Fetches,
         settings: BatchSettings,
         timeout: float | None,
+        stages: Stages,
     ) -> asyncio.Future[list[Array]]:
         rows = batch_arrays.count_rows(feeds)
         if rows > settings.largest_request:
@@ -91,7 +94,7 @@ class Batcher:
         queue = self._queues.get(key)
         if queue is None:
             queue = _Queue(servable, fetches, settings, servable.profile(feeds, fetches).changes_state)
-        tasks = _enqueue(queue, feeds, rows, None if timeout is None else monotonic() + timeout)
+        tasks = _enqueue(queue, feeds, rows, None if timeout is None else monotonic() + timeout, stages)
         self._queues[key] = queue
         for value in feeds.values():
             self._metrics.input_batch_size.observe((), len(value))
@@ -191,7 +194,7 @@ def _group_of(queue: _Queue, task: _Task) -> object:
     return tuple(value.ndim if queue.settings.pads else value.shape[1:] for value in task.feeds.values())
 
 
-def _enqueue(queue: _Queue, feeds: Feeds, rows: int, deadline: float | None) -> list[_Task]:
+def _enqueue(queue: _Queue, feeds: Feeds, rows: int, deadline: float | None, stages: Stages) -> list[_Task]:
     settings, largest = queue.settings, queue.settings.largest_batch
     room = largest - queue.open_rows if queue.batches else 0
     joins_open = bool(queue.batches) and (rows <= room or (settings.splits and room > 0))
@@ -206,7 +209,7 @@ def _enqueue(queue: _Queue, feeds: Feeds, rows: int, deadline: float | None) -> 
             queue.batches.append([])
             queue.open_rows = 0
         part = {name: value[start : start + size] for name, value in feeds.items()}
-        tasks.append(_Task(part, size, deadline, asyncio.get_running_loop().create_future()))
+        tasks.append(_Task(part, size, deadline, asyncio.get_running_loop().create_future(), stages))
         queue.batches[-1].append(tasks[-1])
         queue.open_rows += size
         start += size
@@ -239,11 +242,14 @@ def _run(queue: _Queue, tasks: list[_Task]) -> list[Outcome]:
     """If the batch fails, each request is run alone, to find the one at fault."""
     deadlines = [task.deadline for task in tasks if task.deadline is not None]
     timeout = max(deadlines) - monotonic() if len(deadlines) == len(tasks) else None
-    rows = _padded_size(queue, tasks)
+    rows, started = _padded_size(queue, tasks), perf_counter()
     try:
         feeds = batch_arrays.join(batch_arrays.pad([task.feeds for task in tasks], rows))
         results = queue.servable.runner.run(feeds, queue.fetches, timeout)
         batch_arrays.require_rows(results, rows)
+        execution = Execution(rows, perf_counter() - started)
+        for task in tasks:
+            task.stages.executions.append(execution)
         return list(batch_arrays.cut(results, [task.rows for task in tasks]))
     except SigserveError as error:
         if len(tasks) == 1:

@@ -28,7 +28,13 @@ PLATFORM = "tensorflow_savedmodel"
 SERVER: dict[str, Any] = {
     "name": "sigserve",
     "version": __version__,
-    "extensions": ["binary_tensor_data", "classification", "model_configuration", "model_repository"],
+    "extensions": [
+        "binary_tensor_data",
+        "classification",
+        "model_configuration",
+        "model_repository",
+        "statistics",
+    ],
 }
 # Each of these changes what an answer means, so none may be passed over.
 _UNSUPPORTED = ("sequence_id", "shared_memory_region")

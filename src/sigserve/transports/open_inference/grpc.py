@@ -19,6 +19,7 @@ from sigserve.serving.service import Service
 from sigserve.transports.grpc.methods import Offer, Role, parsed, unary
 from sigserve.transports.open_inference import calls
 from sigserve.transports.open_inference.calls import target_of
+from sigserve.transports.open_inference.statistics import statistics
 
 _INFER = Api("Predict", "GRPC", "infer")
 _TYPE_NUMBERS = {name: number for number, name in enumerate(codec.DATATYPES, 1)}
@@ -48,6 +49,7 @@ class OpenInferenceGrpc:
             "ModelMetadata": unary(messages.ModelMetadataRequest, self._model_metadata),
             "ModelConfig": unary(messages.ModelConfigRequest, self._model_config),
             "ModelInfer": Offer(self._infer),
+            "ModelStatistics": unary(messages.ModelStatisticsRequest, self._statistics),
             "RepositoryIndex": unary(messages.RepositoryIndexRequest, self._index, Role.MANAGER),
             "RepositoryModelLoad": unary(messages.RepositoryModelLoadRequest, self._load, Role.MANAGER),
             "RepositoryModelUnload": unary(messages.RepositoryModelUnloadRequest, self._unload, Role.MANAGER),
@@ -80,6 +82,9 @@ class OpenInferenceGrpc:
         target = target_of(message.model_name, message.model_version)
         request = ModelRequest(self._service, _INFER, target, timeout, perf_counter(), caller)
         return request.answer(functools.partial(_answer, message))
+
+    async def _statistics(self, asked: messages.ModelStatisticsRequest) -> Message:
+        return messages.ModelStatisticsResponse(**await statistics(self._service, asked.name, asked.version))
 
     async def _index(self, asked: messages.RepositoryIndexRequest) -> Message:
         return messages.RepositoryIndexResponse(models=await calls.index(self._service, asked.ready))

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol under /v2, with its binary tensor, repository and configuration extensions."""
+"""The Open Inference Protocol under /v2, with the extensions that `calls.SERVER` lists."""
 
 from __future__ import annotations
 
@@ -32,9 +32,11 @@ from sigserve.transports.http.messages import JSON, Request, Response
 from sigserve.transports.http.query import read_query
 from sigserve.transports.listening import Listening
 from sigserve.transports.open_inference import calls
+from sigserve.transports.open_inference.statistics import statistics
 
 _INFER = Api("Predict", "REST", "infer")
-_MODEL = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer|/config|)")
+_MODEL = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer|/config|/stats|)")
+_ALL_STATISTICS = "/v2/models/stats"  # unless a model has that name, whose metadata it then is
 _REPOSITORY = re.compile(r"/v2/repository/(?:index|models/([^/]+)/(load|unload))")
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
 _MOST_TENSORS = 2**14
@@ -76,6 +78,8 @@ class OpenInferenceRest:
         self._access.admit_caller(request.headers.get(b"authorization"))
         if is_get and path == "/v2":
             return _json(calls.SERVER)
+        if is_get and path == _ALL_STATISTICS and "stats" not in self._service.manager.entries:
+            return _json(await statistics(self._service, "", ""))
         found = _MODEL.fullmatch(path)
         if not found or not (is_post if found[3] == "/infer" else is_get):
             raise InputError(
@@ -92,6 +96,8 @@ class OpenInferenceRest:
             return await inference.answer(functools.partial(self._infer, request))
         if action == "/ready":
             return _readiness(calls.is_model_ready(self._service, target), name=target.name)
+        if action == "/stats":
+            return _json(await statistics(self._service, target.name, unquote(version)))
         if action == "/config":
             # With no batch size of its own, the shapes are given whole.
             return _json(calls.configuration(self._service, target, _config_type) | {"max_batch_size": 0})

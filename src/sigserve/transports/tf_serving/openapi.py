@@ -66,6 +66,13 @@ def document(servable: Servable, url: str, needs_token: bool) -> Schema:
             "responses": _responses({"type": "object", "required": ["model_spec", "metadata"]}),
         }
     }
+    paths[_statistics_path(url)] = {
+        "get": {
+            "operationId": "statistics",
+            "summary": "The model's requests, the time of their stages, and its batch sizes",
+            "responses": _responses(_record({"model_stats": {"type": "array", "items": {"type": "object"}}})),
+        }
+    }
     text_or_base64 = [{"type": "string"}, _record({"b64": {"type": "string", "contentEncoding": "base64"}})]
     return {
         "openapi": "3.1.0",
@@ -78,6 +85,12 @@ def document(servable: Servable, url: str, needs_token: bool) -> Schema:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _statistics_path(url: str) -> str:
+    """The Open Inference Protocol takes a label in place of a version."""
+    name, *pinned = url.split("/")[3:]
+    return "/".join(["/v2/models", name, *(["versions", pinned[-1]] if pinned else []), "stats"])
 
 
 def _predict(model: Model, signatures: list[Signature], hooks: Hooks | None) -> Schema:

@@ -137,7 +137,6 @@ class _Exchange(ModelRequest, Later):
         self._call: JsonCall | None = None
         self._running: Cancellable | None = None
         self._body_bytes = 0
-        self._submitted = 0.0
 
     def begin(self, http: Request) -> Response | Later:
         self._http, self.caller = http, http.caller
@@ -226,9 +225,8 @@ class _Exchange(ModelRequest, Later):
             self._await(functools.partial(hooked.on_json, self, *call, self._body_bytes))
         else:
             self._call = call
-            self._submitted = perf_counter()
             self._running = self.service.submit(
-                servable, call.feeds, call.fetches, self.timeout, self._conclude
+                servable, call.feeds, call.fetches, self.timeout, self._conclude, self.stages
             )
 
     def _conclude(self, outcome: Outcome) -> None:
@@ -241,7 +239,7 @@ class _Exchange(ModelRequest, Later):
             self._deliver_failure(outcome)
             return
         assert self._call
-        self.count_run(perf_counter() - self._submitted)
+        self.count_run()
         if json_long_output.is_long(outcome):
             self._await(functools.partial(self._answer_beside_loop, self._call, outcome))
             return
