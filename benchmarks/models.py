@@ -91,14 +91,24 @@ def reviews():
     return wrap(keras.Model(text, layers.Dense(1, "sigmoid")(layers.Dense(64, "relu")(h))))
 
 
-CENSUS_NUMBERS = ("age", "education_num", "capital_gain", "capital_loss", "hours_per_week")
+# Each is divided by its usual size. Otherwise every probability is 0 or 1, and checking them says nothing.
+CENSUS_NUMBERS = {
+    "age": 40,
+    "education_num": 10,
+    "capital_gain": 7000,
+    "capital_loss": 400,
+    "hours_per_week": 40,
+}
 CENSUS_VOCABULARIES = {"workclass": 9, "education": 16, "marital_status": 7, "relationship": 6}
 CENSUS_HASHED = {"occupation": 1000, "native_country": 1000}
 
 
 def census_columns():
     column = tf.feature_column
-    columns = [column.numeric_column(name, default_value=0.0) for name in CENSUS_NUMBERS]
+    columns = [
+        column.numeric_column(name, default_value=0.0, normalizer_fn=lambda x, size=size: x / size)
+        for name, size in CENSUS_NUMBERS.items()
+    ]
     for name, size in CENSUS_VOCABULARIES.items():
         listed = column.categorical_column_with_vocabulary_list(name, words(size))
         columns.append(column.embedding_column(listed, 8) if size > 10 else column.indicator_column(listed))

@@ -120,7 +120,7 @@ def split(folder):
         with servers.sigserve([of_one_model[0].optimized()]) as server:
             for each in of_one_model:
                 # The first queue starts the trial of joining.
-                load.rest(server.rest_port, each.json_requests(), max(CLIENTS), 1)
+                load.rest(server.rest_port, each.json_requests(), max(CLIENTS), 2)
                 served = {clients: each.over_rest(server, clients) for clients in CLIENTS}
                 found = medians({**served, "bare": each.in_process})
                 for clients in CLIENTS:
