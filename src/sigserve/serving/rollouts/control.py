@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import datetime
+import functools
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 from sigserve.errors import Code, InputError, ModelError, SigserveError
 from sigserve.formats.rollout_plan import Plan
@@ -26,7 +28,25 @@ if TYPE_CHECKING:
     from sigserve.serving.service import Service
 
 log = logging.getLogger("sigserve")
+Arguments = ParamSpec("Arguments")
 _PERIOD = 1.0
+_RETRIES = 3
+
+
+def _retried(change: Callable[Arguments, Awaitable[None]]) -> Callable[Arguments, Awaitable[None]]:
+    """A request that another change has come before is worked out again, from the record that it left."""
+
+    @functools.wraps(change)
+    async def attempts(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+        for _ in range(_RETRIES):
+            try:
+                return await change(*arguments, **named)
+            except InputError as error:
+                if error.code is not Code.ABORTED:
+                    raise
+        return await change(*arguments, **named)
+
+    return attempts
 
 
 class Rollouts:
@@ -46,6 +66,7 @@ class Rollouts:
             self._is_judging = True
             self._manager.spawn(self._keep_judging())
 
+    @_retried
     async def start(self, name: str, plan: Plan, version: int | None) -> None:
         """Set the plan, for the newest version and those to come. Naming a rejected `version` retries it."""
         entry, record = await self._current(name)
@@ -62,6 +83,7 @@ class Rollouts:
         )
         await self._service.peers.ask("settle_rollout", name)
 
+    @_retried
     async def stop(self, name: str) -> None:
         """From now on a new version takes over at once."""
         entry, record = await self._current(name)
@@ -69,6 +91,7 @@ class Rollouts:
             raise _refusal(f"Version {entry.newest} would get all traffic. Promote it or roll it back first.")
         await self._publish(replace(record, plan_text="", run=record.run + 1))
 
+    @_retried
     async def promote(self, name: str, version: int | None) -> None:
         """Naming the `version` guards against a newer one that has just come, and overrules a roll back."""
         entry, record = await self._current(name)
@@ -88,6 +111,7 @@ class Rollouts:
             raise _refusal(f"Version {new} is not available. /status says why.")
         await self._decide(record, PROMOTED, new if old is None else old, new, "request")
 
+    @_retried
     async def roll_back(self, name: str, version: int | None) -> None:
         """Reject the version that is being rolled out, or else the one that answers."""
         entry, record = await self._current(name)
