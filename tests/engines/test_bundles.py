@@ -30,7 +30,7 @@ from sigserve.page.graph.onnx_nodes import bundle_nodes
 from sigserve.probing.probes import fetches_of
 from sigserve.protos.core import Example
 from sigserve.protos.serving import PredictionLog
-from sigserve.system.subprocess_calls import Helper
+from sigserve.system.subprocess_calls import Helper, HelperDied
 
 STORED = Path(__file__).parent / "bundle_v1/1"
 EXPECTED = json.loads((STORED.parent / "expected.json").read_text())
@@ -159,10 +159,15 @@ def response(runner, feeds, fetches):
 
 
 def test_a_new_bundle_answers_and_refuses_as_tensorflow_does(tf, tmp_path, monkeypatch):
-    monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
+    def in_this_process(_, function, *arguments):
+        if "misshapen" not in arguments[-1] and arguments[1] == "noise":  # it is tried again after a crash
+            raise HelperDied("crashed", 0, "misshapen", True)
+        return function(*arguments)
+
+    monkeypatch.setattr(Helper, "call", in_this_process)
     source = save_model(tf, tmp_path / "source", ["serving_default", "noise"])
     converted = sigserve.convert(source, tmp_path / "out", to="bundle")
-    assert converted.output == tmp_path / "out/1" and 'Signature "noise" is left out' in converted.notes[0]
+    assert converted.output == tmp_path / "out/1" and "draws random numbers" in converted.notes[0]
     original, bundle = opened(source), opened(converted.output)
     assert bundle.signatures == original.signatures
     signature = original.signatures["serving_default"]
