@@ -1,5 +1,6 @@
 # Build from the top of the checkout: docker build --file deploy/Dockerfile --tag sigserve .
-FROM python:3.12-slim
+ARG BASE=python:3.12-slim
+FROM $BASE
 
 COPY pyproject.toml requirements.lock README.md LICENSE /tmp/sigserve/
 COPY src /tmp/sigserve/src

@@ -1,0 +1,21 @@
+# The image without TensorFlow, for bundles. Build from the top of the checkout:
+# docker build --file deploy/runtime.Dockerfile --tag sigserve-runtime .
+ARG BASE=python:3.12-slim
+FROM $BASE
+
+# With commas between them, such as stores,tokenizers. docs/runtime.md lists them.
+ARG EXTRAS=""
+COPY requirements.lock /tmp/sigserve/
+COPY runtime /tmp/sigserve/runtime
+COPY src /tmp/sigserve/src
+RUN pip install --no-cache-dir --constraint /tmp/sigserve/requirements.lock "/tmp/sigserve/runtime${EXTRAS:+[$EXTRAS]}" \
+    && rm -r /tmp/sigserve \
+    && useradd --uid 10001 --create-home sigserve \
+    && install --directory --owner sigserve /cache /models
+COPY deploy/entrypoint.sh /usr/local/bin/entrypoint.sh
+
+# As in the stock image, the model is $MODEL_BASE_PATH/$MODEL_NAME.
+ENV MODEL_BASE_PATH=/models MODEL_NAME=model SIGSERVE_CACHE_DIR=/cache
+USER 10001
+EXPOSE 8500 8501
+ENTRYPOINT ["sh", "/usr/local/bin/entrypoint.sh"]
