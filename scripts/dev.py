@@ -2,7 +2,7 @@
 
 python3 scripts/dev.py demo [serve flags]    serve the broken example
 python3 scripts/dev.py test [pytest flags]   run the tests; gets two browsers and nginx with apt-get if it may
-python3 scripts/dev.py lint                  run ruff, mypy and import-linter
+python3 scripts/dev.py lint                  run ruff, import-linter, and mypy for Linux, macOS and Windows
 python3 scripts/dev.py bench [suite ...]     run the benchmarks
 python3 scripts/dev.py lock                  pin the dependencies anew
 """
@@ -14,12 +14,14 @@ import shutil
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 LOCK = ROOT / "requirements.lock"
+PLATFORMS = ("linux", "darwin", "win32")
 # Debian's packages that some tests need, and the programs that show that each is there.
 PACKAGES = {
     "chromium": ("chromium", "chromium-browser", "google-chrome"),
@@ -36,6 +38,21 @@ def succeeds(program, *arguments):
 def call(program, *arguments):
     if status := subprocess.run([BIN / program, *arguments], cwd=ROOT).returncode:
         sys.exit(status)
+
+
+def call_side_by_side(commands):
+    """Each command's output is printed in one piece, under its name."""
+
+    def run(command):
+        program, *arguments = command
+        return subprocess.run([BIN / program, *arguments], cwd=ROOT, capture_output=True, text=True)
+
+    status = 0
+    with ThreadPoolExecutor() as pool:
+        for command, done in zip(commands, pool.map(run, commands), strict=True):
+            print(f"$ {' '.join(command)}\n{done.stdout}{done.stderr}", flush=True)
+            status = status or done.returncode
+    sys.exit(status)
 
 
 def install(extras):
@@ -130,8 +147,9 @@ def main(task="", *arguments):
     else:
         call("ruff", "check")
         call("ruff", "format", "--check")
-        call("mypy")
-        call("lint-imports")
+        # A cache holds one platform, so each has its own.
+        types = [("mypy", f"--platform={name}", f"--cache-dir=.mypy_cache/{name}") for name in PLATFORMS]
+        call_side_by_side([*types, ("lint-imports",)])
 
 
 if __name__ == "__main__":

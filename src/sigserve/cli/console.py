@@ -32,9 +32,11 @@ _handler = _Handler()
 
 
 def set_up() -> None:
+    # Windows would write to a file or a pipe in a code page, which spoils JSON and most of the world's text.
+    encoding = "utf-8" if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ else None
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     _handler.setFormatter(logging.Formatter("sigserve: %(message)s"))
     logger = logging.getLogger("sigserve")
     logger.addHandler(_handler)

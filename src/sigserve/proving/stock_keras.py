@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from sigserve.engines.keras import builders
@@ -14,6 +12,7 @@ from sigserve.engines.keras.libraries import keras_for, tf
 from sigserve.errors import ModelError
 from sigserve.formats.keras import catalog, checkpoints
 from sigserve.formats.keras.model import KerasModel
+from sigserve.system import files
 
 # These layers hold code, or the name of a function, which Keras's loader would look up and run.
 _CODE_LAYERS = {
@@ -76,10 +75,9 @@ def load(model: KerasModel) -> Any:
     builder = model.interpretation.choices.builder
     if builder and model.source.index.tree:
         return _restored(builders.make(model).keras_model, model)
-    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
-        # Keras tells formats by their names, and we by their content.
-        alias = Path(scratch, f"model{_suffix(model)}")
-        alias.symlink_to(model.source.file.absolute())
+    name = f"model{_suffix(model)}"  # Keras tells formats by their names, and we by their content
+    with files.aliases({name: model.source.file}) as scratch:
+        alias = scratch / name
         if builder is None:
             return keras_for(model.interpretation.era).models.load_model(
                 str(alias), compile=False, safe_mode=True

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from sigserve.codecs import arrays
@@ -16,6 +14,7 @@ from sigserve.formats.hugging_face.model import HuggingFaceModel
 from sigserve.model.decision import Support
 from sigserve.model.signature import Signature
 from sigserve.proving.reference import Expected
+from sigserve.system import files
 
 
 class TransformersReference:
@@ -45,8 +44,7 @@ def _from_pretrained(model: HuggingFaceModel) -> Any:
     network_class, main = library.class_of(model), model.location.file
     # Transformers goes by the names of the files, and would prefer other weights that lie beside these.
     names = {main: SHARD_INDEX if main.name == SHARD_INDEX else WEIGHTS}
-    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
-        for file in {main, *model.weights.by_file}:
-            Path(scratch, names.get(file, file.name)).symlink_to(file.absolute())
+    originals = {names.get(file, file.name): file for file in (main, *model.weights.by_file)}
+    with files.aliases(originals) as scratch:
         config = build.config_of(model, network_class)
-        return network_class.from_pretrained(scratch, config=config, local_files_only=True)
+        return network_class.from_pretrained(str(scratch), config=config, local_files_only=True)

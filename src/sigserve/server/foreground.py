@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from sigserve.engines.tensorflow import runtime
 from sigserve.errors import InputError, SigserveError
-from sigserve.server.lifecycle import PortHolder, Program, import_server, run_loop, serve_until
+from sigserve.server.lifecycle import SIGNALS, PortHolder, Program, import_server, run_loop, serve_until
 from sigserve.server.ports import Ports
-from sigserve.server.supervisor import SIGNALS, Supervisor
 from sigserve.server.worker import SupervisedPeers, SupervisedPortHolder
 from sigserve.serving.peers import Change
 from sigserve.serving.settings import Settings
@@ -43,9 +42,7 @@ def serve_until_signalled(
     The other arguments are those of `Program`.
     """
     program = Program(settings, listening, load, ready)
-    can_fork = hasattr(os, "fork")
-    if settings.workers > 1 and not can_fork:
-        raise InputError("This system cannot fork, so a server has one worker. Start several servers.")
+    is_supervised = _wants_supervisor(settings.workers)
     _allow_many_connections()
     # NumPy's threads would otherwise spin for a tenth of a second after its import, and slow the start.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
@@ -71,20 +68,35 @@ def serve_until_signalled(
         _exit(0)
 
     with contextlib.closing(Ports(listening)) as ports:
-        if can_fork:
+        if sys.platform != "win32" and is_supervised:
+            from sigserve.server.supervisor import Supervisor
+
             _exit(Supervisor(settings.workers, ports, work).run())
         _prepare_interpreter()
         run_loop(_serve_until_signal(asyncio.Event(), program, PortHolder(ports)))
         _exit(0)
 
 
+def _wants_supervisor(workers: int) -> bool:
+    """It forks, which Windows cannot do, and which Apple's libraries do not always survive."""
+    system: str = sys.platform
+    if system == "win32" and workers > 1:
+        raise InputError("Windows cannot fork, so a server has one worker. Start several servers.")
+    if system == "darwin" and workers > 1:
+        logging.getLogger("sigserve").warning(
+            "Workers are forked, which the libraries of macOS do not always survive. If they crash, use one."
+        )
+    return workers > 1 or system not in ("win32", "darwin")
+
+
 async def _serve_until_signal(stop: asyncio.Event, program: Program, holder: PortHolder) -> None:
     loop = asyncio.get_running_loop()
     machine.prefer_quick_wakeups()  # so that a large model does not keep the requests of a small one waiting
-    for number in SIGNALS:
-        if sys.platform == "win32":
+    if sys.platform == "win32":
+        for number in (*SIGNALS, signal.SIGBREAK):  # Ctrl-Break is the one that can be sent to a process
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        else:
+    else:
+        for number in SIGNALS:
             loop.add_signal_handler(number, stop.set)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # the supervisor blocked it to fork
     await serve_until(stop, program, holder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import importlib
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +18,9 @@ from sigserve.transports.listening import Listening
 if TYPE_CHECKING:
     from sigserve.server.endpoints import Endpoints
     from sigserve.serving.service import Service
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT)
+"""Those that stop a server."""
 
 
 class Program(NamedTuple):
@@ -40,10 +44,14 @@ def import_server() -> None:
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
     if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
+        from sigserve.server.windows_loop import new_loop
 
-    return uvloop.run(main)
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(main)
+    else:
+        import uvloop
+
+        uvloop.run(main)
 
 
 class PortHolder:

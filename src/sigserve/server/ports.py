@@ -16,6 +16,7 @@ from sigserve.transports.listening import BACKLOG, Listening, address
 DRAIN_SECONDS = 30.0
 """How long the requests in flight have, once the ports are closed."""
 _GRPC = "Failed to BuildAndStart gRPC server: it"  # the stock server's words
+_NO_UNIX_SOCKETS = f"{_GRPC} cannot listen on a UNIX socket on Windows. Give it a port."
 _SO_ATTACH_FILTER = 26
 
 
@@ -31,6 +32,8 @@ class Ports:
         self.grpc: socket.socket | None = None
         if self.rest_port and self.rest_port == self.grpc_port:
             raise InputError(f"REST and gRPC cannot share port {self.rest_port}. Give each its own.")
+        if listening.grpc_socket and sys.platform == "win32":
+            raise InputError(_NO_UNIX_SOCKETS)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             if self.grpc_port is not None:
@@ -77,7 +80,7 @@ class Ports:
 def unix_listener(path: str) -> socket.socket:
     """It replaces a socket that an earlier server has left there, but no other file."""
     if sys.platform == "win32":
-        raise InputError(f"{_GRPC} cannot listen on a UNIX socket on Windows. Give it a port.")
+        raise InputError(_NO_UNIX_SOCKETS)
     listener = socket.socket(socket.AF_UNIX)
     try:
         if Path(path).is_socket():

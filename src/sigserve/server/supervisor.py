@@ -25,12 +25,14 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
 from sigserve.errors import Code, ModelError
+from sigserve.server.lifecycle import SIGNALS
 from sigserve.server.ports import DRAIN_SECONDS, Ports
 from sigserve.serving.peers import METRICS, Change
 
+assert sys.platform != "win32"  # which cannot fork
+
 log = logging.getLogger("sigserve")
 Work = Callable[[Connection, int, bool, Sequence[Change]], NoReturn]
-SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # A worker that dies within this many seconds is restarted after a pause, which doubles each time.
 _SHORT_LIFE = 10.0
 _LONGEST_PAUSE = 30.0

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import re
-import sys
 import time
 import zlib
 from collections.abc import Iterator
@@ -100,11 +99,10 @@ def trim(most_bytes: int) -> None:
 @contextlib.contextmanager
 def computing(name: str) -> Iterator[None]:
     """Wait for any other process that is computing this entry. It saves work; nothing relies on it."""
-    with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
+    from sigserve.system import files
 
-            with contextlib.suppress(OSError):
-                folder().mkdir(0o700, parents=True, exist_ok=True)
-                fcntl.flock(stack.enter_context((folder() / f"{name}.lock").open("w")), fcntl.LOCK_EX)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            folder().mkdir(0o700, parents=True, exist_ok=True)
+            files.lock(stack.enter_context((folder() / f"{name}.lock").open("wb")), wait=True)
         yield

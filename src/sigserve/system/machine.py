@@ -38,15 +38,27 @@ def cpus() -> int:
 def memory_bytes() -> int | None:
     limits = _words("/sys/fs/cgroup/memory.max") + _words("/sys/fs/cgroup/memory/memory.limit_in_bytes")
     sizes = [int(limit) for limit in limits if limit.isdecimal()]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    if sys.platform == "linux":
+        with contextlib.suppress(ValueError, OSError):
+            sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    else:
+        import psutil
+
+        sizes.append(psutil.virtual_memory().total)
     return min(sizes, default=None)
 
 
 def resident_bytes(process: int) -> int:
     """0 where the system does not tell."""
-    pages = _words(f"/proc/{process}/statm")
-    return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+    if sys.platform == "linux":
+        pages = _words(f"/proc/{process}/statm")
+        return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+    import psutil
+
+    try:
+        return int(psutil.Process(process).memory_info().rss)
+    except psutil.Error:
+        return 0
 
 
 def processor() -> str:

@@ -10,20 +10,25 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from multiprocessing import Pipe, connection
-from typing import TypeVar
+from multiprocessing import Pipe
+from typing import Any, TypeVar
 
 from sigserve.errors import ModelError
 from sigserve.system import machine
 from sigserve.text import one_line, shorten
 
+if sys.platform == "win32":
+    from multiprocessing.connection import PipeConnection as Connection
+else:
+    from multiprocessing.connection import Connection
+
 Result = TypeVar("Result")
 TIME_LIMIT = 1800.0
 _POLL_SECONDS = 0.2
-# The statuses of an orderly exit, and of SIGINT, SIGKILL and SIGTERM.
-_NO_CRASH = (0, -2, -9, -15)
+# The statuses of an orderly exit, of SIGINT, SIGKILL and SIGTERM, and of Ctrl-C on Windows.
+_NO_CRASH = (0, -2, -9, -15, 0xC000013A)
 _EXIT_SECONDS = 5.0
-_caller: connection.Connection | None = None
+_caller: Connection | None = None
 """Set only inside a helper."""
 
 
@@ -47,7 +52,7 @@ class Helper:
     def __init__(self, seconds: float = TIME_LIMIT, memory: int | None = None, yields: bool = False) -> None:
         """`seconds` limits each stage of a call. One that `yields` takes only the CPU time that is spare."""
         self._seconds, self._memory, self._yields = seconds, memory, yields
-        self._running: tuple[subprocess.Popen[bytes], connection.Connection] | None = None
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         if self._running is None or self._running[0].poll() is not None:
@@ -78,7 +83,7 @@ class Helper:
         self.close()
         raise HelperDied(reason, process.pid, stage, is_crash)
 
-    def _wait_for_message(self, process: subprocess.Popen[bytes], pipe: connection.Connection) -> str:
+    def _wait_for_message(self, process: subprocess.Popen[bytes], pipe: Connection) -> str:
         """The limit that was passed first, if one was."""
         deadline = time.monotonic() + self._seconds
         while not pipe.poll(_POLL_SECONDS):
@@ -103,36 +108,56 @@ def announce_stage(name: str) -> None:
         _caller.send(("stage", name))
 
 
-def _start(yields: bool) -> tuple[subprocess.Popen[bytes], connection.Connection]:
+def _start(yields: bool) -> tuple[subprocess.Popen[bytes], Connection]:
     ours, theirs = Pipe()
     with theirs:
-        handle, is_posix = theirs.fileno(), os.name == "posix"
-        if sys.platform == "win32":  # it has no `pass_fds`
-            os.set_handle_inheritable(handle, True)
+        handle = theirs.fileno()
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({handle}, {yields})"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            close_fds=is_posix,
-            pass_fds=[handle] if is_posix else [],
+            **_handing_over(handle),
         )
     return process, ours
 
 
+def _handing_over(handle: int) -> dict[str, Any]:
+    """The arguments of `Popen` that make the helper our own child, with this handle and no other."""
+    if sys.platform != "win32":
+        return {"pass_fds": [handle]}
+    os.set_handle_inheritable(handle, True)
+    # A virtual environment's python.exe only launches the real one. `multiprocessing` skips it in this way.
+    return {
+        "executable": getattr(sys, "_base_executable", sys.executable),
+        "env": os.environ | {"__PYVENV_LAUNCHER__": sys.executable},
+        "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]}),
+    }
+
+
 def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
+    if sys.platform == "win32":  # where an orphan keeps the id of its parent
+        import psutil
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+    else:
+        while os.getppid() == parent:
+            time.sleep(1)
     os._exit(0)
 
 
 def _serve(handle: int, yields: bool) -> None:
     global _caller
+    _caller = Connection(handle)
     if sys.platform == "win32":
-        _caller = connection.PipeConnection(handle)
+        import psutil
+
+        os.set_handle_inheritable(handle, False)
+        if yields:
+            psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
     else:
         os.set_inheritable(handle, False)  # a child that held it open would hide this process's death
-        _caller = connection.Connection(handle)
         if yields:
             os.nice(10)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the server shares the GPU

@@ -33,7 +33,7 @@ def config_subjects(path: Path) -> Iterator[Subject]:
         if config.rollout:
             cause = f"{model} has a rollout, which the stock server cannot parse."
             findings.append(_finding(cause, "sigserve follows it.", _UNPARSABLE, "auto"))
-        if not written.base_path.startswith(("/", "file://")):
+        if not (written.base_path.startswith(("/", "file://")) or Path(written.base_path).is_absolute()):
             remedy = "sigserve starts from its working folder."
             findings.append(_finding(f"{model} has a relative base_path.", remedy, _RELATIVE_PATH, "auto"))
         on_disk = list_versions(config.base_path) if config.base_path.is_dir() else {}

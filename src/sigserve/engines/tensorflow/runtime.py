@@ -8,7 +8,6 @@ import importlib
 import logging
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 
 from sigserve.errors import Code, ModelError, SigserveError
 from sigserve.model.model import Model
-from sigserve.system import installation
+from sigserve.system import files, installation
 
 _lock = threading.Lock()
 _quiet_lock = threading.Lock()
@@ -98,7 +97,7 @@ def native_logs_off() -> Iterator[None]:
 
 def is_pattern(path: str) -> bool:
     """Whether TensorFlow would take the path of a checkpoint for a pattern, and so not find it."""
-    return any(character in path for character in "[]*?\\")
+    return any(character in path.replace(os.sep, "/") for character in "[]*?\\")
 
 
 @contextlib.contextmanager
@@ -107,9 +106,8 @@ def plain_alias(folder: Path) -> Iterator[Path]:
     if not is_pattern(str(folder.absolute())):
         yield folder
         return
-    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
-        Path(scratch, "model").symlink_to(folder.absolute())
-        yield Path(scratch, "model")
+    with files.aliases({"model": folder}) as scratch:
+        yield scratch / "model"
 
 
 def load_custom_ops(model: Model) -> None:

@@ -6,10 +6,8 @@ import contextlib
 import functools
 import os
 import re
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +24,7 @@ from sigserve.model.graph import Tensor, node_name
 from sigserve.model.model import Checkpoint, Model
 from sigserve.protos.core import GraphDef
 from sigserve.protos.serving import ConfigProto
+from sigserve.system import files
 
 Errors = tuple[type[Exception], ...]
 # Each set of outputs that callers ask for is compiled on its own.
@@ -212,12 +211,11 @@ def runnable_graph(model: Model) -> GraphDef:
 @contextlib.contextmanager
 def readable_prefix(checkpoint: Checkpoint) -> Iterator[str]:
     """TensorFlow reads a prefix as a pattern, so one with brackets or stars in it needs a plain alias."""
-    folder, _, stem = checkpoint.prefix.rpartition("/")
+    folder, stem = os.path.split(checkpoint.prefix)
     name = re.sub(r"-\?{5}-of-\d{5}$", "", stem)
     if not runtime.is_pattern(f"{os.path.abspath(folder)}/{name}"):
         yield f"{os.path.abspath(folder)}/{stem}"
         return
-    with tempfile.TemporaryDirectory(prefix="sigserve-") as scratch:
-        for file in checkpoint.files:
-            Path(scratch, "weights" + file.name.removeprefix(name)).symlink_to(file.absolute())
+    originals = {"weights" + file.name.removeprefix(name): file for file in checkpoint.files}
+    with files.aliases(originals) as scratch:
         yield f"{scratch}/weights{stem.removeprefix(name)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,7 +35,7 @@ class Entry(NamedTuple):
 
 def read_checkpoint(prefix: str) -> Checkpoint | None:
     """The checkpoint at `prefix`, with the damage that file sizes reveal; None if no file of it exists."""
-    folder, _, stem = prefix.rpartition("/")
+    folder, stem = os.path.split(prefix)
     parent = Path(folder)
     siblings = sorted(parent.iterdir()) if parent.is_dir() else []
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -87,7 +88,7 @@ def index_of(tree: ObjectTree, model: StoredObject) -> Index:
     if model.layers is not None:
         named = (name for name, own in index.layers.items() if own and name != OWN_WEIGHTS)
         index.names = [name for name in named if not name.startswith("layer-")]
-    index.label = model.name or run_name(tree.checkpoint.prefix.rpartition("/")[2])
+    index.label = model.name or run_name(os.path.basename(tree.checkpoint.prefix))
     index.versions = _versions(tree)
     return index
 

@@ -11,7 +11,6 @@ import dataclasses
 import itertools
 import json
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from sigserve.codecs.files import tfrecord
 from sigserve.errors import Code, InputError
 from sigserve.scoring.columns.categories import Categories
 from sigserve.scoring.pieces import Counts, Part, Position
+from sigserve.system import files
 
 FORMAT = "sigserve-scoring"
 EXTRA_TOPICS = ("recipe", "hooks", "place of rejects")
@@ -39,16 +39,13 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = path.open("ab")
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                self._file.close()
-                raise InputError(f"Another job is at work in {path.parent}.", Code.ABORTED) from error
-            except OSError:
-                pass  # a file system without locks
+        try:
+            files.lock(self._file, wait=False)
+        except BlockingIOError as error:
+            self._file.close()
+            raise InputError(f"Another job is at work in {path.parent}.", Code.ABORTED) from error
+        except OSError:
+            pass  # a file system without locks
 
     def header(self) -> dict[str, Any] | None:
         """None if there is nothing to resume."""

@@ -90,7 +90,10 @@ def require_saved(
 def _short(source: Event) -> str:
     if source.file is None:
         return source.text
-    return min(str(source.file), os.path.relpath(source.file), key=len)
+    try:
+        return min(str(source.file), os.path.relpath(source.file), key=len)
+    except ValueError:  # it is on another drive
+        return str(source.file)
 
 
 def announce(case: Case, events: Iterable[Event]) -> None:
