@@ -17,6 +17,10 @@ _HARMLESS = re.compile(
 )
 
 
+def is_harmless(op: str) -> bool:
+    return _HARMLESS.fullmatch(op) is not None
+
+
 def impurity(model: Model, signature: Signature) -> str:
     """Why the same inputs may give other outputs, to complete "The signature ...". Empty if they cannot."""
     if effects.changes_state(model.graph, model.nodes_for(signature)):
@@ -29,7 +33,7 @@ def impurity(model: Model, signature: Signature) -> str:
         return "draws random numbers"
     for op in ops:
         defined = op_registry.op_definitions()  # it takes TensorFlow, and a converted model has no ops
-        if (op not in defined or defined[op].is_stateful) and not _HARMLESS.fullmatch(op):
+        if (op not in defined or defined[op].is_stateful) and not is_harmless(op):
             return f"runs {op}, which may have state or side effects"
     return ""
 

@@ -24,6 +24,7 @@ _SEED_ARGUMENTS = ("seed", "key", "counter")
 class Seed(NamedTuple):
     """A variable that a call advances, and that seeds a draw."""
 
+    variable: NodeDef
     updates: list[tuple[Body, NodeDef]]
     draws: list[tuple[Body, NodeDef]]
     is_only_a_seed: bool
@@ -56,7 +57,7 @@ def advancing_seeds(graph: Graph, names: Collection[str]) -> list[Seed]:
         updates = _updates(uses)
         if draws and updates:
             is_only_a_seed = not _reaches_a_result(graph, flow, names)
-            found.append(Seed(updates, list(draws.values()), is_only_a_seed))
+            found.append(Seed(variable, updates, list(draws.values()), is_only_a_seed))
     return found
 
 

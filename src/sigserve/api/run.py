@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from sigserve.api.run_routes import Router
-from sigserve.codecs import arrays, composite, single_rows
+from sigserve.codecs import composite, single_rows
 from sigserve.codecs.arrays import Array
 from sigserve.doctor.diagnosis import Diagnosis, announce
 from sigserve.doctor.findings import Finding
@@ -19,7 +17,7 @@ from sigserve.errors import InputError, ModelError
 from sigserve.formats.finding.locate import PathLike, locate
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature
-from sigserve.probing.draws import Distribution, summarise
+from sigserve.probing.draws import Distribution, Sampling, sampling_of, summarised_keys
 from sigserve.probing.feeds import fit_calls
 from sigserve.recipes.raw_values import unwrapped
 from sigserve.text import did_you_mean, quoted
@@ -28,8 +26,6 @@ if TYPE_CHECKING:
     from sigserve.serving.calls.hooks import Hooks
 
 __all__ = ["Distribution", "LoadedModel", "load", "pick_signature", "run"]
-
-MOST_DRAWN_ELEMENTS = 250_000_000
 
 
 class LoadedModel:
@@ -44,59 +40,57 @@ class LoadedModel:
         self._runner = open_runner(self._model)
         self.findings: tuple[Finding, ...] = tuple(diagnosis.findings)
 
-    def run(self, inputs: Any = None, *, signature: str | None = None) -> dict[str, Any]:
+    def run(self, inputs: Any = None, *, signature: str | None = None, seed: int | None = None) -> dict[str, Any]:
         """Outputs by key: arrays, nested lists for a ragged one, and a dict of parts for a sparse one.
 
         `inputs` maps keys to arrays or lists; with one input, it may be just the value. A tf.Example input
         takes dicts of features. With None, fitting inputs are made up. A photo, a text or a raw row goes
-        through the model's recipe, which gives "labels" and "scores" if it knows the classes.
+        through the model's recipe, which gives "labels" and "scores" if it knows the classes. With a `seed`,
+        a random model makes the same draw each time.
         """
+        sampling = sampling_of(seed=seed)
         if self._hooks and self._hooks.before:
             inputs = self._hooks.preprocess(_for_hook(inputs, pick_signature(self._model, None)))
         if route := self._router and self._router.route(inputs, signature):
             results: dict[str, Any] = route.pipeline.after(
-                self._call(route.pipeline.model_signature, route.calls)
+                self._call(route.pipeline.model_signature, route.calls, sampling)
             )
         else:
             chosen = pick_signature(self._model, signature)
-            outputs = self._call(chosen, fit_calls(self._model, chosen, inputs))
+            outputs = self._call(chosen, fit_calls(self._model, chosen, inputs), sampling)
             if self._hooks and self._hooks.after:
                 return self._hooks.postprocess(outputs)
             results = composite.gather(chosen.outputs, outputs, lambda array, key: array)
         return self._hooks.postprocess(results) if self._hooks and self._hooks.after else results
 
     def sample(
-        self, inputs: Any = None, *, samples: int, signature: str | None = None
+        self,
+        inputs: Any = None,
+        *,
+        samples: int,
+        quantiles: Sequence[float] | str | None = None,
+        seed: int | None = None,
+        signature: str | None = None,
     ) -> dict[str, Distribution]:
-        """Call the model `samples` times, and summarise each numeric output, before any steps after it."""
-        if samples < 2:
-            raise InputError(f"A standard deviation takes at least 2 samples, not {samples}.")
+        """Draw `samples` times, and summarise each numeric output, before any steps after it."""
+        sampling = sampling_of(samples, quantiles, seed)
+        if sampling is None or not sampling.samples:
+            raise InputError("`samples` takes the number of draws, such as 1000.")
         if self._hooks:
             raise InputError("--samples does not go with --hooks.")
         route = self._router and self._router.route(inputs, signature)
         chosen = route.pipeline.model_signature if route else pick_signature(self._model, signature)
         calls = route.calls if route else fit_calls(self._model, chosen, inputs)
-        first = self._call(chosen, calls)
-        draws = {
-            key: [value]
-            for key, value in first.items()
-            if key in chosen.outputs and arrays.dtype_of(value).kind in ("float", "int", "bool")
-        }
-        if not draws:
-            raise InputError(f"Signature {quoted([chosen.key])} has no dense numeric output to summarise.")
-        # Each array counts for 16 numbers more, which is about what NumPy's object around it takes.
-        if samples * sum(first[key].size + 16 for key in draws) > MOST_DRAWN_ELEMENTS:
-            raise InputError(
-                f"{samples:,} samples would be more than {MOST_DRAWN_ELEMENTS:,} numbers. "
-                "Ask for fewer, or send fewer rows."
-            )
-        for _ in range(samples - 1):
-            outputs = self._call(chosen, calls)
-            for key, listed in draws.items():
-                listed.append(outputs[key])
-        return {key: _summarise(key, listed) for key, listed in draws.items()}
+        statistics = self._call(chosen, calls, sampling)
+        return {key: sampling.distribution(statistics, key) for key in summarised_keys(chosen)}
 
-    def _call(self, signature: Signature, calls: list[dict[str, Array]]) -> dict[str, Array]:
+    def _call(
+        self, signature: Signature, calls: list[dict[str, Array]], sampling: Sampling | None
+    ) -> dict[str, Array]:
+        if sampling:
+            from sigserve.engines.drawing.drawer import Drawer
+
+            return Drawer(self._model, signature, self._runner, sampling).answer(calls)
         return single_rows.join_outputs([runner.call(self._runner, signature, inputs) for inputs in calls])
 
     def close(self) -> None:
@@ -129,14 +123,6 @@ def load_hooks(reference: str | None) -> Hooks | None:
     return Hooks(reference)
 
 
-def _summarise(key: str, listed: list[Array]) -> Distribution:
-    if len({draw.shape for draw in listed}) > 1:
-        raise InputError(
-            f"Output {quoted([key])} changes its shape from call to call, so its draws have no mean."
-        )
-    return summarise(arrays.plain(np.stack(listed)).astype(np.float64))
-
-
 def pick_signature(model: Model, key: str | None) -> Signature:
     key = key or DEFAULT_KEY
     if key not in model.signatures:
@@ -161,8 +147,8 @@ def load(path: PathLike, overrides: Overrides | None = None, *, hooks: str | Non
 
 
 def run(
-    path: PathLike, inputs: Any = None, overrides: Overrides | None = None, *, hooks: str | None = None
+    path: PathLike, inputs: Any = None, overrides: Overrides | None = None, *, hooks: str | None = None, seed: int | None = None
 ) -> dict[str, Any]:
     """Load a model, call its default signature once, and close it. See `LoadedModel.run`."""
     with load(path, overrides, hooks=hooks) as model:
-        return model.run(inputs)
+        return model.run(inputs, seed=seed)

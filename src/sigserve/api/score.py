@@ -24,6 +24,7 @@ from sigserve.engines.open import open_with_signatures
 from sigserve.errors import InputError
 from sigserve.formats.finding.locate import PathLike, locate
 from sigserve.model.model import Model
+from sigserve.probing.draws import Sampling, sampling_of
 from sigserve.recipes.choices import ALLOWED, RECIPE_KEY, flag_for
 from sigserve.scoring import idle_flags
 from sigserve.scoring.chunks import Note, ReadOptions
@@ -72,6 +73,8 @@ def score(
     columns: Mapping[str, str | Sequence[str]] | None = None,
     keep: str | Sequence[str] = (),
     samples: int | None = None,
+    quantiles: Sequence[float] | str | None = None,
+    seed: int | None = None,
     fill: float | Mapping[str, float] | None = None,
     pixel_range: str | None = None,
     hooks: str | None = None,
@@ -100,10 +103,13 @@ def score(
     if delimiter in ("tab", r"\t"):
         delimiter = "\t"
     reading = ReadOptions(sheet, header, delimiter, decimal, encoding, overrides.strict)
+    sampling = sampling_of(samples, quantiles, seed) or Sampling()
     choices = Choices(
         columns={name: listed(given) for name, given in (columns or {}).items()},
         keep=listed(keep),
-        samples=samples,
+        samples=sampling.samples,
+        quantiles=sampling.quantiles,
+        seed=sampling.seed,
         fill=dict(fill) if isinstance(fill, Mapping) else fill,
         pixel_range=overrides.pixel_range,
         reading=reading,
@@ -141,7 +147,7 @@ def score(
             cleanup.enter_context(files.claimed())
         diagnosis = open_with_signatures(location, overrides)
         key = pick_signature(diagnosis.model, None).key
-        _announce(diagnosis.findings, key, bool(samples))
+        _announce(diagnosis.findings, key, bool(samples) or seed is not None)
         extras = Extras(
             recipes=_recipes(diagnosis.model, overrides, notes),
             hooks=load_hooks(hooks) if hooks else None,
@@ -186,13 +192,13 @@ def _recipes(model: Model, overrides: Overrides, notes: list[Note]) -> Recipes:
     )
 
 
-def _announce(findings: Sequence[Finding], key: str, has_samples: bool) -> None:
-    """Only what concerns the signature that is used."""
+def _announce(findings: Sequence[Finding], key: str, is_aware: bool) -> None:
+    """Only what concerns the signature that is used. A user who `is_aware` has asked for draws."""
     for finding in findings:
         if finding.rule != "random-output":
             if finding.repair != "none" or not finding.signatures or key in finding.signatures:
                 announce([finding])
-        elif key in finding.signatures and not has_samples:
+        elif key in finding.signatures and not is_aware:
             remedy = "For its mean, standard deviation and quantiles, pass --samples 1000."
             announce([replace(finding, remedy=remedy)])
 
@@ -218,7 +224,6 @@ def validate(choices: Choices, execution: Execution) -> None:
         if value is not None and value not in allowed:
             raise InputError(f"There is no {name} {quoted([value])}. Choose from {quoted(allowed)}.")
     for name, number, least in (
-        ("samples", choices.samples, 2),
         ("batch_size", execution.batch_rows, 1),
         ("header", reading.header, 0),
     ):

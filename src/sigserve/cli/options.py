@@ -41,7 +41,13 @@ samples = click.option(
     "--samples",
     type=click.IntRange(2),
     metavar="N",
-    help="Call a random model N times, and report the mean, standard deviation and quantiles.",
+    help="Draw N times from a random model, and report the mean, standard deviation and quantiles.",
+)
+quantiles = click.option(
+    "--quantiles", metavar="SHARES", help="With --samples, the quantiles to give, such as 0.025,0.975."
+)
+seed = click.option(
+    "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Make a random model's draws repeatable."
 )
 
 

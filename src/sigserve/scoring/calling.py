@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +11,20 @@ import numpy as np
 from sigserve.codecs import arrays, composite, tensor_proto, values
 from sigserve.codecs.arrays import Array
 from sigserve.engines import runner
+from sigserve.engines.drawing.drawer import Drawer, Position
 from sigserve.engines.runner import Runner
 from sigserve.errors import InputError
-from sigserve.model import shapes
-from sigserve.model.signature import Signature
-from sigserve.probing import draws
+from sigserve.model import dtypes, shapes
+from sigserve.model.model import Model
+from sigserve.model.signature import TensorSpec
+from sigserve.probing.draws import Sampling
 from sigserve.scoring.columns.group import Group
 from sigserve.scoring.plan import Plan
 from sigserve.text import quoted, shorten
 
 Joinable = Mapping[str, tuple[int, ...]] | None
 """The shapes of input, by tensor, for which rows are shown not to affect each other."""
-STATISTICS = ("mean", "stddev", *(f"q{round(100 * share):02}" for share in draws.QUANTILES))
-_MOST_DRAWN_VALUES = 1 << 24
+_STATISTIC = TensorSpec("", dtypes.BY_NAME["float64"], None)
 
 
 class Answer(NamedTuple):
@@ -37,21 +38,24 @@ class Answer(NamedTuple):
 class Caller:
     """Calls a signature in batches, or row by row where rows could affect each other."""
 
-    def __init__(
-        self, engine: Runner, for_batches: Runner, signature: Signature, plan: Plan, joinable: Joinable
-    ) -> None:
+    def __init__(self, model: Model, engine: Runner, for_batches: Runner, plan: Plan, joinable: Joinable) -> None:
         """`for_batches` takes the calls of several rows."""
-        self._for_batches = for_batches
-        self._engine, self._signature, self._joinable = engine, signature, joinable
-        self._batch_rows, self._samples = plan.batch_rows, plan.choices.samples
+        signature = self._signature = model.signatures[plan.signature]
+        self._engine, self._for_batches, self._joinable = engine, for_batches, joinable
+        self._batch_rows, self._sampling = plan.batch_rows, plan.choices.sampling
         self._defaults = {key: tensor_proto.decode(proto) for key, proto in signature.defaults.items()}
+        self._drawers: dict[bool, Drawer] = {}
+        """By whether they take several rows."""
+        if self._sampling != Sampling():
+            self._drawers[False] = Drawer(model, signature, engine, self._sampling)
+            self._drawers[True] = Drawer(model, signature, for_batches, self._sampling)
 
-    def answers(self, group: Group, faults: dict[int, str]) -> Iterator[Answer]:
-        """Rows that the model refuses are added to `faults`."""
+    def answers(self, group: Group, faults: dict[int, str], first: Position) -> Iterator[Answer]:
+        """Rows that the model refuses are added to `faults`. `first` is where the chunk starts."""
         fixed = self._fixed_rows(group)
         step = self._batch_rows if self._may_join(group) else 1
         for start in range(0, len(group.rows), step):
-            yield from self._bisect(group, start, min(start + step, len(group.rows)), fixed, faults)
+            yield from self._bisect(group, start, min(start + step, len(group.rows)), fixed, faults, first)
 
     def _may_join(self, group: Group) -> bool:
         if self._joinable is None or group.whole or group.inputs.keys() != self._signature.inputs.keys():
@@ -67,13 +71,13 @@ class Caller:
         return max((max(shape[0], 0) for shape in declared if shape), default=0)
 
     def _bisect(
-        self, group: Group, start: int, end: int, fixed: int, faults: dict[int, str]
+        self, group: Group, start: int, end: int, fixed: int, faults: dict[int, str], first: Position
     ) -> Iterator[Answer]:
         """Halve a batch that fails, until the rows that make it fail are found."""
         try:
             feeds = self._feeds(group, start, end, fixed)
-            call = functools.partial(self._call, feeds, end - start, fixed)
-            outputs = self._summary(call, self._samples) if self._samples else call()
+            position = first[0], first[1] + int(group.rows[start])
+            outputs = self._call(feeds, end - start, fixed, position)
         except InputError as error:
             if end - start == 1:
                 cause = shorten(" ".join(error.message.split()), 400)
@@ -82,8 +86,8 @@ class Caller:
         else:
             yield Answer(group.rows[start:end], outputs)
             return
-        yield from self._bisect(group, start, (start + end) // 2, fixed, faults)
-        yield from self._bisect(group, (start + end) // 2, end, fixed, faults)
+        yield from self._bisect(group, start, (start + end) // 2, fixed, faults, first)
+        yield from self._bisect(group, (start + end) // 2, end, fixed, faults, first)
 
     def _feeds(self, group: Group, start: int, end: int, fixed: int) -> dict[str, Array]:
         feeds = dict(self._defaults)
@@ -100,11 +104,15 @@ class Caller:
                 feeds[key] = rows
         return feeds
 
-    def _call(self, feeds: dict[str, Array], rows: int, fixed: int) -> dict[str, Array]:
-        results = runner.call(self._for_batches if rows > 1 else self._engine, self._signature, feeds)
+    def _call(self, feeds: dict[str, Array], rows: int, fixed: int, position: Position) -> dict[str, Array]:
+        if self._drawers:  # the rows of a random model are never joined, so each has its own position
+            results = self._drawers[rows > 1].answer_at(feeds, position)
+        else:
+            results = runner.call(self._for_batches if rows > 1 else self._engine, self._signature, feeds)
+        specs = dict.fromkeys(results, _STATISTIC) if self._sampling.samples else self._signature.outputs
         fed = max(rows, fixed)
         outputs = {}
-        for key, spec in self._signature.outputs.items():
+        for key, spec in specs.items():
             if spec.layout == "ragged":
                 lists = composite.gather({key: spec}, results, _as_lists)[key]
                 has_batch_axis = len(lists) == fed
@@ -121,41 +129,6 @@ class Caller:
                     f"It takes {fed} rows at once, and output {quoted([key])} has no share for each."
                 )
         return outputs
-
-    def _summary(self, call: Callable[[], dict[str, Array]], samples: int) -> dict[str, Array]:
-        first = call()
-        keys = [key for key in summarised_keys(self._signature) if key in first]
-        rows = len(first[keys[0]])
-        # A batch that is refused is halved. One row cannot be, so it gets more room.
-        most_values = _MOST_DRAWN_VALUES if rows > 1 else 16 * _MOST_DRAWN_VALUES
-        if samples * sum(first[key].size for key in keys) > most_values:
-            raise InputError(
-                f"{samples:,} samples of its outputs are too many numbers to hold. Ask for fewer."
-            )
-        stacks = {key: np.empty((samples, *first[key].shape)) for key in keys}
-        for index in range(samples):
-            drawn = call() if index else first
-            for key in keys:
-                if drawn[key].shape != first[key].shape:
-                    raise InputError(
-                        f"Output {quoted([key])} changes its shape from call to call, and has no mean."
-                    )
-                stacks[key][index] = arrays.plain(drawn[key])
-        summary: dict[str, Array] = {}
-        for key, stack in stacks.items():
-            found = draws.summarise(stack)
-            statistics = (found.mean, found.stddev, *found.quantiles.values())
-            summary |= {f"{key}_{name}": value for name, value in zip(STATISTICS, statistics, strict=True)}
-        return summary
-
-
-def summarised_keys(signature: Signature) -> list[str]:
-    """The outputs whose draws have a mean."""
-    return [
-        key
-        for key, spec in signature.outputs.items()
-        if not spec.parts and spec.dtype.kind in ("float", "int", "bool")
-    ]
 
 
 def _as_lists(array: Array, key: str) -> Any:

@@ -17,13 +17,15 @@ import pyarrow as pa
 
 from sigserve.analysis import effects, purity
 from sigserve.engines import names
+from sigserve.engines.drawing.drawer import require_seedable
+from sigserve.engines.drawing.programs import programs_of
 from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.selection import portable
 from sigserve.engines.selection.planner import Planner
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.model.model import Model
+from sigserve.probing.draws import QUANTILES, summarised_keys
 from sigserve.scoring import idle_flags, threads
-from sigserve.scoring.calling import summarised_keys
 from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns import categories
 from sigserve.scoring.columns.categories import Categories
@@ -87,6 +89,10 @@ class Job:
         if choices.samples and not is_sampled:
             why = "the model draws no random numbers, so all samples of a row are the same"
             notes.append(idle_flags.idle("--samples", why))
+        if choices.seed is not None:
+            require_seedable(model, signature)
+            if programs_of(model, signature).is_steady:
+                notes.append(idle_flags.idle("--seed", "the model draws no random numbers"))
         if self._is_order_dependent:
             if execution.ray:
                 raise InputError(f"{_HAS_STATE}, so its rows cannot be spread over Ray.")
@@ -247,6 +253,9 @@ class Job:
         reading = dataclasses.replace(self._plan.choices.reading, strict=False)
         choices = dataclasses.asdict(dataclasses.replace(self._plan.choices, reading=reading))
         del choices["reading"]["takes_text"]
+        for name, default in (("quantiles", QUANTILES), ("seed", None)):  # earlier journals know of neither
+            if choices[name] == default:
+                del choices[name]
         asked = json.dumps([self._plan.signature, choices], sort_keys=True, default=sorted)
         return {
             "model": _model_digest(self._model),

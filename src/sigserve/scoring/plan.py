@@ -13,6 +13,7 @@ from sigserve.codecs.files.images import PixelRange
 from sigserve.errors import InputError
 from sigserve.model import dtypes
 from sigserve.model.model import Model
+from sigserve.probing.draws import QUANTILES, Sampling
 from sigserve.scoring import idle_flags
 from sigserve.scoring.chunks import MOST_CHUNK_ROWS, Chunk, Note, ReadOptions, fold
 from sigserve.scoring.columns import binding, filling
@@ -41,9 +42,15 @@ class Choices:
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     keep: Sequence[str] = ()
     samples: int | None = None
+    quantiles: tuple[float, ...] = QUANTILES
+    seed: int | None = None
     fill: Fill | None = None
     pixel_range: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.samples, self.quantiles, self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)

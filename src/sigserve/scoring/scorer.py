@@ -52,7 +52,7 @@ class Scorer:
         if was_fast and not self._began_fast:  # the engine failed a check midway, so try again on TensorFlow
             joinable = joinable_shapes(model, self._signature, engine)
         for_batches = EachRowAlone(model, self._signature, engine)
-        self._caller = Caller(engine, for_batches, self._signature, plan, joinable)
+        self._caller = Caller(model, engine, for_batches, plan, joinable)
         self.call_rows = 1 if joinable is None else plan.batch_rows
         self._notes: list[Note] = []
         if joinable is None and plan.is_batch_size_given and plan.batch_rows > 1:
@@ -74,7 +74,8 @@ class Scorer:
         if self.call_rows == 1 and len(groups) > 1:  # a model with state must see the rows in order
             singles = (single for group in groups for single in group.one_by_one())
             groups = sorted(singles, key=lambda single: single.rows[0])
-        answers = [answer for group in groups for answer in self._caller.answers(group, faults)]
+        first = piece.end.source, piece.end.rows - len(chunk)
+        answers = [answer for group in groups for answer in self._caller.answers(group, faults, first)]
         if isinstance(self._engine, AdaptiveRunner) and self._began_fast and not self._is_fast():
             raise EngineMismatch(self._engine.status.note)
         if route.after:

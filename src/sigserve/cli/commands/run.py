@@ -30,6 +30,8 @@ _IDLE_PIXEL_RANGE = "--pixel-range did nothing: no image file was given for a fl
 @options.repeatable("-i", "--input", "flagged", metavar="[KEY=]VALUE", help="An input, as a flag.")
 @click.option("--request", metavar="FILE", help="A REST request body: a file, JSON text, or - for stdin.")
 @options.samples
+@options.quantiles
+@options.seed
 @click.option("--hooks", metavar="MODULE", help="Call this module's preprocess and postprocess functions.")
 @click.option(
     "-o",
@@ -48,6 +50,8 @@ def command(
     flagged: tuple[str, ...],
     request: str | None,
     samples: int | None,
+    quantiles: str | None,
+    seed: int | None,
     hooks: str | None,
     output: Path | None,
     overwrite: bool,
@@ -65,23 +69,25 @@ def command(
     sigserve run model 'great film'
     sigserve run model 'x=[[1, 2, 3]]'
     sigserve run model image=cat.jpg 'ids=np.ones((1, 8))' --output result.npz
-    sigserve run model --samples 1000
+    sigserve run model --samples 1000 --seed 7
     """
     from sigserve.api.run import LoadedModel, load_hooks, pick_signature
     from sigserve.api.run_routes import Router
     from sigserve.cli.reports import outputs
     from sigserve.engines.open import open_with_signatures
     from sigserve.probing import requests
+    from sigserve.probing.draws import sampling_of
     from sigserve.probing.feeds import fit_calls
 
     if request and (values or flagged):
         raise click.UsageError("Give either --request or values.")
     if overwrite and not output:
         raise click.UsageError("--overwrite is for --output. Give --output FILE, or leave it out.")
+    sampling = sampling_of(samples, quantiles, seed)
     if output:
         outputs.require_writable(output, overwrite)
     diagnosis = open_with_signatures(locate(model), overrides)
-    announce([f for f in diagnosis.findings if not (samples and f.rule == "random-output")])
+    announce([f for f in diagnosis.findings if not (sampling and f.rule == "random-output")])
     given = requests.read(request) if request else []
     if len(given) > 1:
         raise InputError(
@@ -106,11 +112,14 @@ def command(
     route = None if is_hooked else router.route(inputs, key)
     if not (route or is_hooked):
         fit_calls(diagnosis.model, signature, inputs)
+    if seed is not None and not route:
+        _note_idle_seed(diagnosis.model, signature)
     with LoadedModel(diagnosis, router, user_hooks) as loaded:
         if samples:
-            results = outputs.statistics(loaded.sample(inputs, samples=samples, signature=key))
+            found = loaded.sample(inputs, samples=samples, quantiles=quantiles, seed=seed, signature=key)
+            results = outputs.statistics(found)
         else:
-            results = loaded.run(inputs, signature=key)
+            results = loaded.run(inputs, signature=key, seed=seed)
     if output:
         outputs.save(results, output)
         console.note(f"Wrote {output}")
@@ -123,6 +132,13 @@ def command(
         outputs.print_readably(results, samples)
         if inputs is not None and not (route or samples or hooks or key):
             _print_meaning(results, router)
+
+
+def _note_idle_seed(model: Model, signature: Signature) -> None:
+    from sigserve.engines.drawing.programs import programs_of
+
+    if not model.needs_build and programs_of(model, signature).is_steady:
+        console.note("--seed did nothing: the model draws no random numbers.")
 
 
 def _read(

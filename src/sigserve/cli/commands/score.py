@@ -29,6 +29,8 @@ from sigserve.text import count
 @options.repeatable("--keep", metavar="COLUMNS", help="Copy these columns to the output; '*' for all.")
 @tables.fill
 @options.samples
+@options.quantiles
+@options.seed
 @click.option("--hooks", metavar="MODULE", help="Call this module's preprocess and postprocess functions.")
 @tables.reading_options
 @click.option(

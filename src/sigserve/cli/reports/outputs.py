@@ -40,7 +40,7 @@ def print_readably(results: Mapping[str, Any], samples: int | None) -> None:
             shape = shapes.describe(value["mean"].shape)
             say(f"{one_line(key)}: {count(samples, 'sample')} of shape {shape}", "bold")
             rows = {"mean": value["mean"], "standard deviation": value["stddev"]}
-            rows |= {f"{float(share):.0%} quantile": row for share, row in value["quantiles"].items()}
+            rows |= {f"{100 * float(share):.10g}% quantile": row for share, row in value["quantiles"].items()}
             for label, row in rows.items():
                 say(f"  {label:<20}{_text(row, 22)}")
         elif isinstance(value, list):

@@ -7,6 +7,7 @@ waits on a queue of its own, until its outputs are ready. Closing the queue make
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ from sigserve.system import machine
 
 SCOPE = "sigserve_cancellation"
 SLOT, COUNT, WAIT = f"{SCOPE}/slot:0", f"{SCOPE}/count:0", f"{SCOPE}/wait"
+QUEUE = f"{SCOPE}/queue:0"
 SLOTS = min(4 * machine.cpus() + 4, 64)
 _RESOURCE = dtypes.RESOURCE.number
 _INT32 = dtypes.INT32.number
@@ -86,11 +88,7 @@ def add_nodes(runnable: GraphDef, graph: Graph, outputs: Collection[str]) -> Non
     """A call feeds `SLOT`, and the number of its output nodes as `COUNT`. It runs `WAIT`, and the `done_op`
     of each of those nodes.
     """
-
-    def add(name: str, op: str, *inputs: str, **attributes: object) -> str:
-        runnable.node.add(name=name, op=op, input=inputs, device="/device:CPU:0", attr=attributes)
-        return name
-
+    add = functools.partial(_add, runnable)
     integer, resource, integers = {"type": _INT32}, {"type": _RESOURCE}, {"list": {"type": [_INT32]}}
     slot, count = (add(name.removesuffix(":0"), "Placeholder", dtype=integer) for name in (SLOT, COUNT))
     queues = []
@@ -103,6 +101,13 @@ def add_nodes(runnable: GraphDef, graph: Graph, outputs: Collection[str]) -> Non
     packed = add(f"{SCOPE}/queues", "Pack", *queues, T=resource, N={"i": SLOTS})
     queue = add(f"{SCOPE}/queue", "Gather", packed, slot, Tparams=resource, Tindices=integer)
     add(WAIT, "QueueDequeueManyV2", queue, count, component_types=integers)
+    add_done_ops(runnable, graph, outputs)
+
+
+def add_done_ops(runnable: GraphDef, graph: Graph, outputs: Collection[str]) -> None:
+    """They read the tensors `SLOT` and `QUEUE`."""
+    add = functools.partial(_add, runnable)
+    integer, integers = {"type": _INT32}, {"list": {"type": [_INT32]}}
     for name in outputs:
         awaited = name
         # When a function is inlined, a control edge from its call waits only for its side effects.
@@ -110,8 +115,13 @@ def add_nodes(runnable: GraphDef, graph: Graph, outputs: Collection[str]) -> Non
             results = [f"{name}:{index}" for index in range(len(types))]
             awaited = add(f"{SCOPE}/results/{name}", "IdentityN", *results, T={"list": {"type": types}})
         # Of all ops, only Merge runs after one in a branch that was not taken.
-        ready = add(f"{SCOPE}/ready/{name}", "Merge", slot, f"^{awaited}", T=integer, N={"i": 1})
-        add(done_op(name), "QueueEnqueueV2", queue, ready, Tcomponents=integers)
+        ready = add(f"{SCOPE}/ready/{name}", "Merge", SLOT, f"^{awaited}", T=integer, N={"i": 1})
+        add(done_op(name), "QueueEnqueueV2", QUEUE, ready, Tcomponents=integers)
+
+
+def _add(runnable: GraphDef, name: str, op: str, *inputs: str, **attributes: object) -> str:
+    runnable.node.add(name=name, op=op, input=inputs, device="/device:CPU:0", attr=attributes)
+    return name
 
 
 def _results_of_call(graph: Graph, name: str) -> list[int]:

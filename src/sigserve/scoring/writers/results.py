@@ -15,7 +15,8 @@ from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
 from sigserve.errors import ModelError
 from sigserve.model.signature import Signature, TensorSpec
-from sigserve.scoring.calling import STATISTICS, Answer, summarised_keys
+from sigserve.probing.draws import summarised_keys
+from sigserve.scoring.calling import Answer
 from sigserve.scoring.plan import Plan, output_name
 from sigserve.scoring.writers import arrow_types
 from sigserve.text import quoted
@@ -95,7 +96,7 @@ def _outputs(plan: Plan, signature: Signature) -> Iterator[tuple[str, str, Tenso
         name = output_name(key, plan.kept)
         if plan.choices.samples:
             if key in summarised_keys(signature):
-                yield from ((f"{key}_{suffix}", f"{name}_{suffix}", spec) for suffix in STATISTICS)
+                yield from ((f"{key}_{suffix}", f"{name}_{suffix}", spec) for suffix in plan.choices.sampling.suffixes)
         elif spec.parts and spec.layout != "ragged":
             for part, inner in spec.parts.items():
                 rank = 2 if part == "indices" else 1
