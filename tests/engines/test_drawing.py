@@ -41,7 +41,12 @@ def control_flow(x):
     nested = walk(x, lambda outer: walk(outer, lambda inner: inner + tf.random.normal(tf.shape(x))))
     tries = tf.while_loop(lambda n: tf.random.uniform([]) < 0.5, lambda n: [n + 1], [0])
     branch = tf.cond(tf.random.uniform([]) < 0.3, lambda: walk(x, lambda total: total + noise()), lambda: x)
-    return {"nested": nested, "tries": tf.nest.flatten(tries)[0], "branch": branch, "calls": noise() + noise()}
+    return {
+        "nested": nested,
+        "tries": tf.nest.flatten(tries)[0],
+        "branch": branch,
+        "calls": noise() + noise(),
+    }
 
 
 def save_graph(folder, build, with_old_loops=False):

@@ -9,6 +9,7 @@ from sigserve.model.model import Model, Traits
 from sigserve.model.signature import Signature
 from sigserve.protos import op_registry
 
+DRAWS = "draws random numbers"
 # TensorFlow marks these as stateful, though they only read, or keep state within one call.
 _HARMLESS = re.compile(
     r"Variable(V2)?|VarHandleOp|VarIsInitializedOp|ReadVariableOp|ResourceGather(Nd)?|VariableShape"
@@ -26,11 +27,11 @@ def impurity(model: Model, signature: Signature) -> str:
     if effects.changes_state(model.graph, model.nodes_for(signature)):
         return "changes the model's state"
     if model.traits.get(signature.key, Traits()).is_random:
-        return "draws random numbers"
+        return DRAWS
     calls = branches.calls(model.graph, signature.fetched_nodes, dict.fromkeys(signature.fed_nodes))
     ops = sorted({op for call in calls for op in _effective_ops(call)} - model.graph.functions.keys())
     if any(map(training_ops.is_random, ops)) or seeds.seeded_draws(model.graph, model.nodes_for(signature)):
-        return "draws random numbers"
+        return DRAWS
     for op in ops:
         defined = op_registry.op_definitions()  # it takes TensorFlow, and a converted model has no ops
         if (op not in defined or defined[op].is_stateful) and not is_harmless(op):

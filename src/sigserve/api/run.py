@@ -40,7 +40,9 @@ class LoadedModel:
         self._runner = open_runner(self._model)
         self.findings: tuple[Finding, ...] = tuple(diagnosis.findings)
 
-    def run(self, inputs: Any = None, *, signature: str | None = None, seed: int | None = None) -> dict[str, Any]:
+    def run(
+        self, inputs: Any = None, *, signature: str | None = None, seed: int | None = None
+    ) -> dict[str, Any]:
         """Outputs by key: arrays, nested lists for a ragged one, and a dict of parts for a sparse one.
 
         `inputs` maps keys to arrays or lists; with one input, it may be just the value. A tf.Example input
@@ -147,7 +149,12 @@ def load(path: PathLike, overrides: Overrides | None = None, *, hooks: str | Non
 
 
 def run(
-    path: PathLike, inputs: Any = None, overrides: Overrides | None = None, *, hooks: str | None = None, seed: int | None = None
+    path: PathLike,
+    inputs: Any = None,
+    overrides: Overrides | None = None,
+    *,
+    hooks: str | None = None,
+    seed: int | None = None,
 ) -> dict[str, Any]:
     """Load a model, call its default signature once, and close it. See `LoadedModel.run`."""
     with load(path, overrides, hooks=hooks) as model:

@@ -38,7 +38,9 @@ class Answer(NamedTuple):
 class Caller:
     """Calls a signature in batches, or row by row where rows could affect each other."""
 
-    def __init__(self, model: Model, engine: Runner, for_batches: Runner, plan: Plan, joinable: Joinable) -> None:
+    def __init__(
+        self, model: Model, engine: Runner, for_batches: Runner, plan: Plan, joinable: Joinable
+    ) -> None:
         """`for_batches` takes the calls of several rows."""
         signature = self._signature = model.signatures[plan.signature]
         self._engine, self._for_batches, self._joinable = engine, for_batches, joinable

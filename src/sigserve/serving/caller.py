@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+
+SAMPLING_METADATA = (b"samples", b"quantiles", b"seed")
+"""A gRPC call that has any of these needs a `Caller`, and takes no fast path."""
 
 
 class Caller:
@@ -21,6 +24,13 @@ class Caller:
         self._draw: float | None = None
         self.served: tuple[str, int] | None = None
         """The model's name and version."""
+
+    def texts(self, headers: Iterable[bytes]) -> dict[str, str]:
+        """Those of the headers that were sent."""
+        sent = {name: self._header(name) for name in headers}
+        return {
+            name.decode(): value.decode(errors="replace") for name, value in sent.items() if value is not None
+        }
 
     def draw(self, header: bytes, salt: bytes) -> float:
         """A number from 0 to 1. It is the same on every server for one value of the header, if it is sent."""

@@ -17,8 +17,9 @@ from sigserve.errors import Code, InputError, SigserveError
 from sigserve.formats.server_config import RequestLogging
 from sigserve.model.features import string_contents
 from sigserve.model.signature import DEFAULT_KEY, Signature
+from sigserve.probing.draws import OPTIONS, Sampling
 from sigserve.serving.caller import Caller
-from sigserve.serving.calls import advice
+from sigserve.serving.calls import advice, drawn
 from sigserve.serving.raw_input import fitting
 from sigserve.serving.raw_input.served_recipe import ServedRecipe
 from sigserve.serving.rollouts.canary import Canary
@@ -30,6 +31,7 @@ from sigserve.serving.service import Service
 from sigserve.serving.stages import Stages
 from sigserve.serving.versions.loading import FilesReplaced
 from sigserve.serving.versions.servable import Fetches, Servable
+from sigserve.text import quoted
 
 Answer = TypeVar("Answer")
 
@@ -60,6 +62,9 @@ class ModelRequest:
     predictions cannot afford a task, so they take the same steps from callbacks, and call `end` or `fail`.
     """
 
+    draw_options: Mapping[str, object] = {}
+    """If there are any, the request must go through `infer`."""
+
     def __init__(
         self,
         service: Service,
@@ -81,6 +86,19 @@ class ModelRequest:
         self._servable: Servable | None = None
         self.canary: Canary | None = None
         """Set with the lease, if a rollout has chosen the version."""
+
+    def ask_for_draws(self, options: Mapping[str, object]) -> None:
+        """Take `samples`, `quantiles` and `seed` from one of the places where a protocol has them."""
+        given = {name: options[name] for name in OPTIONS if options.get(name) is not None}
+        if given and self.api.name != "Predict":
+            raise InputError(f"{self.api.name} does not take {quoted(given)}. Use Predict.")
+        if clashing := [name for name, value in given.items() if self.draw_options.get(name, value) != value]:
+            raise InputError(f"The request gives {quoted(clashing)} twice. Give it once.")
+        if given:
+            self.draw_options = {**self.draw_options, **given}
+
+    def sampling(self) -> Sampling | None:
+        return drawn.asked_for(self.service, self.lease(), self.draw_options) if self.draw_options else None
 
     async def answer(self, work: Callable[[ModelRequest], Awaitable[Answer]]) -> Answer:
         """What `work` returns. It is called again if the model's files were replaced before it could run."""
@@ -168,16 +186,16 @@ class ModelRequest:
 
         `is_named` is whether the caller chose the recipe by its name, and so has said that a table is raw.
         """
-        hooks = self.lease().hooks
+        hooks, sampling = self.lease().hooks, self.sampling()
         inputs: Mapping[str, object] = given
         if hooks and hooks.before:
             inputs = await self._run_hook(functools.partial(hooks.preprocess, given))
             called = self._after_preprocess(called, inputs)
         if isinstance(called, Signature):
-            outputs = await self._run_signature(called, inputs)
+            outputs = await self._run_calls(called, [inputs])
         else:
             given = {key: _as_array(value) for key, value in inputs.items()}
-            run = self._run_recipe_in_rollout if self.canary else self._run_recipe
+            run = self._run_recipe_in_rollout if self.canary and not sampling else self._run_recipe
             outputs = await run(called, given, is_named)
         if hooks and hooks.after:
             return await self._run_hook(functools.partial(hooks.postprocess, outputs))
@@ -194,11 +212,25 @@ class ModelRequest:
             return called
         return routing.choose("", inputs.keys(), any(map(_holds_strings, inputs.values()))) or called
 
-    async def _run_signature(self, signature: Signature, inputs: Mapping[str, object]) -> dict[str, Array]:
-        servable = self.lease()
-        contents = string_contents(servable.model, signature)
+    async def _run_calls(
+        self, signature: Signature, calls: Sequence[Mapping[str, object]]
+    ) -> dict[str, Array]:
+        sampling = self.sampling()
+        if sampling is None:
+            return single_rows.join_outputs([await self._run_signature(signature, call) for call in calls])
+        fitted = [await self._fitted(signature, call) for call in calls]
+        started = perf_counter()
+        outputs = await drawn.answer(self.service, self.lease(), signature, fitted, sampling, self.timeout)
+        self.count_run(perf_counter() - started)
+        return outputs
+
+    async def _fitted(self, signature: Signature, inputs: Mapping[str, object]) -> dict[str, Array]:
+        contents = string_contents(self.lease().model, signature)
         fit = functools.partial(values.fit_inputs, signature, contents, inputs)
-        fitted = await self.service.codec_threads.decode(_bytes_to_convert(signature, inputs), fit)
+        return await self.service.codec_threads.decode(_bytes_to_convert(signature, inputs), fit)
+
+    async def _run_signature(self, signature: Signature, inputs: Mapping[str, object]) -> dict[str, Array]:
+        servable, fitted = self.lease(), await self._fitted(signature, inputs)
         feeds = {spec.tensor: fitted[key] for key, spec in signature.dense_inputs.items()}
         results = await self.run(feeds, servable.fetches[signature.key])
         return dict(zip(signature.dense_outputs, results, strict=True))
@@ -234,8 +266,9 @@ class ModelRequest:
         else:
             preparing = service.codec_threads.beside_loop(fitting.memory_for(recipe, given), prepare)
             calls = await with_deadline(preparing, self.timeout)
-        answers = [await self._run_signature(signature, call) for call in calls]
-        outputs = single_rows.join_outputs(answers)
+        outputs = await self._run_calls(signature, calls)
+        if "samples" in self.draw_options:  # they summarise the model's own outputs
+            return outputs
         return await service.codec_threads.encode(outputs.values(), functools.partial(recipe.finish, outputs))
 
     def _run_hook(self, hook: Callable[[], Answer]) -> Awaitable[Answer]:

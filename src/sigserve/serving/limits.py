@@ -26,6 +26,10 @@ class Limits:
     """How many elements the shape of a gRPC tensor may claim beyond those that were sent."""
     strings: int = 2**21
     """In a REST body, and examples likewise. Each takes many times the memory of a short text."""
+    samples: int = 100_000
+    """The draws that one request may ask for."""
+    drawn_values: int = 2**24
+    """Those draws times the numbers in the request's outputs. Each takes 16 bytes while it is summarised."""
     connections: int = 10_000
     queue_length: int = 1024
     """Requests that wait for one signature of one version."""
@@ -58,7 +62,7 @@ def adjusted(limits: Limits, settings: Iterable[str]) -> Limits:
         except ValueError as error:
             wanted = "a size such as 64MB" if name.endswith("_bytes") else "a whole number"
             raise InputError(f"The limit {name} takes {wanted}, and not {quoted([text])}.") from error
-        is_amount = name.endswith(("_bytes", "_elements", "strings"))
+        is_amount = name.endswith(("_bytes", "_elements", "_values", "strings"))
         highest = _HIGHEST.get(name, 2**62 if is_amount else 2 * 10**6)
         if not 1 <= value <= highest:
             raise InputError(f"The limit {name} must be from 1 to {highest:,}.")

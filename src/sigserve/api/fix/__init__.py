@@ -36,6 +36,7 @@ from sigserve.model.signature import DEFAULT_KEY
 if TYPE_CHECKING:
     from sigserve.codecs.files.request_files import Request
     from sigserve.formats.keras.model import KerasModel
+    from sigserve.probing.draws import Sampling
     from sigserve.proving.proof import Proof
     from sigserve.proving.reference import Reference
 
@@ -52,6 +53,8 @@ class FixOptions:
     dry_run: bool = False
     warmup: bool = False
     force: bool = False
+    samples: int | None = None
+    quantiles: Sequence[float] | str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +79,8 @@ def fix(
     warmup: bool = False,
     requests: Iterable[Any] = (),
     force: bool = False,
+    samples: int | None = None,
+    quantiles: Sequence[float] | str | None = None,
 ) -> Fixed:
     """Write the next version under `output`: a plain SavedModel with the tag `serve` and a `serving_default`.
 
@@ -83,8 +88,9 @@ def fix(
     repaired or the proof fails, this raises and nothing is written. `warmup` adds a stock warm-up file.
     If `output` holds versions of another model, this raises too, unless `force` is set.
     The model's recipe is copied, and becomes the signature `recipe` if TensorFlow's ops can do it exactly.
+    With `samples`, a random model gets the signature `samples`, which gives the statistics of so many draws.
     """
-    options = FixOptions(dry_run=dry_run, warmup=warmup, force=force)
+    options = FixOptions(dry_run=dry_run, warmup=warmup, force=force, samples=samples, quantiles=quantiles)
     return fix_location(locate(path), as_path(output), overrides or Overrides(), options, list(requests))
 
 
@@ -104,6 +110,7 @@ def fix_location(
     require_whole(diagnosis, may_drop=bool(overrides.signature or overrides.outputs))
     if not options.force:
         target.require_same_model(diagnosis.model, output)
+    sampling = _sampling_for(diagnosis.model, options)
     plan = plan_recipe(diagnosis.model, overrides)
     recipe = plan.outcome if plan else None
     fixed = Fixed(source=str(location), output=None, findings=tuple(diagnosis.findings), recipe=recipe)
@@ -116,8 +123,23 @@ def fix_location(
         if plan:
             recipe, recipe_proofs = write_recipe(plan, diagnosis.model, version.folder, raw)
         proofs = _prove(diagnosis, overrides, version.folder, given, options.warmup) + recipe_proofs
+        if sampling:
+            from sigserve.api.fix.samples import write_samples
+
+            proofs.append(write_samples(version.folder, sampling, given))
         repair_record.write_record(version.folder, _record(diagnosis, overrides, proofs, recipe))
     return dataclasses.replace(fixed, output=version.folder, proofs=tuple(proofs), recipe=recipe)
+
+
+def _sampling_for(model: Model, options: FixOptions) -> Sampling | None:
+    if options.samples is None and options.quantiles is None:
+        return None
+    from sigserve.api.fix.samples import require_bakeable
+    from sigserve.probing.draws import sampling_of
+
+    sampling = sampling_of(options.samples, options.quantiles)
+    require_bakeable(model)
+    return sampling
 
 
 def require_whole(diagnosis: Diagnosis, may_drop: bool = False) -> None:

@@ -32,6 +32,13 @@ _PROOF_RESULTS = {
 @click.option("--dry-run", is_flag=True, help="Show what would be repaired, and write nothing.")
 @click.option("--warmup", is_flag=True, help="Also write a warm-up file for TensorFlow Serving.")
 @click.option("--force", is_flag=True, help="Add the version even if DIR holds a different model.")
+@click.option(
+    "--samples",
+    type=click.IntRange(2),
+    metavar="N",
+    help="Give a random model the signature `samples`, with the mean and spread of N draws.",
+)
+@options.quantiles
 @options.requests
 @options.as_json
 @options.model_options
@@ -42,6 +49,8 @@ def command(
     dry_run: bool,
     warmup: bool,
     force: bool,
+    samples: int | None,
+    quantiles: str | None,
     requests: tuple[str, ...],
     as_json: bool,
     overrides: Overrides,
@@ -65,10 +74,21 @@ def command(
     if holds_several(model):
         if requests:
             raise click.UsageError("--request fits one model, and this is a tree of them.")
-        _fix_tree(model, output, FixOptions(dry_run=dry_run, warmup=warmup, force=force), as_json, overrides)
+        chosen = FixOptions(dry_run=dry_run, warmup=warmup, force=force, samples=samples, quantiles=quantiles)
+        _fix_tree(model, output, chosen, as_json, overrides)
         return
     try:
-        fixed = fix(model, output, overrides, dry_run=dry_run, warmup=warmup, requests=requests, force=force)
+        fixed = fix(
+            model,
+            output,
+            overrides,
+            dry_run=dry_run,
+            warmup=warmup,
+            requests=requests,
+            force=force,
+            samples=samples,
+            quantiles=quantiles,
+        )
     except BrokenModel as error:
         if as_json:
             console.print_json({"fixed": [], "failed": [{"path": model, "findings": error.findings}]})
@@ -86,6 +106,9 @@ def command(
         _print_recipe(fixed.recipe, dry_run)
     else:
         options.note_idle_recipe_flags(overrides)
+    if samples:
+        is_ = "would be" if dry_run else "is"
+        say(f'The summary of {samples:,} draws {is_} baked in as the signature "samples".')
     for proof in fixed.proofs:
         say(
             f'Proof of "{one_line(proof.signature)}" in stock TensorFlow: {proof.detail}',

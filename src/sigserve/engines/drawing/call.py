@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sigserve.engines.drawing.generators import replace_generators
@@ -49,7 +49,9 @@ def call_of(model: Model, signature: Signature) -> Call:
             editing.become(graph.nodes[placeholder], original.op, **dict(original.attr.items()))
         fed[Tensor.parse(spec.tensor)] = placeholder
     for index, spec in enumerate(signature.dense_outputs.values()):
-        editing.add_node(graph, output_name(index), "Identity", [spec.tensor], T=editing.type_attr(spec.dtype))
+        editing.add_node(
+            graph, output_name(index), "Identity", [spec.tensor], T=editing.type_attr(spec.dtype)
+        )
     for node in graph.nodes.values():
         node.input[:] = list(_with_feeds(node, fed, names, shared))
         node.ClearField("device")
@@ -76,11 +78,11 @@ def _with_feeds(
             raise InputError(f"only some outputs of {quoted([tensor.node])} are inputs of the signature")
 
 
-def detached(call: Call, prefix: str) -> GraphDef:
+def detached(call: Call, prefix: str, more_results: Sequence[str] = ()) -> GraphDef:
     """What must be added to the model's graph. The names of its nodes and functions start with `prefix`."""
     whole = Graph(call.graph)
     placeholders = [node.name for node in whole.with_op(PLACEHOLDER_OPS)]
-    needed = whole.upstream([*map(output_name, range(call.outputs)), *placeholders])
+    needed = whole.upstream([*map(output_name, range(call.outputs)), *placeholders, *more_results])
     added = editing.subgraph(whole, needed - call.shared)
 
     def moved(reference: str) -> str:
@@ -118,4 +120,6 @@ def rename_callees(node: NodeDef, names: Mapping[str, str]) -> None:
 def tensors_read(added: GraphDef) -> list[str]:
     """Those of the model's own graph that `detached` nodes read."""
     own = {node.name for node in added.node}
-    return sorted({str(Tensor.parse(each)) for node in added.node for each in node.input if node_name(each) not in own})
+    return sorted(
+        {str(Tensor.parse(each)) for node in added.node for each in node.input if node_name(each) not in own}
+    )

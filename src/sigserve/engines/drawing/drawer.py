@@ -81,7 +81,9 @@ class Drawer:
             rows = range(len(next(iter(whole.values()))))
             calls = [{key: value[row : row + 1] for key, value in whole.items()} for row in rows]
         most_values = self._most_values // len(calls)
-        return single_rows.join_outputs([self._at(each, (0, row), most_values) for row, each in enumerate(calls)])
+        return single_rows.join_outputs(
+            [self._at(each, (0, row), most_values) for row, each in enumerate(calls)]
+        )
 
     def answer_at(self, inputs: Inputs, position: Position) -> dict[str, Array]:
         """The signature's outputs, or with samples their statistics under the names that `Sampling` gives."""
@@ -103,7 +105,9 @@ class Drawer:
             return self._one(inputs, position, 0)
         if self._programs.is_steady:
             outputs = self._one(inputs, position, 0)
-            stacks = {key: arrays.plain(np.stack([outputs[key]] * 2)).astype(np.float64) for key in self._keys}
+            stacks = {
+                key: arrays.plain(np.stack([outputs[key]] * 2)).astype(np.float64) for key in self._keys
+            }
         else:
             stacks = self._stacks(inputs, position, most_values)
         return self._sampling.statistics(stacks)
@@ -118,7 +122,9 @@ class Drawer:
                     if error.code in (Code.DEADLINE_EXCEEDED, Code.CANCELLED) or isinstance(error, TooMany):
                         raise
         singles = (self._one(inputs, position, draw) for draw in range(self._sampling.samples or 0))
-        return self._gathered(({key: each[key][np.newaxis] for key in self._keys} for each in singles), most_values)
+        return self._gathered(
+            ({key: each[key][np.newaxis] for key in self._keys} for each in singles), most_values
+        )
 
     def _gathered(self, blocks: Iterator[dict[str, Array]], most_values: int) -> dict[str, Array]:
         samples, done = self._sampling.samples or 0, 0
@@ -159,14 +165,20 @@ class Drawer:
             return runner.call(self._engine, self._signature, inputs, self._time_left())
         program = self._programs.program(None, is_seeded=True)
         assert program
-        return self._run(program, inputs, self._key(program, position, draw), list(self._signature.dense_outputs))
+        return self._run(
+            program, inputs, self._key(program, position, draw), list(self._signature.dense_outputs)
+        )
 
     def _key(self, program: Program, position: Position, draw: int) -> dict[str, Array]:
         if self._sampling.seed is None:
             return {}
-        return {f"{program.prefix}/{KEY}:0": np.array(key_for(self._sampling.seed, *position, draw), np.int64)}
+        return {
+            f"{program.prefix}/{KEY}:0": np.array(key_for(self._sampling.seed, *position, draw), np.int64)
+        }
 
-    def _run(self, program: Program, inputs: Inputs, feeds: dict[str, Array], keys: list[str]) -> dict[str, Array]:
+    def _run(
+        self, program: Program, inputs: Inputs, feeds: dict[str, Array], keys: list[str]
+    ) -> dict[str, Array]:
         for index, key in enumerate(self._signature.dense_inputs):
             if key in inputs:
                 feeds[f"{program.prefix}/{input_name(index)}:0"] = inputs[key]

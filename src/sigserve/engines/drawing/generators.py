@@ -35,7 +35,11 @@ def replace_generators(graph: Graph) -> None:
                 _become_seed(body, use.node, dtypes.from_number(variable.attr["dtype"].type), shape)
             elif use.node.op.startswith("Assign") and use.node.op.endswith("VariableOp"):
                 editing.become(use.node, "NoOp")
-            elif use.node.op not in ("Identity", "NoOp", "DisableCopyOnRead"):  # a function may have two seeds
+            elif use.node.op not in (
+                "Identity",
+                "NoOp",
+                "DisableCopyOnRead",
+            ):  # a function may have two seeds
                 raise InputError(f"it keeps a seed of its own in {quoted([variable.name])}")
     for body in graph.bodies():
         for node in list(body.nodes.values()):
@@ -59,7 +63,12 @@ def _become_seed(body: Body, node: NodeDef, dtype: DType, shape: list[int]) -> N
         body, f"{name}/draw", "RandomUniformInt", arguments, T=editing.type_attr(INT32), Tout=long
     )
     cast = editing.add_node(
-        body, f"{name}/cast", "Cast", [editing.output_of(body, draw)], SrcT=long, DstT=editing.type_attr(dtype)
+        body,
+        f"{name}/cast",
+        "Cast",
+        [editing.output_of(body, draw)],
+        SrcT=long,
+        DstT=editing.type_attr(dtype),
     )
     node.attr["T"].type = dtype.number
     editing.become_copy(body, node, editing.output_of(body, cast, "y"))

@@ -22,14 +22,15 @@ from sigserve.text import one_line, shorten
 
 Method = Literal["vectorized", "loop"]
 _CONTROL_FLOW = {*WHILE_OPS, "If", "StatelessIf", "Case", "StatelessCase", "Switch", "RefSwitch", "Merge"}
+_SIZED_BY_VALUES = {"Where", "Unique", "UniqueV2", "UniqueWithCounts", "DynamicPartition"}
 _ON_REFERENCES = {"RefSwitch", "RefEnter", "RefIdentity"}
 
 
 def repeated(call: Call, method: Method) -> Call:
     """Raises InputError, whose message is a clause that says why it cannot be done."""
     graph = Graph(call.graph)
-    if method == "vectorized" and graph.all_ops() & _CONTROL_FLOW:
-        raise InputError("it has loops or branches")
+    if method == "vectorized" and graph.all_ops() & (_CONTROL_FLOW | _SIZED_BY_VALUES):
+        raise InputError("it has loops, branches or sizes that depend on values")
     try:
         with _without_warnings():
             return call._replace(graph=_traced(graph, call.outputs, method))
@@ -44,7 +45,9 @@ def _traced(graph: Graph, outputs: int, method: Method) -> GraphDef:
     for node in inner.node:
         if node.op in _ON_REFERENCES:  # they get the variable's value
             node.op = node.op.removeprefix("Ref")
-    reads = sorted({str(Tensor.parse(x)) for node in inner.node for x in node.input if node_name(x) in sources})
+    reads = sorted(
+        {str(Tensor.parse(x)) for node in inner.node for x in node.input if node_name(x) in sources}
+    )
     results = [f"{output_name(index)}:0" for index in range(outputs)]
     with tf.Graph().as_default() as whole:
         tf.import_graph_def(editing.subgraph(graph, sources), name="")

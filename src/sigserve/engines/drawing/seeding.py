@@ -126,13 +126,17 @@ class _Seeder:
         entry = next(node for node in nodes if node.op.endswith("Enter"))
         condition = next(node for node in nodes if node.op == "LoopCond")
         before = Beside(body, entry.name, outer)
-        settings = {name: entry.attr[name] for name in ("frame_name", "parallel_iterations") if name in entry.attr}
+        settings = {
+            name: entry.attr[name] for name in ("frame_name", "parallel_iterations") if name in entry.attr
+        }
         entered = before.add("Enter", self._for_place(before, outer), T=_LONG, **settings)
         key = keys[loops] = before.add("Merge", entered, T=_LONG, N=AttrValue(i=2))
         switch = before.add("Switch", key, editing.output_of(body, condition), T=_LONG)
         kept = before.add("Identity", switch if body.function else f"{switch}:1", T=_LONG)
         turn = Beside(body, entry.name, kept)
-        body.nodes[node_name(key)].input.append(turn.add("NextIteration", self._for_next_turn(turn, kept), T=_LONG))
+        body.nodes[node_name(key)].input.append(
+            turn.add("NextIteration", self._for_next_turn(turn, kept), T=_LONG)
+        )
         return key
 
 
@@ -142,7 +146,9 @@ def _loops_of(body: Body) -> dict[str, Loops]:
         return {}
     fresh = Body(body.stored, body.function)  # nodes may have been added
     found: dict[str, Loops] = {
-        name: () for name, sources in fresh.sources.items() if not any(each in fresh.nodes for each in sources)
+        name: ()
+        for name, sources in fresh.sources.items()
+        if not any(each in fresh.nodes for each in sources)
     }
     pending = deque(found)
     while pending:

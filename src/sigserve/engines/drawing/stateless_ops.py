@@ -15,7 +15,13 @@ from sigserve.protos.op_registry import op_definitions
 _PHILOX = 1
 # TensorFlow marks these as stateful, but no result depends on when they run.
 _REPEATABLE = re.compile(r"Print(V2)?|StatelessRandomGetAlg|DisableCopyOnRead|ReadFile")
-_OUTPUTS = {"AddV2": "z", "Mul": "z", "Transpose": "y", "Switch": "output_true", "StatelessRandomGetKeyCounter": "key"}
+_OUTPUTS = {
+    "AddV2": "z",
+    "Mul": "z",
+    "Transpose": "y",
+    "Switch": "output_true",
+    "StatelessRandomGetKeyCounter": "key",
+}
 
 
 class Beside:
@@ -109,7 +115,12 @@ REWRITES = {
     "ParameterizedTruncatedNormal": _truncated,
     "RandomShuffle": _shuffle,
 }
-_RESULT_TYPES = {"RandomUniformInt": "Tout", "Multinomial": "output_dtype", "RandomGamma": "T", "RandomShuffle": "T"}
+_RESULT_TYPES = {
+    "RandomUniformInt": "Tout",
+    "Multinomial": "output_dtype",
+    "RandomGamma": "T",
+    "RandomShuffle": "T",
+}
 
 
 def result_type(node: NodeDef, default: DType = INT64) -> int:

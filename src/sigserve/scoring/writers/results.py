@@ -96,7 +96,9 @@ def _outputs(plan: Plan, signature: Signature) -> Iterator[tuple[str, str, Tenso
         name = output_name(key, plan.kept)
         if plan.choices.samples:
             if key in summarised_keys(signature):
-                yield from ((f"{key}_{suffix}", f"{name}_{suffix}", spec) for suffix in plan.choices.sampling.suffixes)
+                yield from (
+                    (f"{key}_{suffix}", f"{name}_{suffix}", spec) for suffix in plan.choices.sampling.suffixes
+                )
         elif spec.parts and spec.layout != "ragged":
             for part, inner in spec.parts.items():
                 rank = 2 if part == "indices" else 1

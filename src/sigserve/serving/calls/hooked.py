@@ -55,7 +55,7 @@ async def as_json(
 ) -> bytes:
     """The REST answer of a model that may have hooks."""
     hooks = request.lease().hooks
-    described = None if hooks and hooks.after else signature
+    described = None if (hooks and hooks.after) or "samples" in request.draw_options else signature
     encode = functools.partial(predict_json.encode, outputs, described, by_row)
     return await request.service.codec_threads.encode(outputs.values(), encode)
 

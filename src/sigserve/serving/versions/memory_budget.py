@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from time import monotonic
 
 from sigserve.codecs.arrays import Array
@@ -104,6 +105,15 @@ class OnDemand:
             return None
         try:
             return runner.run_now(feeds, fetches, is_bounded)
+        finally:
+            self._leave()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[AdaptiveRunner]:
+        """The loaded runner, for several calls."""
+        runner = self._enter() or self._load_and_enter()
+        try:
+            yield runner
         finally:
             self._leave()
 

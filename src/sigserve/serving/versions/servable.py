@@ -103,6 +103,9 @@ class Servable:
         self.notes: list[str] = []
         self.pool = RunThreads(threads)
         """Its own, so that a slow model cannot hold the threads that a quick one needs."""
+        self.drawing_pool = RunThreads(max(threads // 2, 1))
+        """For requests with `samples` or a `seed`, which may be long and must not hold up the others."""
+        self.drawing_requests = 0
         if isinstance(runner, OnDemand):
             runner.on_evicted = self.pool.shutdown
         self.lanes: dict[object, Any] = {}
@@ -153,5 +156,6 @@ class Servable:
 
     def close(self) -> None:
         self.pool.shutdown(wait=False, cancel_futures=True)
+        self.drawing_pool.shutdown(wait=False, cancel_futures=True)
         self.runner.close()
         self.lanes.clear()

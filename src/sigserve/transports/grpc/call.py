@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from sigserve.errors import Code, SigserveError
-from sigserve.serving.caller import Caller
+from sigserve.serving.caller import SAMPLING_METADATA, Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.scheduling.overload import overloaded
 from sigserve.transports.grpc import framing
@@ -42,6 +42,7 @@ class Call:
     _deadline = math.inf
     _encoding = b""
     _is_compressed = False
+    _asks_for_draws = False
     _reader: MessageReader | None = None
     _message: Packed | None = None
     _held_bytes = 0
@@ -83,7 +84,8 @@ class Call:
             raise SigserveError("Method not found!", Code.UNIMPLEMENTED)
         self._offer = offer
         self._most_bytes = _OPEN_REQUEST_BYTES if offer.role is Role.ANYONE else server.options.request_bytes
-        if server.logs_requests or server.service.wanted_headers:
+        self._asks_for_draws = not headers.keys().isdisjoint(SAMPLING_METADATA)
+        if server.logs_requests or server.service.wanted_headers or self._asks_for_draws:
             self.caller = Caller(headers.get)
         if server.logs_requests and not path.startswith(b"/grpc.health."):
             self._logged_as = request_ids.chosen(headers.get(_REQUEST_ID)), path.rpartition(b"/")[2].decode()
@@ -121,7 +123,7 @@ class Call:
         if self._connection.unsent_bytes() > self._server.limits.buffered_bytes:
             raise overloaded("this client has not read its earlier responses")
         fast_path = self._offer.fast_path
-        if self._is_compressed or not (fast_path and fast_path(self)):
+        if self._is_compressed or self._asks_for_draws or not (fast_path and fast_path(self)):
             self.run()
 
     def _cut(self, data: bytes, is_last: bool) -> list[Packed]:

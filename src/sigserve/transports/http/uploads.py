@@ -8,6 +8,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.codecs.files import uploads
 from sigserve.errors import InputError, SigserveError
 from sigserve.model.signature import Signature
+from sigserve.probing import draws
 from sigserve.serving.life_cycle import ModelRequest
 from sigserve.serving.raw_input import uploaded
 from sigserve.serving.versions.servable import Servable
@@ -25,6 +26,12 @@ def refuse_options(target: bytes) -> None:
         )
 
 
+def draw_options(target: bytes) -> dict[str, str]:
+    """Those in a URL. Other parameters are passed over, as the stock server does."""
+    given = {name: values for name, values in parameters(target).items() if name in draws.OPTIONS}
+    return {name: ",".join(values) for name, values in given.items()}
+
+
 def may_be_upload(http: Request) -> bool:
     return b"content-encoding" in http.headers or not uploads.starts_as_json(http.body)
 
@@ -36,7 +43,10 @@ def is_upload(http: Request, body: bytes, found: Servable | SigserveError) -> bo
 
 
 def infer(request: ModelRequest, http: Request, body: bytes) -> Awaitable[tuple[Signature, dict[str, Array]]]:
-    query = {name: value for name, (value,) in read_query(http.target, uploaded.OPTIONS).items()}
+    query = {
+        name: value for name, (value,) in read_query(http.target, (*uploaded.OPTIONS, *draws.OPTIONS)).items()
+    }
+    request.ask_for_draws(query)
     return uploaded.infer(request, body, _content_type(http), query)
 
 

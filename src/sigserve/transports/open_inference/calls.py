@@ -16,6 +16,7 @@ from sigserve.codecs.open_inference import datatype
 from sigserve.errors import Code, InputError, SigserveError
 from sigserve.model.model import version_number
 from sigserve.model.signature import Signature, TensorSpec
+from sigserve.serving.caller import SAMPLING_METADATA
 from sigserve.serving.calls import advice
 from sigserve.serving.life_cycle import ModelRequest, Target
 from sigserve.serving.raw_input.served_recipe import CLASS_SCORES, ServedRecipe, signature_of
@@ -75,6 +76,11 @@ async def infer(
     wanted = [name for name, _ in asked]
     counts = {name: count for name, given in asked if (count := classification.asked_count(name, given))}
     require_supported(parameters)
+    request.ask_for_draws(parameters)
+    if request.caller and request.api.entrypoint == "GRPC":
+        request.ask_for_draws(request.caller.texts(SAMPLING_METADATA))
+    if counts and "samples" in request.draw_options:
+        raise InputError('The parameter "classification" does not go with "samples". Leave one out.')
     named = dict(inputs)
     if len(named) < len(inputs) or len(set(wanted)) < len(wanted):
         raise InputError("The request names an input, or an output, twice.")

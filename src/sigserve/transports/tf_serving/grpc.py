@@ -15,7 +15,7 @@ from sigserve.codecs import predict_wire
 from sigserve.errors import InputError
 from sigserve.formats.server_config import model_configs
 from sigserve.protos import serving
-from sigserve.serving.caller import Caller
+from sigserve.serving.caller import SAMPLING_METADATA, Caller
 from sigserve.serving.calls import advice, hooked, predict_calls
 from sigserve.serving.calls.example_calls import BUILDERS
 from sigserve.serving.life_cycle import Api, ModelRequest, Target
@@ -65,7 +65,9 @@ class GrpcApi:
             servable = request.lease()
             if self._service.dispatcher.crowded:
                 await request.admit(message.model_spec.signature_name)
-            if servable.hooks or hooked.recipe_for(servable, message):
+            if caller:
+                request.ask_for_draws(caller.texts(SAMPLING_METADATA))
+            if request.draw_options or servable.hooks or hooked.recipe_for(servable, message):
                 return await hooked.on_message(request, message, contents)
             request.advise = functools.partial(advice.on_predict, servable, message)
             call = predict_calls.predict(servable, message, self._service.settings, contents)
@@ -101,6 +103,8 @@ class GrpcApi:
         servable, api = request.lease(), request.api.name
         if self._service.dispatcher.crowded:
             await request.admit(signature_key)
+        if request.caller:
+            request.ask_for_draws(request.caller.texts(SAMPLING_METADATA))
         hooked.require_none(servable, api)
         request.advise = functools.partial(advice.on_examples, servable, api, signature_key)
         call = BUILDERS[api](servable, message, self._service.settings)

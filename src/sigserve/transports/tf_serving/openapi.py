@@ -53,6 +53,8 @@ def document(servable: Servable, url: str, needs_token: bool) -> Schema:
     if usable:
         paths[f"{url}:predict"] = _predict(model, usable, hooks)
         _add_uploads(paths[f"{url}:predict"]["post"], servable.routing.recipe)
+        if any(purity.impurity(model, signature) == purity.DRAWS for signature in own):
+            _add_sampling(paths[f"{url}:predict"]["post"])
     for verb, results in _RESULTS.items():
         suited = [signature for signature in own if _example_verb(model, signature) == verb]
         if suited and not hooks:
@@ -119,6 +121,26 @@ def _add_uploads(operation: Schema, recipe: ServedRecipe | None) -> None:
     if bodies:
         bodies[FORM] = _record({"file": {"type": "array", "items": file, "minItems": 1}})
     operation["requestBody"]["content"] |= {kind: {"schema": schema} for kind, schema in bodies.items()}
+
+
+def _add_sampling(operation: Schema) -> None:
+    """The query parameters for a random model, and the answer that `samples` gives."""
+    share = {"type": "number", "minimum": 0, "maximum": 1}
+    parameters = {
+        "samples": ("Draw so many times, and answer with statistics.", {"type": "integer", "minimum": 2}),
+        "quantiles": ("With samples, the quantiles to give.", {"type": "array", "items": share}),
+        "seed": ("The same seed gives the same draws.", {"type": "integer", "format": "int64", "minimum": 0}),
+    }
+    operation["parameters"] = [
+        {"name": name, "in": "query", "explode": False, "schema": schema}
+        | {"description": f"{text} It may also be a key of the JSON body."}
+        for name, (text, schema) in parameters.items()
+    ]
+    statistics = {"type": "object", "propertyNames": {"pattern": "_(mean|stddev|q[0-9.e-]+)$"}}
+    forms = {"outputs": statistics, "predictions": {"type": "array", "items": statistics}}
+    answer = operation["responses"]["200"]["content"]["application/json"]
+    summaries = [{"title": f"samples: {key}", **_record({key: form})} for key, form in forms.items()]
+    answer["schema"] = _any_of([answer["schema"], *summaries])
 
 
 def _post(verb: str, requests: list[Schema], answers: list[Schema], examples: Schema) -> Schema:

@@ -67,6 +67,8 @@ class RestApi:
 
     def __call__(self, request: Request, path: bytes) -> Response | Later:
         fast_path = self._fast_paths.get(path)
+        if fast_path and b"?" in request.target and uploads.draw_options(request.target):
+            fast_path = None
         if fast_path and (ticket := fast_path.take(request)):
             return ticket
         if request.method == b"OPTIONS":
@@ -177,6 +179,8 @@ class _Exchange(ModelRequest, Later):
             found = error
         if dispatcher.crowded and isinstance(found, Servable):
             dispatcher.require_room(found, bodies.glance_at_signature(body) or DEFAULT_KEY)
+        if b"?" in http.target:
+            self.ask_for_draws(uploads.draw_options(http.target))
         decoding = Decoding(self, found)
         self._body_bytes = len(body)
         if not uploads.may_be_upload(http) and self._rest.may_read_in_bulk(len(body)):

@@ -69,7 +69,9 @@ class Decoding:
         servable, limits = self._found, self._settings.limits
         if self._request.api.name != "Predict" or isinstance(servable, SigserveError) or servable.hooks:
             return None
-        if servable.routing.takes_all or not (decoded := bulk.read(body, servable.signatures)):
+        if self._request.draw_options or servable.routing.takes_all:
+            return None
+        if not (decoded := bulk.read(body, servable.signatures)):
             return None
         servable.signature(decoded.signature.key)  # raises if that signature is broken
 
@@ -83,6 +85,7 @@ class Decoding:
         """Parse the whole body into Python objects, and convert those. It takes every form of request."""
         document = bodies.parse(body, self._settings.limits)
         key = predict_json.signature_name(document)
+        self._request.ask_for_draws(document)
         if self._request.api.name != "Predict":
             return self._with_examples(document, key, len(body))
         servable = self._servable()
@@ -99,6 +102,8 @@ class Decoding:
             raise InputError(f"Failed to get input map for signature: {key or 'DEFAULT'}")
         if servable.hooks:
             self._request.advise = None  # the signature does not say what the hooks take
+            return HookedCall(signature, document)
+        if self._request.draw_options:
             return HookedCall(signature, document)
         signature = signature_for_json(servable.model, signature, document)
         try:
