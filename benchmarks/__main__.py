@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    draws,
     gpu,
     looking,
     measuring,
@@ -37,6 +38,7 @@ SUITES = {
     "split": splitting.split,
     "grpc": serving.grpc,
     "gpu": gpu.gpu,
+    "draws": draws.draws,
     "photos": photos.photos,
     "restart": serving.restart,
     "runtime": runtime.runtime,

@@ -20,7 +20,7 @@ def every_op(x):
         "two": normal(shape) - normal(shape),
         "truncated": tf.random.truncated_normal(shape, dtype=tf.float64),
         "whole": tf.random.uniform(shape, 2, 9, tf.int32),
-        "gamma": tf.random.gamma([2], x),
+        "gamma": tf.random.gamma([2], x + 2),
         "poisson": tf.random.poisson([2], x),
         "category": tf.random.categorical(x, 2),
         "shuffled": tf.random.shuffle(x),
@@ -101,7 +101,7 @@ def test_a_generator_and_a_seed_variable_follow_the_seed(tmp_path):
 
     def next_seed():  # as Keras 3 does it
         seed = module.state * 1
-        module.state.assign(seed + [0, 1])
+        module.state.assign(seed + tf.constant([0, 1], tf.int64))
         return seed
 
     @tf.function(input_signature=[tf.TensorSpec([None, 2])])
@@ -125,7 +125,7 @@ def test_what_takes_no_seed_is_refused_and_can_still_be_sampled(tmp_path):
 
     draws = save_graph(tmp_path / "model", build)
     with sigserve.load(tmp_path / "model") as model:
-        with pytest.raises(InputError, match="UniformCandidateSampler.*Leave out the seed"):
+        with pytest.raises(InputError, match=r"UniformCandidateSampler.*Leave out the seed"):
             model.run(ROWS, seed=1)
         assert_alike(model.sample(ROWS, samples=500), draws)
 

@@ -88,6 +88,7 @@ def server(tmp_path_factory, looping, tf):
             **models,
             colours=(root / "colours", "model_version_policy { all {} }"),
             looping=looping,
+            edward=CORPUS / "edward_linear_regression/model",
             adder=(root / "adder", labelled),
         )
     )

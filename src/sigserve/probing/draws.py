@@ -6,6 +6,7 @@ import numbers
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Sampling:
-    """With `samples`, a summary of so many draws. With only a `seed`, one draw. Get one from `sampling_of`."""
+    """With `samples`, a summary of so many draws. With only a `seed`, one draw."""
 
     samples: int | None = None
     quantiles: tuple[float, ...] = QUANTILES
@@ -85,7 +86,7 @@ def _whole_number(name: str, given: object, least: int, most: int) -> int | None
 
 
 def _shares(given: object) -> tuple[float, ...]:
-    items = given.strip(" []").split(",", MOST_QUANTILES) if isinstance(given, str) else given
+    items: Any = given.strip(" []").split(",", MOST_QUANTILES) if isinstance(given, str) else given
     if not isinstance(items, Sequence | np.ndarray):
         items = [items]
     try:

@@ -52,7 +52,7 @@ class Caller:
             self._drawers[False] = Drawer(model, signature, engine, self._sampling)
             self._drawers[True] = Drawer(model, signature, for_batches, self._sampling)
 
-    def answers(self, group: Group, faults: dict[int, str], first: Position) -> Iterator[Answer]:
+    def answers(self, group: Group, faults: dict[int, str], first: Position = (0, 0)) -> Iterator[Answer]:
         """Rows that the model refuses are added to `faults`. `first` is where the chunk starts."""
         fixed = self._fixed_rows(group)
         step = self._batch_rows if self._may_join(group) else 1

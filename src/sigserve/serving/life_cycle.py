@@ -219,9 +219,9 @@ class ModelRequest:
         if sampling is None:
             return single_rows.join_outputs([await self._run_signature(signature, call) for call in calls])
         fitted = [await self._fitted(signature, call) for call in calls]
-        started = perf_counter()
+        self.stages.submitted(fitted[0])
         outputs = await drawn.answer(self.service, self.lease(), signature, fitted, sampling, self.timeout)
-        self.count_run(perf_counter() - started)
+        self.count_run()
         return outputs
 
     async def _fitted(self, signature: Signature, inputs: Mapping[str, object]) -> dict[str, Array]:

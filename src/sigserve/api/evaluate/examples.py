@@ -78,7 +78,7 @@ class Examiner:
         self.width = len(self.classify.labels) if self.classify else 1
         self._contents = {} if plan.route.before else string_contents(model, signature)
         joinable = joinable_shapes(model, signature, engine)
-        self._caller = Caller(engine, EachRowAlone(model, signature, engine), signature, plan, joinable)
+        self._caller = Caller(model, engine, EachRowAlone(model, signature, engine), plan, joinable)
         self._reading = replace(
             plan, batch_rows=min(plan.batch_rows, max(_MOST_SCORES // 32 // self.width, 1))
         )

@@ -1,4 +1,4 @@
-"""`fix --samples`: add the signature of statistics to a written model, and prove it in TensorFlow's loader."""
+"""`fix --samples`: add the signature of statistics to a written model, and prove it in stock TensorFlow."""
 
 from __future__ import annotations
 
@@ -69,8 +69,8 @@ def write_samples(folder: Path, sampling: Sampling, requests: Sequence[Request])
             problem = error.message.rstrip(".")
         else:
             detail = (
-                f"its statistics are NumPy's of its {sampling.samples:,} draws, which have the mean and spread "
-                f"of {agreement.DRAWS} calls of {quoted([DEFAULT_KEY])}."
+                f"its statistics are NumPy's of its {sampling.samples:,} draws, which have the mean and "
+                f"spread of {agreement.DRAWS} calls of {quoted([DEFAULT_KEY])}."
             )
             return Proof(signature=baking.KEY, result="same", detail=detail)
     raise ModelError(
@@ -80,7 +80,7 @@ def write_samples(folder: Path, sampling: Sampling, requests: Sequence[Request])
 
 
 class _Trial:
-    """Holds the baked signature to NumPy's statistics, and its draws to those of the model's own signature."""
+    """Holds the baked statistics to NumPy's, and their draws to those of the model's own signature."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ _MOST_WORK_AT_ONCE = 2**26
 
 
 def methods_for(model: Model, signature: Signature, samples: int) -> list[Method]:
-    """The quickest first. All draws at once may each have weights of their own, which must fit into memory."""
+    """The quickest first. Each draw may have weights of its own, and all must fit into memory."""
     programs = programs_of(model, signature)
     is_light = not programs.obstacle and samples * programs.weights <= _MOST_WORK_AT_ONCE
     return ["vectorized", "loop"] if is_light else ["loop"]
@@ -61,7 +61,7 @@ def _with_statistics(
     call: Call, stacks: Mapping[str, str], sampling: Sampling
 ) -> tuple[GraphDef, dict[str, str]]:
     tf = runtime.tensorflow()
-    results = {}
+    results: dict[str, str] = {}
     with tf.Graph().as_default() as graph:
         found = tf.import_graph_def(call.graph, return_elements=list(stacks.values()), name="")
         with tf.name_scope("sigserve_statistics"):

@@ -46,7 +46,7 @@ def call_of(model: Model, signature: Signature) -> Call:
         original = model.graph.nodes[node_name(spec.tensor)]
         placeholder = editing.add_placeholder(graph, input_name(index), spec.dtype, spec.shape).node
         if original.op in PLACEHOLDER_OPS:  # a signature may be wrong about the shape
-            editing.become(graph.nodes[placeholder], original.op, **dict(original.attr.items()))
+            editing.become(graph.nodes[placeholder], original.op, (), **dict(original.attr.items()))
         fed[Tensor.parse(spec.tensor)] = placeholder
     for index, spec in enumerate(signature.dense_outputs.values()):
         editing.add_node(

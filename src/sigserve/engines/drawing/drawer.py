@@ -1,4 +1,4 @@
-"""Call a random signature with a seed, or summarise many draws. `run`, `score` and the server all use this."""
+"""Call a random signature with a seed, or summarise many draws. For `run`, `score` and servers."""
 
 from __future__ import annotations
 
@@ -140,7 +140,8 @@ class Drawer:
             for key, stack in stacks.items():
                 if block[key].shape[1:] != stack.shape[1:]:
                     raise InputError(
-                        f"Output {quoted([key])} changes its shape from call to call, so its draws have no mean."
+                        f"Output {quoted([key])} changes its shape from call to call, "
+                        "so its draws have no mean."
                     )
                 stack[done : done + len(block[key])] = arrays.plain(block[key])
             done += len(block[self._keys[0]])

@@ -1,8 +1,8 @@
 """Give a call's outputs a first axis of COUNT independent draws.
 
-Each draw is as a call of its own: weights that the rows of a call share are drawn anew for each. So the inputs
-are not tiled. TensorFlow's `vectorized_map` rewrites each op for a stack of draws, and runs what comes before
-the first random op only once. Where that cannot be done, a loop in the graph makes one draw in each turn.
+Each draw is as a call of its own: weights that the rows of a call share are drawn anew for each. So the
+inputs are not tiled. TensorFlow's `vectorized_map` rewrites each op for a stack of draws, and runs what comes
+before the first random op only once. Where that cannot be done, a loop in the graph draws once in each turn.
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ _BY_SHAPE = {
 
 
 def rows_stay_apart(model: Model, signature: Signature, call: Call, ranks: Mapping[str, int]) -> bool:
-    """`ranks` is by input key. It is proven as for a model that is not random, with constants for the noise."""
+    """`ranks` is by input key. It is proven as for any other model, with constants for the noise."""
     meta_graph = MetaGraphDef(graph_def=call.graph)
     graph = Graph(meta_graph.graph_def)
     for body in graph.bodies():

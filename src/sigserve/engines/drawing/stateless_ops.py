@@ -28,7 +28,9 @@ class Beside:
     """Adds nodes that run when `anchor` does: in the same loop, and in the same branch."""
 
     def __init__(self, body: Body, name: str, anchor: str) -> None:
-        self._body, self._name, self._anchor = body, name, anchor.partition(":")[0]
+        self._body, self._anchor = body, anchor.partition(":")[0]
+        # Not under the node's own name, which the nodes of a call get when it is inlined.
+        self._name = f"sigserve_seed/{name}"
 
     def add(self, op: str, *inputs: str, **attributes: int | AttrValue) -> str:
         """The reference to its output. An attribute that is a number is a type."""

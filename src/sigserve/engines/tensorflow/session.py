@@ -20,7 +20,7 @@ from sigserve.engines.ties.fetching import Watches
 from sigserve.errors import InputError, ModelError
 from sigserve.model import dtypes
 from sigserve.model.editing import essential_nodes, subgraph
-from sigserve.model.graph import Tensor, node_name
+from sigserve.model.graph import Graph, Tensor, node_name
 from sigserve.model.model import Checkpoint, Model
 from sigserve.protos.core import GraphDef
 from sigserve.protos.serving import ConfigProto
@@ -45,6 +45,7 @@ class SessionRunner:
         self._watches = Watches(model, self.extend)
         self._extending = threading.Lock()
         self._extensions: set[str] = set()
+        self._added_loops: set[str] = set()
         self.session: Any = None
         self._free_slots = list(range(cancellation.SLOTS))
         self._cancellable_nodes: set[str] = set()
@@ -81,12 +82,23 @@ class SessionRunner:
             tf.import_graph_def(graph, name="")
             return tf.compat.v1.Session(config=config)
 
-    def extend(self, nodes: GraphDef, reads: Sequence[str]) -> None:
-        """Add nodes, unless they are there. `reads` has the tensors of the session's graph that they read."""
+    def extend(self, nodes: GraphDef, reads: Sequence[str], outputs: Sequence[str] = ()) -> None:
+        """Add nodes, unless they are there. `reads` has the tensors of the session's graph that they read.
+
+        A call that fetches from the nodes `outputs` can be stopped, as one of a signature can.
+        """
         with self._extending:
-            if nodes.node and nodes.node[0].name not in self._extensions:
-                self._add_nodes(nodes, reads)
-                self._extensions.add(nodes.node[0].name)
+            if not nodes.node or nodes.node[0].name in self._extensions:
+                return
+            graph = Graph(GraphDef.FromString(nodes.SerializeToString()))
+            looping = outputs if effects.may_never_finish(graph, graph.nodes.keys()) else ()
+            if looping and self._cancellable_nodes:
+                cancellation.add_done_ops(graph.proto, graph, looping)
+                reads = [*reads, cancellation.SLOT, cancellation.QUEUE]
+                self._cancellable_nodes |= set(looping)
+            self._add_nodes(graph.proto, reads)
+            self._added_loops.update(looping)
+            self._extensions.add(nodes.node[0].name)
 
     def _add_nodes(self, nodes: GraphDef, reads: Sequence[str]) -> None:
         with self.session.graph.as_default() as graph:
@@ -141,7 +153,8 @@ class SessionRunner:
         if not computed:
             return lambda values, timeout: [], differs
         fed, tensors = set(map(node_name, feeds)), self._watches.tensors_for(feeds, computed)
-        if not effects.may_never_finish(self._graph, self._graph.upstream(computed, fed) - fed):
+        is_bounded = not effects.may_never_finish(self._graph, self._graph.upstream(computed, fed) - fed)
+        if is_bounded and self._added_loops.isdisjoint(map(node_name, computed)):
             return self._quick_call(feeds, tensors), differs
         if nodes := self._cancellable_nodes.intersection(map(node_name, tensors)) - fed:
             return self._cancellable_call(feeds, tensors, nodes), differs
