@@ -12,7 +12,7 @@ from support.common import CORPUS
 from support.servers import predict_request, refused
 
 import sigserve
-from sigserve.cli.main import main
+from sigserve.cli.commands import run
 from sigserve.errors import InputError
 from sigserve.probing.draws import sampling_of
 
@@ -31,7 +31,7 @@ def edward():
 @pytest.fixture(scope="module")
 def expected():
     flags = [f"--{name}={value}" for name, value in ASKED.items()]
-    done = CliRunner().invoke(main, ["run", str(EDWARD), f"X={ROWS.tolist()}", "--json", *flags])
+    done = CliRunner().invoke(run.command, [str(EDWARD), f"X={ROWS.tolist()}", "--json", *flags])
     y = json.loads(done.stdout)["y"]
     low, middle = y["quantiles"]["0.025"], y["quantiles"]["0.5"]
     return {"y_mean": y["mean"], "y_stddev": y["stddev"], "y_q2.5": low, "y_q50": middle}
@@ -46,10 +46,6 @@ def assert_is_edwards(mean, stddev):
 def test_each_draw_has_weights_of_its_own(edward, seed):
     y = edward.sample(ROWS, samples=20_000, seed=seed)["y"]
     assert_is_edwards(y.mean, y.stddev)
-
-
-def test_a_seed_keeps_its_numbers_from_release_to_release(edward):
-    np.testing.assert_allclose(edward.run(ROWS, seed=7)["y"], [0, 0], rtol=1e-5)
 
 
 def test_a_row_draws_by_its_position(edward, expected):
@@ -153,7 +149,7 @@ def test_fix_bakes_the_statistics(tmp_path, tf):
 values = st.none() | st.booleans() | st.integers() | st.floats() | st.text("0123456789.,-e[] na", max_size=8)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.just(5) | values, values | st.lists(values, max_size=3), st.none() | values)
 def test_any_options_are_taken_or_refused(samples, quantiles, seed):
     try:

@@ -29,7 +29,7 @@ Loops = tuple[bytes, ...]
 
 
 def key_for(*parts: int | str) -> tuple[int, int]:
-    """Two numbers that depend on nothing but the parts, in every release."""
+    """Two numbers that depend on nothing but the parts."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=16).digest()
     first, second = struct.unpack("<qq", digest)
     return first, second
