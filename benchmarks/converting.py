@@ -28,7 +28,7 @@ from sigserve.formats.finding.locate import locate
 from sigserve.probing import probes, tolerance
 
 AGREES, DIFFERS, FAILS = "agrees", "is written, but differs or does not run", "is not written"
-_FOLDERS = ("tests/keras_files/fixtures/*/*", "tests/formats/tfjs_graphs/*", "tests/tfjs_layers/*/*")
+_FOLDERS = ("tests/formats/tfjs_graphs/*", "tests/tfjs_layers/*/*")
 _SECONDS = 120
 
 
@@ -160,8 +160,8 @@ def main(paths):
     print("| Kind | Models | sigserve writes | and agrees | tf2onnx writes | and agrees |")
     print("|---" * 6 + "|")
     with_strings = by_kind.pop("With strings", [])
-    for kind, outcomes in sorted(by_kind.items()):
-        print(row(kind, outcomes))
+    for kind, outcomes in sorted(by_kind.items(), key=lambda item: item[0].lower()):
+        print(row(kind[0].upper() + kind[1:], outcomes))
     print(row("**All without strings**", [each for outcomes in by_kind.values() for each in outcomes]))
     print(row("With strings", with_strings))
     print(f"\n{left_out} models have state or randomness, or cannot be run.")
