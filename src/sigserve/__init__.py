@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from sigserve._version import __version__
 
 if TYPE_CHECKING:
+    from sigserve.api.bench import Benchmark, bench
     from sigserve.api.check import Report, check
     from sigserve.api.compare import Comparison, compare
     from sigserve.api.convert import Converted, convert
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from sigserve.errors import InputError, ModelError, SigserveError
 
 __all__ = [
+    "Benchmark",
     "BrokenModel",
     "Comparison",
     "Converted",
@@ -48,6 +50,7 @@ __all__ = [
     "SigserveError",
     "Summary",
     "__version__",
+    "bench",
     "check",
     "compare",
     "convert",
@@ -63,6 +66,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.bench": ("Benchmark", "bench"),
     "api.check": ("Report", "check"),
     "api.compare": ("Comparison", "compare"),
     "api.convert": ("Converted", "convert"),

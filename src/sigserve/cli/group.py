@@ -11,7 +11,19 @@ import click
 from sigserve._version import __version__
 from sigserve.system import installation
 
-_COMMANDS = ("show", "check", "fix", "convert", "run", "serve", "optimize", "compare", "score", "evaluate")
+_COMMANDS = (
+    "show",
+    "check",
+    "fix",
+    "convert",
+    "run",
+    "serve",
+    "optimize",
+    "bench",
+    "compare",
+    "score",
+    "evaluate",
+)
 _TENSORFLOW_COMMANDS = ("fix", "convert")
 _STOCK_HELP = {
     "saved_model_cli": "Drop-in replacement for saved_model_cli: show, run and scan.",

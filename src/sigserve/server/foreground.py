@@ -43,7 +43,7 @@ def serve_until_signalled(
     """
     program = Program(settings, listening, load, ready)
     is_supervised = _wants_supervisor(settings.workers)
-    _allow_many_connections()
+    machine.allow_many_connections()
     # NumPy's threads would otherwise spin for a tenth of a second after its import, and slow the start.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if settings.workers > 1:
@@ -109,16 +109,6 @@ def _prepare_interpreter() -> None:
     gc.freeze()
     runtime.after_import.append(gc.freeze)
     sys.setswitchinterval(0.001)  # so long may a thread that loads a model keep the event loop waiting
-
-
-def _allow_many_connections() -> None:
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = min(hard, 65536) if hard > 0 else 10240
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _exit(status: int) -> NoReturn:

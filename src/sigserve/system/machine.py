@@ -104,3 +104,13 @@ def parse_size(text: str) -> int:
     if not found:
         raise ValueError(f'"{text[:40]}" is not a size. Write it like 512MB or 2GB.')
     return int(float(found[1]) * 1024 ** _UNITS.index(found[2] or "B"))
+
+
+def allow_many_connections() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = min(hard, 65536) if hard > 0 else 10240
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -8,12 +8,11 @@ from xml.etree.ElementTree import Element
 from sigserve._version import __version__
 from sigserve.api.evaluate.results import Evaluation, Mistake
 from sigserve.cli.reports import evaluation
-from sigserve.cli.reports.evaluation import Rows, percent
-from sigserve.cli.reports.pages import save_page, tag
+from sigserve.cli.reports.evaluation import percent
+from sigserve.cli.reports.pages import save_page, table, tag
 from sigserve.text import one_line
 
 _MOST_CLASSES = 50
-_MOST_ROWS = 1000
 
 
 def write_page(result: Evaluation, title: str, file: str) -> None:
@@ -26,10 +25,10 @@ def write_page(result: Evaluation, title: str, file: str) -> None:
     )
     if search := result.search:
         lines = (tag("p", line) for line in evaluation.search_lines(search))
-        body.append(_section("Recipes, the best first", *lines, _table(evaluation.ranking_rows(search))))
+        body.append(_section("Recipes, the best first", *lines, table(evaluation.ranking_rows(search))))
     if len(result.classes) > _MOST_CLASSES:
         if confusions := evaluation.confusion_rows(result):
-            body.append(_section("The most frequent confusions", _table(confusions)))
+            body.append(_section("The most frequent confusions", table(confusions)))
     elif result.classes:
         note = tag("p", "A row for each true class, and a column for each predicted one.", kind="quiet")
         body.append(_section("Confusion matrix", note, _matrix(result)))
@@ -42,10 +41,10 @@ def write_page(result: Evaluation, title: str, file: str) -> None:
             [each.label, f"{each.examples:,}", *map(percent, (each.recall, each.precision, each.f1))]
             for each in result.classes
         ]
-        body.append(_section("Classes", _table([["class", "examples", "recall", "precision", "F1"], *rows])))
+        body.append(_section("Classes", table([["class", "examples", "recall", "precision", "F1"], *rows])))
     if result.first_skipped:
         rows = [[each.place, each.reason] for each in result.first_skipped]
-        body.append(_section("Skipped", _table([["example", "reason"], *rows])))
+        body.append(_section("Skipped", table([["example", "reason"], *rows])))
     save_page(one_line(title), body, "evaluation.css", file)
 
 
@@ -53,22 +52,16 @@ def _section(title: str, *content: Element) -> Element:
     return tag("section", tag("h2", title), *content)
 
 
-def _table(rows: Rows) -> Element:
-    heading = tag("tr", *(tag("th", cell) for cell in rows[0]))
-    lines = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows[1 : _MOST_ROWS + 1])
-    return tag("div", tag("table", heading, *lines), kind="card scrolls")
-
-
 def _matrix(result: Evaluation) -> Element:
     heading, *rows = evaluation.matrix_rows(result)
-    table = tag("table", tag("tr", *(tag("th", label, scope="col") for label in heading)), kind="matrix")
+    matrix = tag("table", tag("tr", *(tag("th", label, scope="col") for label in heading)), kind="matrix")
     for truth, *counts in rows:
         line = tag("tr", tag("th", truth, scope="row"))
         for label, examples in zip(heading[1:], counts, strict=True):
             tone = "good" if label == truth else "bad"
             line.append(tag("td", examples, kind="quiet" if examples == "0" else tone))
-        table.append(line)
-    return tag("div", table, kind="card scrolls")
+        matrix.append(line)
+    return tag("div", matrix, kind="card scrolls")
 
 
 def _mistake(mistake: Mistake) -> Element:

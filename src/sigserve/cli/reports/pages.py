@@ -5,12 +5,15 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from sigserve.errors import InputError
 from sigserve.text import printable
+
+_MOST_ROWS = 1000
 
 
 def require_writable(file: str) -> None:
@@ -50,6 +53,13 @@ def _page(title: str, body: Element, style_sheet: str) -> str:
     )
     document = tag("html", head, tag("body", body), lang="en")
     return f"<!doctype html>\n{tostring(document, 'unicode', method='html')}\n"
+
+
+def table(rows: Sequence[Sequence[str]]) -> Element:
+    """The first row is the heading."""
+    heading = tag("tr", *(tag("th", cell) for cell in rows[0]))
+    lines = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows[1 : _MOST_ROWS + 1])
+    return tag("div", tag("table", heading, *lines), kind="card scrolls")
 
 
 def tag(name: str, /, *children: Element | str, kind: str = "", **attributes: str) -> Element:

@@ -1,0 +1,87 @@
+"""From the times of ops to those of layers. Keras puts each layer's ops in a scope with the layer's name."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import NamedTuple, TypeVar
+
+Result = TypeVar("Result")
+WARM_UP_RUNS = 2
+_FEWEST_RUNS, _MOST_RUNS, _SECONDS = 3, 20, 2.0
+_CALL = re.compile(r"((Stateful)?PartitionedCall|Func|import)(_\d+)?")
+# Scopes that TensorFlow's functions open inside a layer's.
+_INNER = re.compile(
+    r"(batchnorm|moments|while|cond|map|Tensordot|einsum|Gelu|BiasAdd|Softmax|MatMul|Conv[23]D|convolution"
+    r"|depthwise|separable_conv2d|embedding_lookup(_sparse)?|l2_normalize|TensorArray\w*?|strided_slice"
+    r"|StringSplit|RaggedToTensor|None_Lookup|ParseExample)(_\d+)?"
+)
+
+
+class OpTime(NamedTuple):
+    """One op in one run."""
+
+    node: str
+    op: str
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerTime:
+    """One layer, or an op that is in none."""
+
+    name: str
+    ops: tuple[str, ...]
+    """As the engine calls them, the slowest first."""
+    milliseconds: float
+    """The median over the runs."""
+    share: float
+
+
+def repeated(run: Callable[[], Result]) -> list[Result]:
+    """The results of enough runs for a median, without the first ones, which fill caches."""
+    for _ in range(WARM_UP_RUNS):
+        run()
+    results: list[Result] = []
+    started = perf_counter()
+    while len(results) < _FEWEST_RUNS or (len(results) < _MOST_RUNS and perf_counter() - started < _SECONDS):
+        results.append(run())
+    return results
+
+
+def scope_of(node: str) -> tuple[str, ...]:
+    """Empty for a node that is in no layer."""
+    parts = [part for part in node.split("/")[:-1] if not _CALL.fullmatch(part)]
+    return tuple(itertools.takewhile(lambda part: not _INNER.fullmatch(part), parts))
+
+
+def by_layer(runs: Sequence[Sequence[OpTime]]) -> list[LayerTime]:
+    """The slowest first."""
+    scopes = {each.node: scope_of(each.node) for run in runs for each in run}
+    # The outermost scope of a Keras model is the model's own name.
+    outermost = {scope[0] for scope in scopes.values() if len(scope) > 1}
+    start = 1 if len(outermost) == 1 else 0
+    seconds: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    ops: dict[str, Counter[str]] = defaultdict(Counter)
+    for number, run in enumerate(runs):
+        for each in run:
+            scope = scopes[each.node]
+            name = "/".join(scope[start:] or scope) or each.node.rpartition("/")[2]
+            seconds[name][number] += each.seconds
+            ops[name][each.op] += round(each.seconds * 1e9)
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    total = sum(medians.values()) or 1
+    return [
+        LayerTime(
+            name=name,
+            ops=tuple(op for op, _ in ops[name].most_common()),
+            milliseconds=medians[name] * 1000,
+            share=medians[name] / total,
+        )
+        for name in sorted(medians, key=medians.__getitem__, reverse=True)
+    ]
