@@ -71,8 +71,11 @@ class JoinedPath(Generic[Ticket]):
         """The inputs of them all, joined. None sends them the ordinary way."""
         raise NotImplementedError
 
-    def _deliver(self, tickets: list[Ticket], results: list[Array]) -> bool:
-        """Give each its share of the results, or else answer none and return False."""
+    def _answers(self, results: list[Array], count: int) -> list[bytes] | None:
+        """Each one's share of the results, encoded. None sends them the ordinary way."""
+        raise NotImplementedError
+
+    def _deliver(self, tickets: list[Ticket], answers: list[bytes]) -> None:
         raise NotImplementedError
 
     def _reroute(self, ticket: Ticket) -> None:
@@ -158,14 +161,16 @@ class JoinedPath(Generic[Ticket]):
         results: list[Array] | None,
     ) -> None:
         ran_at = perf_counter()
-        if results and self._can_be_cut(results, len(tickets)) and self._deliver(tickets, results):
+        count = len(tickets)
+        if results and self._can_be_cut(results, count) and (answers := self._answers(results, count)):
             ended, on_thread = perf_counter(), group.stages.executions
+            self._deliver(tickets, answers)
             engine = on_thread[0].seconds if on_thread else ran_at - read_at
             work = read_at - began, engine, ended - ran_at
             arrivals = [ticket.started for ticket in tickets]
-            group.count_together(arrivals, len(tickets) * self._rows_of_each, began, ended, work)
+            group.count_together(arrivals, count * self._rows_of_each, began, ended, work)
             if group.canary and feeds:
-                group.show_to_canary(feeds, self._fetches, results, len(tickets))
+                group.show_to_canary(feeds, self._fetches, results, count)
         else:
             self._give_up(tickets)
 

@@ -178,8 +178,8 @@ def _first_answered(
 def _notes(levels: Sequence[Level], is_own: bool) -> Iterator[str]:
     if limited := [str(level.concurrency) for level in levels if level.client_was_limit]:
         yield (
-            f"The load generator was the limit at concurrency {', '.join(limited)}, so the server can do more "
-            "than that. Raise --processes if there are processors to spare, or run it on another machine."
+            f"The load generator was the limit at concurrency {', '.join(limited)}, so the server can do "
+            "more. Raise --processes if there are processors to spare, or run it on another machine."
         )
     if not any(level.stages for level in levels):
         yield "The server reports no statistics, so the shares of the stages are unknown."
@@ -187,8 +187,8 @@ def _notes(levels: Sequence[Level], is_own: bool) -> Iterator[str]:
         each.stages and not math.isclose(each.stages.requests, each.answered, rel_tol=0.05) for each in levels
     ):
         yield (
-            "The server counted other requests than those that were sent, so the stages are not of these alone. "
-            "It has other callers, or several servers are behind this address."
+            "The server counted other requests than those that were sent, so the stages are not of these "
+            "alone. It has other callers, or several servers are behind this address."
         )
     if few := [str(level.concurrency) for level in levels if 0 < level.answered < 100]:
         yield f"At concurrency {', '.join(few)}, p99 rests on fewer than 100 answers. Raise --seconds."

@@ -6,7 +6,7 @@ import itertools
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple, TypeVar
@@ -19,7 +19,7 @@ _CALL = re.compile(r"((Stateful)?PartitionedCall|Func|import)(_\d+)?")
 _INNER = re.compile(
     r"(batchnorm|moments|while|cond|map|Tensordot|einsum|Gelu|BiasAdd|Softmax|MatMul|Conv[23]D|convolution"
     r"|depthwise|separable_conv2d|embedding_lookup(_sparse)?|l2_normalize|TensorArray\w*?|strided_slice"
-    r"|StringSplit|RaggedToTensor|None_Lookup|ParseExample)(_\d+)?"
+    r"|StringSplit|RaggedToTensor|ParseExample|zeros|\w+_Lookup)(_\d+)?"
 )
 
 
@@ -60,9 +60,15 @@ def scope_of(node: str) -> tuple[str, ...]:
     return tuple(itertools.takewhile(lambda part: not _INNER.fullmatch(part), parts))
 
 
-def by_layer(runs: Sequence[Sequence[OpTime]]) -> list[LayerTime]:
-    """The slowest first."""
-    scopes = {each.node: scope_of(each.node) for run in runs for each in run}
+def _up_to_layer(scope: tuple[str, ...], layers: Collection[str]) -> tuple[str, ...]:
+    """Without the layers inside a layer, such as the cell of an LSTM."""
+    return next((scope[: depth + 1] for depth in range(1, len(scope)) if scope[depth] in layers), scope)
+
+
+def by_layer(runs: Sequence[Sequence[OpTime]], layers: Collection[str] = ()) -> list[LayerTime]:
+    """The slowest first. `layers` has the names that are known to be those of layers."""
+    nodes = {each.node for run in runs for each in run}
+    scopes = {node: _up_to_layer(scope_of(node), layers) for node in nodes}
     # The outermost scope of a Keras model is the model's own name.
     outermost = {scope[0] for scope in scopes.values() if len(scope) > 1}
     start = 1 if len(outermost) == 1 else 0

@@ -60,10 +60,16 @@ def profile(
             profiled, runs = names.TENSORFLOW, on_tensorflow.op_times(model, feeds, fetches)
     if runs is None:
         return None
-    layers = by_layer(runs)
+    layers = by_layer(runs, _layer_names(model))
     return Profile(
         engine=profiled, milliseconds=sum(each.milliseconds for each in layers), layers=tuple(layers)
     )
+
+
+def _layer_names(model: Model) -> set[str]:
+    """The name of a Keras variable starts with that of its layer."""
+    variables = (node for node in model.graph.nodes.values() if node.op == "VarHandleOp")
+    return {node.attr["shared_name"].s.decode(errors="replace").partition("/")[0] for node in variables}
 
 
 def _of_bundle(bundle: Bundle, key: str, feeds: dict[str, Array], threads: int) -> Runs | None:

@@ -69,16 +69,17 @@ class RestPath(JoinedPath[Ticket[Content]]):
         self._add(ticket)
         return ticket
 
-    def _deliver(self, tickets: list[Ticket[Content]], results: list[Array]) -> bool:
-        if json_long_output.values_in(results) > len(tickets) * json_long_output.PIECE_VALUES:
-            return False
+    def _answers(self, results: list[Array], count: int) -> list[bytes] | None:
+        if json_long_output.values_in(results) > count * json_long_output.PIECE_VALUES:
+            return None
         try:
-            bodies = self._encoded(results, len(tickets))
+            return self._encoded(results, count)
         except Exception:  # the ordinary way says what is wrong
-            return False
-        for ticket, body in zip(tickets, bodies, strict=True):
+            return None
+
+    def _deliver(self, tickets: list[Ticket[Content]], answers: list[bytes]) -> None:
+        for ticket, body in zip(tickets, answers, strict=True):
             ticket.deliver(Response(200, self._headers, body))
-        return True
 
     def _reroute(self, ticket: Ticket[Content]) -> None:
         answer = self._ordinary(ticket.request)

@@ -96,14 +96,15 @@ class _FastPath(JoinedPath[Pending]):
         joined = self.pattern.read([ticket.request for ticket in tickets])
         return dict(zip(self._example, joined, strict=True))
 
-    def _deliver(self, tickets: list[Pending], results: list[Array]) -> bool:
+    def _answers(self, results: list[Array], count: int) -> list[bytes] | None:
         try:
-            responses = self._responses(results, len(tickets))
+            return self._responses(results, count)
         except SigserveError:  # the ordinary way says what is wrong
-            return False
-        for ticket, response in zip(tickets, responses, strict=True):
+            return None
+
+    def _deliver(self, tickets: list[Pending], answers: list[bytes]) -> None:
+        for ticket, response in zip(tickets, answers, strict=True):
             ticket.reply(response)
-        return True
 
     def _responses(self, results: list[Array], count: int) -> list[bytes]:
         first = results if count == 1 else [result[: len(result) // count] for result in results]
