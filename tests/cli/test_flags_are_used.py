@@ -7,7 +7,19 @@ from support.common import cli, model_path
 from sigserve.cli.group import sigserve as commands
 
 MODEL = str(model_path("signature_omits_placeholder"))
-OWN_COMMANDS = ["show", "check", "fix", "convert", "run", "serve", "optimize", "compare", "score", "evaluate"]
+OWN_COMMANDS = [
+    "show",
+    "check",
+    "fix",
+    "convert",
+    "run",
+    "serve",
+    "optimize",
+    "bench",
+    "compare",
+    "score",
+    "evaluate",
+]
 
 
 def refusal(*words):

@@ -12,7 +12,7 @@ import sigserve
 def test_the_public_names():
     """A name on this list has to keep working in every later release."""
     verbs = {"check", "compare", "evaluate", "export", "fix", "load", "run", "score", "serve", "show"}
-    verbs |= {"convert", "Converted"}
+    verbs |= {"bench", "Benchmark", "convert", "Converted"}
     results = {"Comparison", "Distribution", "Finding", "Fixed", "LoadedModel", "Report", "Server", "Summary"}
     others = {
         "BrokenModel",

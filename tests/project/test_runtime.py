@@ -171,6 +171,11 @@ def test_rest(served):
     assert served.versions("m")[1]["status"] == {"error_code": "OK", "error_message": ""}
 
 
+def test_bench(runtime, bundle):
+    printed = runtime.run("sigserve", "bench", bundle, "--concurrency=2", "--seconds=0.05", "--protocol=grpc")
+    assert "The highest rate is" in printed and "profiled on onnxruntime" in printed
+
+
 def test_the_files_of_the_stock_server(served):
     assert served.metric(":tensorflow:serving:model_warmup_latency_count") == 1
     assert "session has no effect" in served.log()

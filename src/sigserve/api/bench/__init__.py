@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from sigserve.api.bench.own_server import Ready, own_server
+from sigserve.api.bench.own_server import Ready, running_server
 from sigserve.api.bench.results import Benchmark, Level
-from sigserve.api.bench.sweep import sweep
+from sigserve.api.bench.sweep import measure_levels
 from sigserve.api.bench.workload import Workload, Workloads
 from sigserve.doctor.diagnosis import announce, open_model
 from sigserve.doctor.overrides import Overrides
@@ -81,7 +81,7 @@ def bench(
             announce(diagnosis.findings)
             progress("Starting a server, and waiting for it to choose an engine.")
             options = ServerOptions(engine=engine, device=device, workers=1 if workers is None else workers)
-            ready = stack.enter_context(own_server(place, overrides, options))
+            ready = stack.enter_context(running_server(place, overrides, options))
             model, url = diagnosis.model, ready.grpc_url if protocol == "grpc" else ready.rest_url
             ensure_cached_graph(model)
         server = stack.enter_context(contextlib.closing(remote.connect(url, credentials)))
@@ -105,7 +105,7 @@ def bench(
         workload = _first_answered(candidates, generator, traffic, is_made_up=not given)
         traffic = traffic._replace(payloads=workload.payloads)
         levels = []
-        for level in sweep(generator, traffic, server.statistics, concurrency, seconds):
+        for level in measure_levels(generator, traffic, server.statistics, concurrency, seconds):
             progress(f"Concurrency {level.concurrency}: {level.requests_a_second:,.0f} requests a second.")
             levels.append(level)
     notes = list(_notes(levels, is_own=ready is not None))

@@ -39,7 +39,7 @@ class Ready(NamedTuple):
 
 
 @contextlib.contextmanager
-def own_server(path: str, overrides: Overrides, options: ServerOptions) -> Iterator[Ready]:
+def running_server(path: str, overrides: Overrides, options: ServerOptions) -> Iterator[Ready]:
     """It listens on free ports of loopback, and stops when its standard input is closed."""
     variables = {k: v for k, v in os.environ.items() if k not in (TOKEN_VARIABLE, ADMIN_TOKEN_VARIABLE)}
     with subprocess.Popen(

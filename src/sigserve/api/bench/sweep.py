@@ -22,7 +22,7 @@ _BUSY_CLIENT = 0.9
 _STAGES = {"decode": "compute_input", "queue": "queue", "engine": "compute_infer", "encode": "compute_output"}
 
 
-def sweep(
+def measure_levels(
     generator: LoadGenerator, traffic: Traffic, statistics: Statistics, given: Sequence[int], seconds: float
 ) -> Iterator[Level]:
     """Levels that were `given` are all measured, unless the server has stopped answering."""

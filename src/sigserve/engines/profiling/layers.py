@@ -13,8 +13,10 @@ from typing import NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 WARM_UP_RUNS = 2
+_NEARLY_ALL = 0.8
 _FEWEST_RUNS, _MOST_RUNS, _SECONDS = 3, 20, 2.0
 _CALL = re.compile(r"((Stateful)?PartitionedCall|Func|import)(_\d+)?")
+_OUR_SCOPES = re.compile(r"^(.*/)?sigserve_\w+/")  # around the copy of a graph that was rewritten
 # Scopes that TensorFlow's functions open inside a layer's.
 _INNER = re.compile(
     r"(batchnorm|moments|while|cond|map|Tensordot|einsum|Gelu|BiasAdd|Softmax|MatMul|Conv[23]D|convolution"
@@ -56,7 +58,7 @@ def repeated(run: Callable[[], Result]) -> list[Result]:
 
 def scope_of(node: str) -> tuple[str, ...]:
     """Empty for a node that is in no layer."""
-    parts = [part for part in node.split("/")[:-1] if not _CALL.fullmatch(part)]
+    parts = [part for part in _OUR_SCOPES.sub("", node).split("/")[:-1] if not _CALL.fullmatch(part)]
     return tuple(itertools.takewhile(lambda part: not _INNER.fullmatch(part), parts))
 
 
@@ -65,19 +67,29 @@ def _up_to_layer(scope: tuple[str, ...], layers: Collection[str]) -> tuple[str, 
     return next((scope[: depth + 1] for depth in range(1, len(scope)) if scope[depth] in layers), scope)
 
 
+def _model_name(scopes: Collection[tuple[str, ...]]) -> str | None:
+    """A Keras model has a scope of its own around those of its layers. An engine may add a few others."""
+    outermost = Counter(scope[0] for scope in scopes if scope)
+    for name, nodes in outermost.most_common(1):
+        has_layers = any(len(scope) > 1 and scope[0] == name for scope in scopes)
+        if has_layers and nodes >= _NEARLY_ALL * outermost.total():
+            return name
+    return None
+
+
 def by_layer(runs: Sequence[Sequence[OpTime]], layers: Collection[str] = ()) -> list[LayerTime]:
     """The slowest first. `layers` has the names that are known to be those of layers."""
     nodes = {each.node for run in runs for each in run}
     scopes = {node: _up_to_layer(scope_of(node), layers) for node in nodes}
-    # The outermost scope of a Keras model is the model's own name.
-    outermost = {scope[0] for scope in scopes.values() if len(scope) > 1}
-    start = 1 if len(outermost) == 1 else 0
+    model_name = _model_name(scopes.values())
     seconds: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     ops: dict[str, Counter[str]] = defaultdict(Counter)
     for number, run in enumerate(runs):
         for each in run:
             scope = scopes[each.node]
-            name = "/".join(scope[start:] or scope) or each.node.rpartition("/")[2]
+            name = (
+                "/".join(scope[1:] if scope[:1] == (model_name,) else scope) or each.node.rpartition("/")[2]
+            )
             seconds[name][number] += each.seconds
             ops[name][each.op] += round(each.seconds * 1e9)
     medians = {name: statistics.median(times) for name, times in seconds.items()}
