@@ -140,4 +140,5 @@ _RULES: dict[str, Callable[[Step], Items]] = {
     "Range": _range,
     "Slice": _slice,
     "StridedSlice": _strided_slice,
+    "BroadcastArgs": lambda step: step.broadcast([step.sizes(0), step.sizes(1)]),
 }

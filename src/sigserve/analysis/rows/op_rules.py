@@ -176,6 +176,12 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("ParseExample", "ParseExampleV2"), _parse_examples),
     **dict.fromkeys(("LookupTableFind", "LookupTableFindV2"), _look_up),
     **dict.fromkeys(("InTopK", "InTopKV2"), _in_top_k),
+    # A row's noise is not the same alone, but it has the same distribution. Calls that draw are never joined.
+    **dict.fromkeys(("RandomGamma", "RandomPoissonV2"), lambda step: step.sizes(0) + step.shape(1)),
+    **dict.fromkeys(("RandomStandardNormal", "TruncatedNormal"), lambda step: step.sizes(0)),
+    "RandomUniformInt": lambda step: step.sizes(0),
+    "Multinomial": lambda step: with_size(step.shape(0), -1, *step.fixed_sizes(1)),
+    "BroadcastArgs": lambda step: (Size(max(len(step.sizes(0)), len(step.sizes(1)))),),
     "BiasAdd": lambda step: _along(step.shape(0), [_channel_axis(step)]),
     "DenseBincount": _count_in_rows,
     "Einsum": _einsum,

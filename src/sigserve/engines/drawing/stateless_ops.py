@@ -125,16 +125,14 @@ _RESULT_TYPES = {
 }
 
 
-def result_type(node: NodeDef, default: DType = INT64) -> int:
-    return _type(node, _RESULT_TYPES.get(node.op, "dtype"), default)
-
-
 def make_stateless(body: Body, node: NodeDef, beside: Beside, seed: str) -> None:
     """The node becomes a copy of the stateless op's result. Both call their output `output`."""
     waits = [each for each in node.input if each.startswith("^")]
     drawn = REWRITES[node.op](beside, node, seed)
     body.nodes[drawn.partition(":")[0]].input.extend(waits)
-    editing.become(node, "Identity", [drawn], T=AttrValue(type=result_type(node)))
+    editing.become(
+        node, "Identity", [drawn], T=AttrValue(type=_type(node, _RESULT_TYPES.get(node.op, "dtype")))
+    )
 
 
 def unseedable_op(graph: Graph) -> str:
