@@ -112,8 +112,9 @@ def _start(yields: bool) -> tuple[subprocess.Popen[bytes], Connection]:
     ours, theirs = Pipe()
     with theirs:
         handle = theirs.fileno()
+        code = f"from {__name__} import _serve; _serve({handle}, {yields}, {os.getpid()})"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({handle}, {yields})"],
+            [sys.executable, "-P", "-c", code],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -147,7 +148,7 @@ def _exit_with(parent: int) -> None:
     os._exit(0)
 
 
-def _serve(handle: int, yields: bool) -> None:
+def _serve(handle: int, yields: bool, parent: int) -> None:
     global _caller
     _caller = Connection(handle)
     if sys.platform == "win32":
@@ -157,11 +158,12 @@ def _serve(handle: int, yields: bool) -> None:
         if yields:
             psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
     else:
+        parent = os.getppid()  # which differs if `python` is a wrapper
         os.set_inheritable(handle, False)  # a child that held it open would hide this process's death
         if yields:
             os.nice(10)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the server shares the GPU
-    threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     with contextlib.suppress(EOFError):
         while True:
             function, arguments = _caller.recv()
