@@ -43,11 +43,11 @@ def test_every_dependency_has_a_wheel(distribution, platform):
 def test_pip_takes_the_pins_that_uv_chose():
     """The images are built with pip. It heeds an upper limit on the version of Python, and uv does not."""
     pins = {line.split()[0] for line in (ROOT / "requirements.lock").read_text().splitlines()}
-    python = ".".join(map(str, sys.version_info[:3]))
     for installed in metadata.distributions():
         about = installed.metadata
         pin = f"{canonicalize_name(about['Name'])}=={about['Version']}"
-        assert pin not in pins or python in SpecifierSet(about.get("Requires-Python", "")), pin
+        if pin in pins:
+            assert "3.12" in SpecifierSet(about.get("Requires-Python", "")), pin
 
 
 def refuse(*arguments, **options):
