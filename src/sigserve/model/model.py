@@ -266,6 +266,11 @@ class Model:
         """The name of the format that it was saved in, before any conversion."""
         return self.format.name
 
+    @property
+    def shares_state(self) -> bool:
+        """Whether calls are known to change a state that is kept elsewhere, for other callers too."""
+        return False
+
     def verify_files(self) -> None:
         """Raise UnreadableModel unless the files have the checksums that the model lists for them."""
 

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 
 SAMPLING_METADATA = (b"samples", b"quantiles", b"seed")
 """A gRPC call that has any of these needs a `Caller`, and takes no fast path."""
+REPLAY = b"sigserve-replay"
 
 
 class Caller:
     """One request's headers on the way in, and the version that took it on the way out.
 
-    A transport makes one only if it logs requests, or while `Service.wanted_headers` has any.
+    A transport makes one only for a replay, if it logs requests, or while `Service.wanted_headers` has any.
     """
 
     __slots__ = ("_draw", "_header", "served")
@@ -31,6 +32,11 @@ class Caller:
         return {
             name.decode(): value.decode(errors="replace") for name, value in sent.items() if value is not None
         }
+
+    @property
+    def is_replay(self) -> bool:
+        """It keeps a request out of the sample of PredictionLog records, and never out of the access log."""
+        return self._header(REPLAY) is not None
 
     def draw(self, header: bytes, salt: bytes) -> float:
         """A number from 0 to 1. It is the same on every server for one value of the header, if it is sent."""

@@ -287,7 +287,7 @@ class ModelRequest:
     def log(self, messages: Callable[..., tuple[Message, Message]], *arguments: object) -> None:
         """Log a sample of requests. Only for those does `messages` make the request and the response."""
         config = self.logging_config()
-        if config and random.random() < config.sampling_rate:
+        if config and random.random() < config.sampling_rate and not (self.caller and self.caller.is_replay):
             self.service.request_log.add(config, self.lease(), self.api.name, *messages(*arguments))
 
     def release(self) -> None:

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from sigserve.errors import Code, SigserveError
-from sigserve.serving.caller import SAMPLING_METADATA, Caller
+from sigserve.serving.caller import REPLAY, SAMPLING_METADATA, Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.scheduling.overload import overloaded
 from sigserve.transports.grpc import framing
@@ -85,7 +85,7 @@ class Call:
         self._offer = offer
         self._most_bytes = _OPEN_REQUEST_BYTES if offer.role is Role.ANYONE else server.options.request_bytes
         self._asks_for_draws = not headers.keys().isdisjoint(SAMPLING_METADATA)
-        if server.logs_requests or server.service.wanted_headers or self._asks_for_draws:
+        if server.logs_requests or server.service.wanted_headers or self._asks_for_draws or REPLAY in headers:
             self.caller = Caller(headers.get)
         if server.logs_requests and not path.startswith(b"/grpc.health."):
             self._logged_as = request_ids.chosen(headers.get(_REQUEST_ID)), path.rpartition(b"/")[2].decode()

@@ -17,7 +17,7 @@ from typing import cast
 
 import httptools
 
-from sigserve.serving.caller import Caller
+from sigserve.serving.caller import REPLAY, Caller
 from sigserve.serving.limits import Limits
 from sigserve.transports.http.messages import JSON, Later, Request, Response
 
@@ -27,7 +27,7 @@ _STATUS_LINES = {
 _STATUS_LINES[499] = b"HTTP/1.1 499 Client Closed Request\r\n"
 _KEPT_HEADERS = frozenset(
     b"authorization content-encoding content-length content-type expect host inference-header-content-length "
-    b"origin transfer-encoding user-agent x-request-id".split()
+    b"origin sigserve-replay transfer-encoding user-agent x-request-id".split()
 )
 _ABSOLUTE_TARGET = re.compile(rb"(?is)https?://([^/?#]*)/?(.*)")
 _WRITTEN_AT_ONCE = 2**20
@@ -405,7 +405,7 @@ class Connection(asyncio.Protocol):
 
     def _begin(self, request: Request) -> None:
         server = self._server
-        if server.tags_all or server.wanted_headers:
+        if server.tags_all or server.wanted_headers or REPLAY in request.headers:
             request = request._replace(caller=Caller(request.headers.get))
         self._request, self._started = request, perf_counter()
         if isinstance(response := server.handler(request), Response):

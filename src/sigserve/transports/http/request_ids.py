@@ -26,4 +26,6 @@ def record(
     fields = {"request_id": request_id, "protocol": protocol, "status": status, "ms": milliseconds}
     if caller and caller.served:
         fields["model"], fields["version"] = caller.served
+    if caller and caller.is_replay:
+        fields["replay"] = True
     _log.info("%s", call[:500], extra={"fields": fields})
