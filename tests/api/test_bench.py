@@ -95,6 +95,13 @@ def test_an_unknown_signature_is_refused(guarded):
         bench(guarded.rest, *guarded.flags, "--signature=nothing")
 
 
+def test_a_large_made_up_batch_has_its_size_or_is_refused(guarded):
+    found = bench(guarded.grpc, *guarded.flags, "--batch-size=1000")
+    assert found["requests"] == "1 made-up request with ids (1000, 256), x (1000, 2)"
+    with pytest.raises(sigserve.InputError, match="Give a smaller size"):
+        bench(guarded.grpc, *guarded.flags, "--batch-size=1000000")
+
+
 def test_a_served_model_with_state_is_loaded_only_when_allowed():
     with sigserve.serve(model_path("tf2_counter"), name="m", rest_port=0, grpc_port=0) as server:
         url = f"{server.rest_url}/v1/models/m"

@@ -1,5 +1,6 @@
 """`--enable_batching`. The model reports the batch that each row ran in."""
 
+import json
 import shutil
 
 import numpy as np
@@ -95,6 +96,10 @@ def test_padding_uses_the_requests_own_first_element(batching):
 def test_a_large_request_is_split_and_rejoined(batching):
     (call,) = send(batching, "split", range(8))
     assert (output(call, "y"), output(call, "rows")) == (list(range(8)), [3] * 6 + [2] * 2)
+    (counted,) = json.loads(batching.http("GET", "/v2/models/split/stats").body)["model_stats"]
+    assert (counted["inference_count"], counted["inference_stats"]["success"]["count"]) == (8, 1)
+    sizes = {each["batch_size"]: each["compute_infer"]["count"] for each in counted["batch_stats"]}
+    assert sizes == {2: 1, 3: 2}
 
 
 def test_the_bytes_that_wait_are_bounded(batching):

@@ -16,7 +16,7 @@ from sigserve.model import shapes
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, REGRESS, Signature
 from sigserve.probing.feeds import fit_calls, made_up
-from sigserve.probing.samples import MOST_ELEMENTS
+from sigserve.probing.samples import MOST_ELEMENTS, Sampler
 from sigserve.protos.serving import PREDICTION_SERVICE
 from sigserve.proving.remote import GrpcModel, RestModel
 from sigserve.text import count, did_you_mean, quoted
@@ -50,17 +50,24 @@ class Workloads:
         signature = self._signature(None)
         if rows:
             _require_rows(signature, rows)
-        first = made_up(self._model, signature, 0, rows or 1, large)
-        number = min(_MADE_UP_REQUESTS, _MADE_UP_ELEMENTS // (1 + sum(each.size for each in first.values())))
-        calls = [
-            first,
-            *(made_up(self._model, signature, seed, rows or 1, large) for seed in range(1, number)),
-        ]
+        first = self._made_up_call(signature, 0, rows or 1, large)
+        elements = 1 + sum(each.size for each in first.values())
+        seeds = range(1, min(_MADE_UP_REQUESTS, _MADE_UP_ELEMENTS // elements))
+        calls = [first, *(self._made_up_call(signature, seed, rows or 1, large) for seed in seeds)]
         return Workload(
             [self._payload(signature, call) for call in calls],
             f"{count(len(calls), 'made-up request')} with {_described(first)}",
             (signature.key, first),
         )
+
+    def _made_up_call(self, signature: Signature, seed: int, rows: int, large: bool) -> Inputs:
+        """A large batch repeats one row."""
+        if (
+            rows > 1
+            and Sampler(self._model, signature, seed, rows, large).largest_input() > _MADE_UP_ELEMENTS
+        ):
+            return _with_rows(signature, made_up(self._model, signature, seed, 1, large), rows)
+        return made_up(self._model, signature, seed, rows, large)
 
     def given(self, requests: Sequence[Request], rows: int | None) -> Workload:
         payloads: list[Payload] = []
@@ -137,10 +144,11 @@ def _with_rows(signature: Signature, inputs: Inputs, rows: int) -> Inputs:
     """The request's rows are repeated, or cut short."""
     _require_rows(signature, rows)
     sizes = {len(value) for value in inputs.values() if value.ndim}
-    if not signature.is_dense or len(sizes) > 1 or 0 in sizes:
+    has_fixed = any(spec.shape and spec.shape[0] not in (-1, rows) for spec in signature.inputs.values())
+    if not signature.is_dense or has_fixed or len(sizes) > 1 or 0 in sizes:
         raise InputError(
-            "--batch-size repeats a request's rows, and its inputs are sparse, ragged, empty or of different "
-            "lengths. Put the batch into the request, and leave out --batch-size."
+            "--batch-size repeats a request's rows, and these inputs share no first size. Give a --request "
+            "that holds the batch, and leave out --batch-size."
         )
     if any(value.ndim and value[0:1].size * rows > MOST_ELEMENTS for value in inputs.values()):
         raise InputError(f"A batch of {rows:,} has over {MOST_ELEMENTS:,} elements. Give a smaller size.")
