@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from sigserve.analysis import effects
 from sigserve.api.run import pick_signature
 from sigserve.api.run_routes import FOR_RESULTS, NO_RECIPE, Router
 from sigserve.doctor.diagnosis import announce
@@ -20,12 +21,14 @@ from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
 from sigserve.engines.gpu.finding import gpus_for
+from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.open import open_with_signatures
 from sigserve.errors import InputError
 from sigserve.formats.finding.locate import PathLike, locate
 from sigserve.model.model import Model
 from sigserve.probing.draws import Sampling, sampling_of
 from sigserve.recipes.choices import ALLOWED, RECIPE_KEY, flag_for
+from sigserve.recipes.steps.windows import windows_in
 from sigserve.scoring import idle_flags
 from sigserve.scoring.chunks import Note, ReadOptions
 from sigserve.scoring.cluster.ray_session import LOCAL
@@ -148,6 +151,13 @@ def score(
         diagnosis = open_with_signatures(location, overrides)
         key = pick_signature(diagnosis.model, None).key
         _announce(diagnosis.findings, key, bool(samples) or seed is not None)
+        if overrides.group_by and _has_state(diagnosis.model, key):
+            if samples:
+                raise InputError(
+                    "--samples does not go with --group, since each draw would change the state."
+                )
+            choices = replace(choices, sequence_by=(overrides.group_by,))
+            overrides = _for_sequences(diagnosis.model, overrides)
         extras = Extras(
             recipes=_recipes(diagnosis.model, overrides, notes),
             hooks=load_hooks(hooks) if hooks else None,
@@ -167,6 +177,18 @@ def score(
         rejects_file=files.rejects_name if rejected and files.lists_rejects else None,
         categories=job.categories,
     )
+
+
+def _has_state(model: Model, key: str) -> bool:
+    ensure_cached_graph(model)
+    return effects.changes_state(model.graph, model.nodes_for(model.signatures[key]))
+
+
+def _for_sequences(model: Model, overrides: Overrides) -> Overrides:
+    """Here the groups alone ask for no windows. If something else does, they are its groups too."""
+    ungrouped = replace(overrides, group_by=None)
+    found = Router(model, ungrouped).found
+    return overrides if found and found.pipeline and windows_in(found.pipeline.recipe.before) else ungrouped
 
 
 def _recipes(model: Model, overrides: Overrides, notes: list[Note]) -> Recipes:

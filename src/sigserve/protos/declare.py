@@ -80,12 +80,23 @@ class Schema:
     def _full_name(self, name: str) -> str:
         return name if name.startswith(".") else f".{self._file.package}.{name}"
 
-    def add_service(self, name: str, methods: Mapping[str, str]) -> None:
-        """A method with the stem S takes an SRequest and returns an SResponse."""
+    def add_service(self, name: str, methods: Mapping[str, str], streams: Mapping[str, str] = {}) -> None:
+        """A method with the stem S takes an SRequest and returns an SResponse.
+
+        A method of `streams` takes many such requests, and returns many of a response named after itself.
+        """
         service = self._file.service.add(name=name)
         for method, stem in methods.items():
             stem = self._full_name(stem)
             service.method.add(name=method, input_type=f"{stem}Request", output_type=f"{stem}Response")
+        for method, stem in streams.items():
+            service.method.add(
+                name=method,
+                input_type=f"{self._full_name(stem)}Request",
+                output_type=f"{self._full_name(method)}Response",
+                client_streaming=True,
+                server_streaming=True,
+            )
 
     def build(self) -> FileDescriptor:
         pool = descriptor_pool.DescriptorPool()

@@ -49,6 +49,7 @@ _PARTS = {
     "ModelInput": ["string name", "DataType data_type", "", "int64[] dims"],
     "ModelOutput": ["string name", "DataType data_type", "int64[] dims"],
     "ModelConfig": ["string name", "string platform", "", "", "ModelInput[] input", "ModelOutput[] output"],
+    "ModelStreamInferResponse": ["string error_message", "ModelInferResponse infer_response"],
     "StatisticDuration": ["uint64 count", "uint64 ns"],
     "InferStatistics": [
         *(f"StatisticDuration {name}" for name in ("success", "fail", "queue")),
@@ -117,7 +118,8 @@ def _schema() -> Schema:
     for method, (request, response) in _METHODS.items():
         schema.add_message(f"{method}Request", _fields(request))
         schema.add_message(f"{method}Response", _fields(response))
-    schema.add_service("GRPCInferenceService", {method: method for method in _METHODS})
+    unary = {method: method for method in _METHODS}
+    schema.add_service("GRPCInferenceService", unary, {"ModelStreamInfer": "ModelInfer"})
     return schema
 
 

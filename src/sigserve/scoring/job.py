@@ -96,7 +96,9 @@ class Job:
         if self._is_order_dependent:
             if execution.ray:
                 raise InputError(f"{_HAS_STATE}, so its rows cannot be spread over Ray.")
-            notes.append(Note("state", f"{_HAS_STATE}, so a row's score can depend on those before it."))
+            if not choices.sequence_by:
+                text = "so a row's score can depend on those before it. --group keeps series apart."
+                notes.append(Note("state", f"{_HAS_STATE}, {text}"))
         try:
             self._plan = plan_job(model, signature, sources, choices, extras, execution.batch_rows, notes)
         finally:
@@ -253,8 +255,8 @@ class Job:
         reading = dataclasses.replace(self._plan.choices.reading, strict=False)
         choices = dataclasses.asdict(dataclasses.replace(self._plan.choices, reading=reading))
         del choices["reading"]["takes_text"]
-        for name, default in (("quantiles", QUANTILES), ("seed", None)):  # earlier journals know of neither
-            if choices[name] == default:
+        for name, default in (("quantiles", QUANTILES), ("seed", None), ("sequence_by", ())):
+            if choices[name] == default:  # earlier journals know of none of these
                 del choices[name]
         asked = json.dumps([self._plan.signature, choices], sort_keys=True, default=sorted)
         return {

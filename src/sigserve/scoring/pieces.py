@@ -126,7 +126,9 @@ def _chunks(source: Source, plan: Plan) -> Iterator[Chunk]:
     numeric = hook.numeric_columns if hook else plan.numeric_columns
     marks = guess = None
     for found in detect.read(source, plan.reading):
-        chunk = _with_columns(found, [*plan.kept, *names], () if hook else plan.beyond)
+        chunk = _with_columns(
+            found, [*plan.kept, *plan.sequence_columns, *names], () if hook else plan.beyond
+        )
         if not marks and len(chunk):  # the first rows decide for the whole file
             marks = decimal_marks.decide(chunk, numeric, plan.reading)
         if marks:
@@ -143,7 +145,8 @@ def _fed_columns(plan: Plan) -> list[str]:
 def _preprocessed(chunk: Chunk, plan: Plan) -> Chunk:
     if plan.preprocessor is None:
         return chunk
-    return _with_columns(plan.preprocessor.apply(chunk, plan.kept), _fed_columns(plan), plan.beyond)
+    processed = plan.preprocessor.apply(chunk, [*plan.kept, *plan.sequence_columns])
+    return _with_columns(processed, _fed_columns(plan), plan.beyond)
 
 
 def _with_columns(chunk: Chunk, names: Sequence[str], beyond: Sequence[str]) -> Chunk:

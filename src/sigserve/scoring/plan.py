@@ -44,6 +44,7 @@ class Choices:
     samples: int | None = None
     quantiles: tuple[float, ...] = QUANTILES
     seed: int | None = None
+    sequence_by: Sequence[str] = ()
     fill: Fill | None = None
     pixel_range: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -80,6 +81,8 @@ class Plan:
     expected_rows: int
     """An estimate, from the first chunk."""
     notes: Sequence[Note]
+    sequence_columns: Sequence[str] = ()
+    """Rows that differ in these do not share the model's state."""
     preprocessor: Preprocessor | None = None
     postprocessing: Hooks | None = None
     keeps_rejects: bool = False

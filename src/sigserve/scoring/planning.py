@@ -13,7 +13,7 @@ from sigserve.model.features import string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.recipes.raw_or_scaled import FLAGS, scaling_steps
-from sigserve.scoring.chunks import Note, ReadOptions, fold
+from sigserve.scoring.chunks import Chunk, Note, ReadOptions, fold
 from sigserve.scoring.columns import binding
 from sigserve.scoring.hooks import Preprocessor, preprocessor_for
 from sigserve.scoring.plan import Choices, Extras, Plan, make_plan
@@ -38,7 +38,7 @@ def plan_job(
 ) -> Plan:
     reading = _reading_for(model, signature, choices, extras.recipes)
     sample = _sample_of(sources[0], model, signature, choices, reading, notes)
-    preprocessor = None
+    first_rows, preprocessor = sample.chunk, None
     if extras.hooks and extras.hooks.function("preprocess"):
         preprocessor = preprocessor_for(extras.hooks, sample.chunk, reading, _wholes(sample, extras.recipes))
         sample = _preprocessed(sample, preprocessor)
@@ -60,6 +60,9 @@ def plan_job(
     if choices.samples:  # it summarises the model's own outputs
         route = dataclasses.replace(route.with_steps(route.before, ()), keeps_outputs=False)
     plan = dataclasses.replace(plan_for(route), keeps_rejects=extras.keeps_rejects)
+    if choices.sequence_by:  # these are read as kept columns are, and are written only if they are kept
+        groups = binding.select(choices.sequence_by, first_rows, "--group")
+        plan = dataclasses.replace(plan, kept=_kept(first_rows, choices), sequence_columns=groups)
     if preprocessor:  # it is given every column
         plan = dataclasses.replace(plan, preprocessor=preprocessor, reading=reading)
     if extras.hooks and extras.hooks.function("postprocess"):
@@ -83,12 +86,15 @@ def _sample_of(
     notes += first.notes
     if first.faults and len(first.faults) == len(first) and not first.columns:
         raise InputError(f"{first.file}, line {first.lines[0]}: {first.faults[0]}")
-    kept = tuple(dict.fromkeys(binding.select(choices.keep, first, "--keep")))
-    if first.files and not kept:
-        kept = (image_files.PATH,)
+    kept = tuple(dict.fromkeys(_kept(first, choices) + binding.select(choices.sequence_by, first, "--group")))
     return Sample(
         model=model, signature=signature, chunk=first, columns=choices.columns, kept=kept, reading=reading
     )
+
+
+def _kept(first: Chunk, choices: Choices) -> tuple[str, ...]:
+    kept = tuple(dict.fromkeys(binding.select(choices.keep, first, "--keep")))
+    return (image_files.PATH,) if first.files and not kept else kept
 
 
 def _some_of(sources: Sequence[Source]) -> Sequence[Source]:
@@ -132,7 +138,8 @@ def _preprocessed(sample: Sample, preprocessor: Preprocessor) -> Sample:
 
 
 def _reading_for(model: Model, signature: Signature, choices: Choices, recipes: Recipes) -> ReadOptions:
-    patterns = [*choices.keep, *(pattern for listed in choices.columns.values() for pattern in listed)]
+    patterns = [*choices.keep, *choices.sequence_by]
+    patterns += [pattern for listed in choices.columns.values() for pattern in listed]
     expected = binding.expected_names(signature, string_contents(model, signature), patterns)
     if recipes.whole and recipes.whole.pipeline:
         expected |= frozenset(map(fold, recipes.whole.pipeline.signature.inputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import timeit
 
@@ -26,6 +27,7 @@ from sigserve.scoring.chunks import Chunk, Note
 from sigserve.scoring.pieces import Counts, Part, Piece
 from sigserve.scoring.plan import Plan
 from sigserve.scoring.routes import steps
+from sigserve.scoring.sequences import Sequences
 from sigserve.scoring.writers import arrow_types, results
 from sigserve.system import machine
 
@@ -46,6 +48,7 @@ class Scorer:
         self._plan, self._engine = plan, engine
         self._signature = model.signatures[plan.signature]
         self._contents = string_contents(model, self._signature)
+        self._sequences = Sequences(model, plan, engine) if plan.sequence_columns else None
         was_fast = self._is_fast()
         joinable = joinable_shapes(model, self._signature, engine)
         self._began_fast = self._is_fast()
@@ -75,7 +78,11 @@ class Scorer:
             singles = (single for group in groups for single in group.one_by_one())
             groups = sorted(singles, key=lambda single: single.rows[0])
         first = piece.end.source, piece.end.rows - len(chunk)
-        answers = [answer for group in groups for answer in self._caller.answers(group, faults, first)]
+        call = functools.partial(self._caller.answers, faults=faults, first=first)
+        if self._sequences:
+            answers = list(self._sequences.answers(chunk, groups, faults, call))
+        else:
+            answers = [answer for group in groups for answer in call(group)]
         if isinstance(self._engine, AdaptiveRunner) and self._began_fast and not self._is_fast():
             raise EngineMismatch(self._engine.status.note)
         if route.after:
@@ -108,6 +115,8 @@ def open_scorer(
     model: Model, plan: Plan, engine: str, trial: Piece, share: float = 1, device: str = names.CPU
 ) -> Scorer:
     """On `auto`, leave TensorFlow only if that pays for the `share` of the rows that this scorer will get."""
+    if plan.sequence_columns:  # no other engine takes a model with state
+        return Scorer(model, plan, open_runner(model, session_config(device)))
     has_copy_per_cpu = share == 1 and plan.batch_rows >= _LIGHT_BATCH and machine.cpus() <= MOST_WORKERS
     callers = machine.cpus() if has_copy_per_cpu else 1
     if engine != names.TENSORFLOW and (engine != names.AUTO or device == names.GPU):

@@ -4,11 +4,13 @@ It has no threads and never imports TensorFlow or gRPC, which is what makes it s
 
 A message is a tuple that starts with its kind. A worker sends "loaded" or "failed", and is told to "open".
 To reach all workers it sends "ask" or "change"; each sends a "reply", and it gets their "replies".
+It gets "replies" to a "sequence" too, from the store of sequences that is kept here.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -28,6 +30,7 @@ from sigserve.errors import Code, ModelError
 from sigserve.server.lifecycle import SIGNALS
 from sigserve.server.ports import DRAIN_SECONDS, Ports
 from sigserve.serving.peers import METRICS, Change
+from sigserve.serving.sequences.store import SequenceStore
 
 assert sys.platform != "win32"  # which cannot fork
 
@@ -81,6 +84,7 @@ class Supervisor:
         self._history: list[Change] = []
         self._metrics_of_dead: list[Any] = []
         """The last metrics of each worker that has died, so that no counter runs backwards."""
+        self._sequences = SequenceStore()
         self._is_open = False
         self._stop_by: float | None = None
         self._signal_reader, self._signal_writer = socket.socketpair()
@@ -156,6 +160,9 @@ class Supervisor:
             log.error("Worker %d cannot start: %s", worker.number, error.message)
         elif kind == "reply":
             self._note_reply(worker, *content)
+        elif kind == "sequence":
+            number, step = content
+            self._sequences.handle(step, functools.partial(_send, worker, "replies", number))
         else:
             self._broadcast(worker, kind, *content)
 
@@ -227,6 +234,7 @@ class Supervisor:
         os.kill(worker.process, signal.SIGKILL)  # one that is already leaving keeps its own status
         status = os.waitstatus_to_exitcode(os.waitpid(worker.process, 0)[1])
         worker.connection.close()
+        self._sequences.forget_worker(worker.number)
         if worker.last_metrics:
             self._metrics_of_dead.append(worker.last_metrics)
         for broadcast in self._broadcasts.values():

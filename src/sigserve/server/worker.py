@@ -16,6 +16,7 @@ from typing import Any
 from sigserve.errors import SigserveError
 from sigserve.server.lifecycle import PortHolder
 from sigserve.serving.peers import Change, Peers
+from sigserve.serving.sequences.store import Step
 
 
 class SupervisedPeers(Peers):
@@ -28,7 +29,7 @@ class SupervisedPeers(Peers):
         super().__init__(number, is_restart, past)
         self._connection = connection
         self._loop = asyncio.get_running_loop()
-        self._asked: dict[int, asyncio.Future[list[Any]]] = {}
+        self._asked: dict[int, asyncio.Future[Any]] = {}
         self._numbers = itertools.count()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changing = asyncio.Lock()
@@ -45,14 +46,18 @@ class SupervisedPeers(Peers):
     async def change(self, change: Change) -> list[Any]:
         return await self._through_supervisor("change", change)
 
-    async def _through_supervisor(self, kind: str, change: Change) -> list[Any]:
+    def tell_sequences(self, step: Step) -> asyncio.Future[Any]:
+        return self._reply_to("sequence", step)
+
+    def _reply_to(self, kind: str, content: object) -> asyncio.Future[Any]:
         number = next(self._numbers)
-        self._asked[number] = self._loop.create_future()
-        self.send(kind, number, change)
-        try:
-            replies = await self._asked[number]
-        finally:
-            del self._asked[number]
+        reply = self._asked[number] = self._loop.create_future()
+        reply.add_done_callback(lambda _: self._asked.pop(number))
+        self.send(kind, number, content)
+        return reply
+
+    async def _through_supervisor(self, kind: str, change: Change) -> list[Any]:
+        replies: list[Any] = await self._reply_to(kind, change)
         for reply in replies:
             if isinstance(reply, SigserveError):
                 raise reply

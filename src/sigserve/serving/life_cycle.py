@@ -64,6 +64,8 @@ class ModelRequest:
 
     draw_options: Mapping[str, object] = {}
     """If there are any, the request must go through `infer`."""
+    in_place_of_run: Callable[[Feeds, Fetches], Awaitable[list[Array]]] | None = None
+    """Set during its turn in a sequence."""
 
     def __init__(
         self,
@@ -158,6 +160,8 @@ class ModelRequest:
 
     def run(self, feeds: Feeds, fetches: Fetches) -> Awaitable[list[Array]]:
         """Run the graph on tensors, with no hooks."""
+        if self.in_place_of_run:
+            return self.in_place_of_run(feeds, fetches)
         running = self.service.run(self.lease(), self.api.name, feeds, fetches, self.timeout, self.stages)
         return self._shown_to_canary(running, feeds, fetches) if self.canary else running
 

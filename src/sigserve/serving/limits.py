@@ -40,6 +40,11 @@ class Limits:
     stalled_seconds: int = 60
     """For the headers to arrive, and between any two pieces of a body or of a response."""
     idle_seconds: int = 600
+    sequences: int = 10_000
+    """Those that are open. This limit and the next are for all workers together."""
+    sequence_bytes: int = 2**30
+    sequence_seconds: int = 600
+    """Between two requests of a sequence."""
 
 
 def adjusted(limits: Limits, settings: Iterable[str]) -> Limits:
@@ -52,7 +57,7 @@ def adjusted(limits: Limits, settings: Iterable[str]) -> Limits:
         if not equals or name not in known:
             hint = did_you_mean(name, known) if equals else ""
             raise InputError(
-                f"{quoted([setting])} is not LIMIT=VALUE with one of the limits {quoted(known, 20)}.{hint}"
+                f"{quoted([setting])} is not LIMIT=VALUE with one of the limits {quoted(known, 30)}.{hint}"
             )
         if name in seen:
             raise InputError(f"The limit {name} is given more than once. Give it once.")

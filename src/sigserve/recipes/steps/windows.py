@@ -109,11 +109,7 @@ class SlidingWindows(Step):
 
     def group_of(self, cells: Sequence[object]) -> tuple[str, ...]:
         """`cells` are a row's, in the group columns."""
-        group = tuple(map(_text_of, cells))
-        if "" in group:
-            name = self.group_columns[group.index("")]
-            raise InputError(f"Column {quoted([name])} is empty, so the row belongs to no group.")
-        return group
+        return group_in(self.group_columns, cells)
 
     def moment_of(self, cell: object) -> float:
         """A number that grows with the time."""
@@ -153,6 +149,15 @@ class Clock:
 
 def windows_in(steps: Sequence[Step]) -> SlidingWindows | None:
     return next((step for step in steps if isinstance(step, SlidingWindows)), None)
+
+
+def group_in(columns: Sequence[str], cells: Sequence[object]) -> tuple[str, ...]:
+    """What tells a row's group from others, by its `cells` in these columns."""
+    group = tuple(map(_text_of, cells))
+    if "" in group:
+        name = columns[group.index("")]
+        raise InputError(f"Column {quoted([name])} is empty, so the row belongs to no group.")
+    return group
 
 
 def _text_of(cell: object) -> str:

@@ -31,6 +31,7 @@ from sigserve.serving.calls.hooks import Hooks
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.raw_input import served_recipe
 from sigserve.serving.scheduling import batch_settings
+from sigserve.serving.sequences.engine import SequenceEngine
 from sigserve.serving.settings import Settings
 from sigserve.serving.versions import memory_budget
 from sigserve.serving.versions.memory_budget import Budget, OnDemand
@@ -115,8 +116,9 @@ class Loader:
         notes = self._check_compatibility(job, model, routing, trial)
         batching = batch_settings.for_version(settings, model.location.folder)
         runner: ServingRunner
+        size = memory_budget.memory_for(model) if self._budget else 0
         if self._budget:
-            runner = self._on_demand(self._budget, job, model, own_stamps, title)
+            runner = self._on_demand(self._budget, job, model, size, own_stamps, title)
             model = memory_budget.without_weights(model)
         else:
             runner = self._accelerator.open(model, settings.engine, title)
@@ -127,6 +129,7 @@ class Loader:
         servable.findings = diagnosis.findings
         servable.stamps = own_stamps
         servable.notes = notes
+        servable.sequences = self._sequence_engine(job, model, size, own_stamps, title)
         try:
             trial = self._warm_up(servable, job.path) or trial
             if have_changed(own_stamps):
@@ -168,8 +171,17 @@ class Loader:
         log.warning("%s version %d: %s", job.name, job.version, note)
         return [note]
 
-    def _on_demand(self, budget: Budget, job: LoadJob, model: Model, stamps: Stamps, title: str) -> OnDemand:
-        size = memory_budget.memory_for(model)
+    def _sequence_engine(
+        self, job: LoadJob, model: Model, size: int, stamps: Stamps, title: str
+    ) -> SequenceEngine:
+        title = f"The copy of {title} for sequences"
+        reopen = functools.partial(self._reopen, job._replace(previous=None), stamps, names.TENSORFLOW, title)
+        copy = OnDemand(self._budget or Budget(size), size, reopen, title)
+        return SequenceEngine(model, job.version, stamps, copy)
+
+    def _on_demand(
+        self, budget: Budget, job: LoadJob, model: Model, size: int, stamps: Stamps, title: str
+    ) -> OnDemand:
         engine = self._settings.engine
         if size > budget.limit:
             raise ModelError(
@@ -198,6 +210,7 @@ class Loader:
             raise replaced
         try:
             model = read_version(job.path, self._reading).model
+            ensure_cached_graph(model)
             runner = self._accelerator.open(model, engine, title)
         except SigserveError as error:
             if have_changed(stamps):

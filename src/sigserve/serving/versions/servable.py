@@ -20,6 +20,7 @@ from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.protos.serving import ModelSpec
 from sigserve.serving.calls.hooks import Hooks
 from sigserve.serving.raw_input.served_recipe import Routing, ServedRecipe
+from sigserve.serving.sequences.engine import SequenceEngine
 from sigserve.serving.settings import BatchSettings
 from sigserve.serving.versions.memory_budget import OnDemand
 from sigserve.system.file_stamps import Stamps
@@ -94,6 +95,7 @@ class Servable:
         }
         self.batching: BatchSettings | None = None
         self.hooks: Hooks | None = None
+        self.sequences: SequenceEngine | None = None
         self.routing = Routing()
         self.findings: Sequence[Finding] = ()
         self.stamps: Stamps = frozenset()
@@ -158,4 +160,6 @@ class Servable:
         self.pool.shutdown(wait=False, cancel_futures=True)
         self.drawing_pool.shutdown(wait=False, cancel_futures=True)
         self.runner.close()
+        if self.sequences:
+            self.sequences.close()
         self.lanes.clear()

@@ -16,7 +16,7 @@ from sigserve.serving.calls import advice
 from sigserve.serving.scheduling.overload import overloaded
 from sigserve.transports.grpc import framing
 from sigserve.transports.grpc.framing import PREFIX_BYTES, Headers, MessageReader, Packed
-from sigserve.transports.grpc.methods import FARTHEST_DEADLINE, Offer, Role, StreamingMethod, serialized
+from sigserve.transports.grpc.methods import FARTHEST_DEADLINE, Offer, Role, Stream, serialized
 from sigserve.transports.http import request_ids
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Call:
     _logged_as: tuple[str, str] | None = None
     """Its id and its method."""
     _offer: Offer
+    _role: Role
     _most_bytes: int
 
     def __init__(self, connection: Connection, stream: int) -> None:
@@ -83,13 +84,17 @@ class Call:
         if offer is None:
             raise SigserveError("Method not found!", Code.UNIMPLEMENTED)
         self._offer = offer
-        self._most_bytes = _OPEN_REQUEST_BYTES if offer.role is Role.ANYONE else server.options.request_bytes
         self._asks_for_draws = not headers.keys().isdisjoint(SAMPLING_METADATA)
         if server.logs_requests or server.service.wanted_headers or self._asks_for_draws or REPLAY in headers:
             self.caller = Caller(headers.get)
         if server.logs_requests and not path.startswith(b"/grpc.health."):
             self._logged_as = request_ids.chosen(headers.get(_REQUEST_ID)), path.rpartition(b"/")[2].decode()
-        server.services.admit(offer.role, headers.get(b"authorization"))
+        self._admit(offer.role, headers)
+
+    def _admit(self, role: Role, headers: dict[bytes, bytes]) -> None:
+        self._role = role
+        self._most_bytes = _OPEN_REQUEST_BYTES if role is Role.ANYONE else self._server.options.request_bytes
+        self._server.services.admit(role, headers.get(b"authorization"))
 
     def receive(self, data: bytes, is_last: bool) -> None:
         if is_last:
@@ -135,7 +140,7 @@ class Call:
 
     def _hold(self, size: int) -> None:
         """Count bytes that are arriving. A message that is alone always fits, however large it is."""
-        if self._offer.role is Role.ANYONE:  # or callers with no token could take the room of the others
+        if self._role is Role.ANYONE:  # or callers with no token could take the room of the others
             return
         server = self._server
         self._held_bytes += size
@@ -223,10 +228,9 @@ class Call:
 class StreamingCall(Call):
     """A call that may have many requests and responses, and that lasts for as long as its client likes."""
 
-    def __init__(self, connection: Connection, stream: int, method: StreamingMethod) -> None:
+    def __init__(self, connection: Connection, stream: int, offered: Stream) -> None:
         super().__init__(connection, stream)
-        self._method = method
-        self._most_bytes = _OPEN_REQUEST_BYTES
+        self._offered = offered
         self._unread: asyncio.Queue[Packed | None] = asyncio.Queue()
         self._unread_bytes = 0
 
@@ -235,9 +239,12 @@ class StreamingCall(Call):
         return False
 
     def _open(self, headers: dict[bytes, bytes]) -> None:
+        self.caller = Caller(headers.get)
+        self._admit(self._offered.role, headers)
         self._start(self._answer)
 
     def _read(self, data: bytes, is_last: bool) -> None:
+        self._hold(len(data))
         for message in self._cut(data, is_last):
             if self._unread_bytes > self._most_bytes:
                 raise SigserveError("Too many requests of this call are waiting.", Code.RESOURCE_EXHAUSTED)
@@ -247,16 +254,24 @@ class StreamingCall(Call):
             self._unread.put_nowait(None)
 
     async def _answer(self) -> None:
-        await self._method(self._requests(), self._respond)
+        assert self.caller
+        await self._offered.method(self._requests(), self._respond, self.caller)
         self._task = None
         self._end(Code.OK, None, framing.OK_TRAILERS)
 
     async def _requests(self) -> AsyncIterator[bytes]:
         while message := await self._unread.get():
             await self._connection.wait_for_reader()
-            data = message.data
-            self._unread_bytes -= PREFIX_BYTES + len(data)
-            yield framing.inflated(data, self._encoding, self._most_bytes) if message.is_compressed else data
+            data, size = message.data, PREFIX_BYTES + len(message.data)
+            self._unread_bytes -= size
+            if self._held_bytes:
+                self._held_bytes -= size
+                self._server.arriving_bytes -= size
+            if message.is_compressed:
+                inflate = functools.partial(framing.inflated, data, self._encoding, self._most_bytes)
+                data = await self._server.service.codec_threads.decode(len(data), inflate)
+            yield data
+            await asyncio.sleep(0)  # a long stream of quick requests must not hold up other callers
 
     async def _respond(self, response: bytes) -> None:
         self._connection.send(self._stream, not self._has_responded, response, ())

@@ -19,7 +19,7 @@ from sigserve.serving.caller import Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.service import Service
 from sigserve.transports.grpc import methods, options
-from sigserve.transports.grpc.methods import Offer, StreamingMethod
+from sigserve.transports.grpc.methods import Offer, Stream
 from sigserve.transports.grpc.relay import Relay
 from sigserve.transports.grpc.services import Services
 from sigserve.transports.http import request_ids
@@ -44,8 +44,8 @@ class GrpcioServer:
             handle = functools.partial(self._handle, offer, path.rpartition("/")[2] if is_logged else None)
             # As a stream of requests, since grpcio would read a single one before the token is checked.
             self._add(path, grpc.stream_unary_rpc_method_handler(handle))
-        for path, method in self._services.streaming.items():
-            self._add(path, grpc.stream_stream_rpc_method_handler(functools.partial(_stream, method)))
+        for path, stream in self._services.streaming.items():
+            self._add(path, grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, stream)))
         self._relay = Relay(self._listen_privately())
 
     def _add(self, path: str, handler: grpc.RpcMethodHandler[bytes, bytes]) -> None:
@@ -122,12 +122,13 @@ class GrpcioServer:
             _fail(context, error)
             return b""
 
-
-async def _stream(method: StreamingMethod, requests: AsyncIterator[bytes], context: Context) -> None:
-    try:
-        await method(aiter(requests), context.write)
-    except SigserveError as error:
-        _fail(context, error)
+    async def _stream(self, stream: Stream, requests: AsyncIterator[bytes], context: Context) -> None:
+        caller = Caller(functools.partial(_metadata_value, context))
+        try:
+            self._services.admit(stream.role, _metadata_value(context, b"authorization"))
+            await stream.method(aiter(requests), context.write, caller)
+        except SigserveError as error:
+            _fail(context, error)
 
 
 def _fail(context: Context, error: Exception) -> None:

@@ -22,8 +22,9 @@ _USUAL_CLIENT_LIMIT = 4 * 2**20
 Request = TypeVar("Request", bound=Message)
 Method = Callable[[bytes, float | None, Caller | None], Awaitable[Message]]
 """From the request as it arrived, the seconds until its deadline and its metadata, to the response."""
-StreamingMethod = Callable[[AsyncIterator[bytes], Callable[[bytes], Awaitable[None]]], Awaitable[None]]
-"""It is given the requests, and the function that sends a response. Anyone may call it."""
+Send = Callable[[bytes], Awaitable[None]]
+StreamingMethod = Callable[[AsyncIterator[bytes], Send, Caller], Awaitable[None]]
+"""It is given the requests, the function that sends a response, and the call's metadata."""
 
 
 class Role(Enum):
@@ -56,6 +57,13 @@ class Offer(NamedTuple):
     role: Role = Role.CALLER
     fast_path: Callable[[Pending], bool] | None = None
     """It is offered each call first, and says whether it takes it."""
+
+
+class Stream(NamedTuple):
+    """A method with many requests and responses, and who may call it."""
+
+    method: StreamingMethod
+    role: Role
 
 
 def parsed(request_type: type[Request], data: bytes) -> Request:

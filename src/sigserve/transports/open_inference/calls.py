@@ -34,11 +34,13 @@ SERVER: dict[str, Any] = {
         "classification",
         "model_configuration",
         "model_repository",
+        "sequence",
+        "sequence(string_id)",
         "statistics",
     ],
 }
 # Each of these changes what an answer means, so none may be passed over.
-_UNSUPPORTED = ("sequence_id", "shared_memory_region")
+_UNSUPPORTED = ("shared_memory_region",)
 _STATES = {"AVAILABLE": "READY", "START": "LOADING", "END": "UNAVAILABLE"}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from time import perf_counter
 
 from google.protobuf.message import Message
@@ -11,12 +11,13 @@ from google.protobuf.message import Message
 from sigserve.codecs import arrays
 from sigserve.codecs import open_inference as codec
 from sigserve.codecs.arrays import Array
-from sigserve.errors import InputError
+from sigserve.errors import InputError, SigserveError
 from sigserve.protos import open_inference as messages
 from sigserve.serving.caller import Caller
 from sigserve.serving.life_cycle import Api, ModelRequest
+from sigserve.serving.sequences.turns import in_sequence, refuse_misplaced
 from sigserve.serving.service import Service
-from sigserve.transports.grpc.methods import Offer, Role, parsed, unary
+from sigserve.transports.grpc.methods import Offer, Role, Send, parsed, serialized, unary
 from sigserve.transports.open_inference import calls
 from sigserve.transports.open_inference.calls import target_of
 from sigserve.transports.open_inference.statistics import statistics
@@ -78,7 +79,22 @@ class OpenInferenceGrpc:
         return messages.ModelConfigResponse(config=config)
 
     def _infer(self, data: bytes, timeout: float | None, caller: Caller | None) -> Awaitable[Message]:
-        message = parsed(messages.ModelInferRequest, data)
+        return self._inference(parsed(messages.ModelInferRequest, data), timeout, caller)
+
+    async def stream(self, requests: AsyncIterator[bytes], send: Send, caller: Caller) -> None:
+        """ModelStreamInfer answers its requests one after another. An error does not end it."""
+        async for data in requests:
+            message = parsed(messages.ModelInferRequest, data)
+            response = messages.ModelStreamInferResponse(infer_response={"id": message.id})
+            try:
+                response.infer_response.CopyFrom(await self._inference(message, None, caller))
+            except SigserveError as error:
+                response.error_message = error.message.encode(errors="replace").decode()
+            await send(serialized(response))
+
+    def _inference(
+        self, message: messages.ModelInferRequest, timeout: float | None, caller: Caller | None
+    ) -> Awaitable[messages.ModelInferResponse]:
         target = target_of(message.model_name, message.model_version)
         request = ModelRequest(self._service, _INFER, target, timeout, perf_counter(), caller)
         return request.answer(functools.partial(_answer, message))
@@ -98,16 +114,25 @@ class OpenInferenceGrpc:
         return messages.RepositoryModelUnloadResponse()
 
 
-async def _answer(message: messages.ModelInferRequest, request: ModelRequest) -> Message:
+async def _answer(message: messages.ModelInferRequest, request: ModelRequest) -> messages.ModelInferResponse:
     for tensor in message.inputs:
-        calls.require_supported(_parameters(tensor.parameters))
+        calls.require_supported(given := _parameters(tensor.parameters))
+        refuse_misplaced(given)
     wanted = [(each.name, _parameters(each.parameters)) for each in message.outputs]
     for _, given in wanted:
         calls.require_supported(given, is_of_output=True)
+        refuse_misplaced(given)
     parameters = _parameters(message.parameters)
     await calls.admit(request, str(parameters.get("signature_name") or ""))
-    outputs = await calls.infer(request, list(read_inputs(message)), wanted, parameters)
-    version = str(request.lease().version)
+    inputs = list(read_inputs(message))
+    async with in_sequence(request, parameters, inputs):
+        outputs = await calls.infer(request, inputs, wanted, parameters)
+        return _response(message, str(request.lease().version), outputs)
+
+
+def _response(
+    message: messages.ModelInferRequest, version: str, outputs: Mapping[str, Array]
+) -> messages.ModelInferResponse:
     response = messages.ModelInferResponse(
         model_name=message.model_name, model_version=version, id=message.id
     )

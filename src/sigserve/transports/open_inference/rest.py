@@ -24,6 +24,7 @@ from sigserve.errors import Code, InputError
 from sigserve.model import dtypes
 from sigserve.serving.life_cycle import Api, ModelRequest
 from sigserve.serving.limits import Limits
+from sigserve.serving.sequences.turns import in_sequence, refuse_misplaced
 from sigserve.serving.service import Service
 from sigserve.text import quoted, shorten
 from sigserve.transports import rollout_routes
@@ -127,14 +128,17 @@ class OpenInferenceRest:
         await calls.admit(request, bodies.glance_at_signature(http.body))
         body = await bodies.body_of(http, self._service)
         if not starts_as_json(body) and uploads.is_upload(http, body, request.lease()):
-            asked = _Inference([], [], {}, None)
             _, outputs = await uploads.infer(request, http, body)
-        else:
-            read_query(http.target)
-            asked = await threads.decode(len(body), functools.partial(self._inference, http, body))
+            return await self._encoded(request, _Inference([], [], {}, None), outputs)
+        read_query(http.target)
+        asked = await threads.decode(len(body), functools.partial(self._inference, http, body))
+        async with in_sequence(request, asked.parameters, asked.inputs):
             outputs = await calls.infer(request, asked.inputs, asked.outputs, asked.parameters)
+            return await self._encoded(request, asked, outputs)
+
+    async def _encoded(self, request: ModelRequest, asked: _Inference, outputs: dict[str, Array]) -> Response:
         encode = functools.partial(_answer, request.target.name, request.lease().version, asked, outputs)
-        return await threads.encode(outputs.values(), encode)
+        return await self._service.codec_threads.encode(outputs.values(), encode)
 
     def _inference(self, request: Request, body: bytes) -> _Inference:
         written = request.headers.get(b"inference-header-content-length", b"%d" % len(body)).strip()
@@ -144,6 +148,9 @@ class OpenInferenceRest:
             )
         document = self._document(body[: int(written)])
         inputs = list(read_inputs(document, memoryview(body)[int(written) :], self._limits.strings))
+        tensors = [*_objects(document, "inputs", None), *_objects(document, "outputs", [])]
+        for elsewhere in (document, *(_parameters(each, True) for each in tensors)):
+            refuse_misplaced(elsewhere)
         parameters, request_id = _parameters(document), document.get("id")
         wanted = [(each.get("name"), _parameters(each, True)) for each in _objects(document, "outputs", [])]
         if not all(isinstance(name, str) for name, _ in wanted) or not isinstance(request_id, str | None):
