@@ -59,8 +59,8 @@ def repeatable(*names: str, metavar: str, help: str) -> Callable[[Command], Comm
 _OPTIONS = (
     click.option("--signature", metavar="KEY", help="Use this signature or tf.function as the default."),
     click.option("--tags", metavar="A,B", help="Use the graph with this tag-set; '' means no tags."),
-    repeatable("--input-tensor", "inputs", metavar="[KEY=]TENSOR", help="Use this tensor as an input."),
-    repeatable("--output-tensor", "outputs", metavar="[KEY=]TENSOR", help="Use this tensor as an output."),
+    repeatable("--input-tensor", "inputs", metavar="[KEY=]TENSOR", help="Take this tensor or layer."),
+    repeatable("--output-tensor", "outputs", metavar="[KEY=]TENSOR", help="Give this tensor or layer."),
     repeatable("--set", "fixed", metavar="TENSOR=VALUE", help="Give a placeholder a constant value."),
     repeatable("--op-library", "op_libraries", metavar="FILE", help="Load custom ops from a shared library."),
     repeatable(
@@ -186,7 +186,7 @@ def _bindings(items: Sequence[str], flag: str) -> dict[str, str]:
     bound = {}
     for item in items:
         key, _, name = item.rpartition("=")
-        key = key or Tensor.parse(name).node.rpartition("/")[2]
+        key = key or Tensor.parse(name).node.rpartition("/")[2].partition("@")[0]
         if key in bound:
             raise click.BadParameter(
                 f'two tensors would be called "{key}". Write KEY=TENSOR.', param_hint=flag

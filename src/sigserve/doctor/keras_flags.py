@@ -28,6 +28,8 @@ def apply(model: Model, overrides: Overrides) -> None:
         weight_order=overrides.weight_order,
         checkpoint_key=overrides.checkpoint_key,
         strict=overrides.strict,
+        inputs=overrides.inputs,
+        outputs=overrides.outputs,
     )
     model.choose(choices)
 

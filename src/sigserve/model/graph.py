@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sigserve.protos.core import AttrValue, FunctionDef, GraphDef, NodeDef
 
@@ -17,6 +17,7 @@ SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike
 PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
+Item = TypeVar("Item")
 
 # The attributes that name an op's functions, and how many leading inputs the functions do not get.
 _CALLERS = {
@@ -67,7 +68,7 @@ def attr(node: NodeDef, name: str) -> AttrValue | None:
     return node.attr[name] if name in node.attr else None  # noqa: SIM401
 
 
-def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def reachable(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
     seen = set(starts)
     pending = list(seen)
     while pending:

@@ -18,6 +18,7 @@ from sigserve.protos.core import MetaGraphDef
 from sigserve.text import quoted
 
 if TYPE_CHECKING:
+    from sigserve.model.layer_outputs import LayerOutput
     from sigserve.model.layers import LayerSummary
 
 SERVE_TAG = "serve"
@@ -298,6 +299,10 @@ class Model:
 
     def build_options(self) -> list[str] | None:
         """With `source_files`, all that decides which graph is built. None if the graph is stored."""
+        return None
+
+    def declared_layers(self) -> list[LayerOutput] | None:
+        """The outputs of the layers, where no graph is needed to list them."""
         return None
 
     def layer_summary(self) -> LayerSummary | None:

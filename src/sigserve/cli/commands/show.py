@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import shlex
@@ -14,6 +15,7 @@ from sigserve.cli import console, options
 from sigserve.cli.console import say, table
 from sigserve.cli.reports.findings import print_findings
 from sigserve.cli.reports.recipes import print_recipe
+from sigserve.doctor import keras_flags
 from sigserve.doctor.overrides import Overrides, as_flags
 from sigserve.errors import ModelError
 from sigserve.formats.finding.locate import locate
@@ -32,7 +34,7 @@ _LISTED = 12
 @click.command("show")
 @click.argument("model")
 @click.option("--all", "everything", is_flag=True, help="List every op and variable.")
-@click.option("--nodes", is_flag=True, help="List the name, op, type and shape of every node.")
+@click.option("--nodes", is_flag=True, help="List every layer and node, with its type and shape.")
 @click.option("--request", is_flag=True, help="Print only the JSON body of an example request.")
 @click.option(
     "--builder-template", "template", is_flag=True, help="Print a module for --builder to complete."
@@ -72,8 +74,8 @@ def command(
     # The JSON form lists everything, and a request is JSON.
     if len(chosen) > 1 and chosen not in (["--json", "--all"], ["--request", "--json"]):
         raise click.UsageError(f"{chosen[0]} does not go with {chosen[1]}: each chooses what is shown.")
-    if nodes and overrides != Overrides(tags=overrides.tags):
-        console.note("--nodes lists the graph as it is stored, so no override but --tags did anything.")
+    if nodes and (overrides.inputs or overrides.outputs or overrides.fixed or overrides.inference_mode):
+        console.note("--nodes lists the model as it is stored, so the flags that edit it did nothing.")
     if (rest_port is not None or allowed_hosts) and not web:
         raise click.UsageError("--rest-port and --allow-host are for --web.")
     if write_recipe and (web or nodes):
@@ -112,7 +114,19 @@ def command(
 
 
 def _print_nodes(path: str, overrides: Overrides) -> None:
-    graph = read_model(locate(path), overrides.tags).graph
+    from sigserve.analysis.layers import layer_outputs_of
+    from sigserve.model.layer_outputs import by_label
+
+    model = read_model(locate(path), overrides.tags)
+    keras_flags.apply(model, dataclasses.replace(overrides, inputs={}, outputs={}))
+    graph = model.graph
+    if layers := by_label(layer_outputs_of(model, overrides.signature)):
+        say("Layers, for --output-tensor and --input-tensor", "bold")
+        table([label, each.kind, each.describe(), " ".join(each.reads)] for label, each in layers.items())
+        if graph.nodes:
+            say("\nNodes", "bold")
+    elif model.needs_build:
+        console.note("Its layers are known only once it is built. The copy that `sigserve fix` writes lists them.")
     rows = []
     for name, node in graph.nodes.items():
         dtype = tensors.dtype_of(graph, Tensor(name)).name.replace("invalid", "-")

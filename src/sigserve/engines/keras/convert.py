@@ -7,10 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from sigserve.analysis.layers import layers_of
 from sigserve.doctor.diagnosis import announce, diagnose, judge_build
 from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.doctor.rules import RULES_BY_NAME
+from sigserve.doctor.signatures import layer_cut
+from sigserve.engines.keras import taps
 from sigserve.engines.keras.build import Built, build, explaining
 from sigserve.engines.keras.libraries import tf
 from sigserve.engines.tensorflow import runtime
@@ -18,6 +21,7 @@ from sigserve.errors import ModelError
 from sigserve.formats.finding.locate import locate
 from sigserve.formats.keras.model import KerasModel, node_names
 from sigserve.formats.read import read_model
+from sigserve.model import layer_outputs
 from sigserve.model.editing import add_node
 from sigserve.model.graph import node_name
 from sigserve.model.model import Model
@@ -32,11 +36,21 @@ def give_graph(model: KerasModel) -> list[Finding]:
     findings = judge_build(model, built.decisions)
     announce(findings)
     files = tempfile.TemporaryDirectory(prefix="sigserve-keras-")  # deleted with the model that holds it
-    with explaining(model):
+    with explaining(model), taps.watching(built.keras_model) as watch:
         keys = save(built, Path(files.name))
     take_graph(model, Path(files.name), keys)
+    layer_outputs.record(model.meta_graph, watch.outputs())
+    if model.interpretation.choices.cuts:
+        _cut(model)
     model.graph_files = files
     return findings
+
+
+def _cut(model: KerasModel) -> None:
+    choices, whole = model.interpretation.choices, model.signatures[DEFAULT_KEY]
+    layers = layers_of(model, whole)
+    assert layers  # a traced graph calls a function
+    layer_cut.cut(layers, whole, choices.inputs, choices.outputs).apply(model)
 
 
 def take_graph(model: Model, folder: Path, keys: Mapping[str, str]) -> None:

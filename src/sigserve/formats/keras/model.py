@@ -19,13 +19,12 @@ from sigserve.formats.keras.lambdas import allowed
 from sigserve.formats.keras.lambdas.expression import TensorType
 from sigserve.formats.keras.lambdas.inference import MISFITS
 from sigserve.formats.keras.lambdas.recovery import Recovery, Surroundings, is_python_builtin
-from sigserve.formats.keras.outline import Miswired, Outline, outline
+from sigserve.formats.keras.outline import Miswired, Outline, as_spec, outline
 from sigserve.formats.keras.source import Source, read_source, with_input_shapes
 from sigserve.formats.keras.topology import unique
 from sigserve.formats.keras.translation import Translation, translate
 from sigserve.formats.keras.well_known import hub_modules, recognition
 from sigserve.formats.keras.well_known.table import KNOWN_LAYERS
-from sigserve.model import dtypes
 from sigserve.model.decision import Decision, Support
 from sigserve.model.format import Format
 from sigserve.model.layers import LambdaSummary, LayerSummary
@@ -35,6 +34,7 @@ from sigserve.protos.core import MetaGraphDef, SignatureDef, TensorInfo
 from sigserve.text import one_line, quoted, shorten
 
 if TYPE_CHECKING:
+    from sigserve.model.layer_outputs import LayerOutput
     from sigserve.formats.keras.from_script.tensor_code.supply import Supply
     from sigserve.formats.keras.own_activations import Uses
 
@@ -57,6 +57,13 @@ class Choices:
     checkpoint_key: str | None = field(default=None, repr=False)
     input_shapes: tuple[InputShape, ...] = field(default=(), repr=False)
     strict: bool = field(default=False, repr=False)
+    inputs: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The layers at which the signature starts, by key."""
+    outputs: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def cuts(self) -> bool:
+        return bool(self.inputs or self.outputs)
 
     @property
     def names_user_code(self) -> bool:
@@ -115,7 +122,14 @@ class KerasModel(Model):
         )
         if choices.architecture and names_script(Path(choices.architecture)):  # it may name one of several
             options += (choices.architecture,)
+        if choices.cuts:
+            options += (repr((choices.inputs, choices.outputs)),)
         return [option for option in (*options, *map(str, choices.input_shapes)) if option]
+
+    def declared_layers(self) -> list[LayerOutput]:
+        from sigserve.formats.keras.layer_calls import LayerCalls
+
+        return LayerCalls(self.interpretation).outputs
 
     def layer_summary(self) -> LayerSummary:
         translation = self.interpretation.translation
@@ -168,8 +182,14 @@ class KerasModel(Model):
 
     def update_signature(self) -> None:
         self.meta_graph.ClearField("signature_def")
-        if self.interpretation.outline.inputs:
-            self.meta_graph.signature_def[DEFAULT_KEY].CopyFrom(signature_of(self.interpretation.outline))
+        found = self.interpretation.outline
+        signature = signature_of(found) if found.inputs else None
+        if signature and self.interpretation.choices.cuts:
+            from sigserve.formats.keras.layer_calls import LayerCalls
+
+            signature = LayerCalls(self.interpretation).cut(signature)
+        if signature:
+            self.meta_graph.signature_def[DEFAULT_KEY].CopyFrom(signature)
         self.changed()
 
 
@@ -302,6 +322,4 @@ def signature_of(found: Outline) -> SignatureDef:
 
 
 def _tensor_info(node: str, tensor: TensorType) -> TensorInfo:
-    sizes = [size if isinstance(size, int) and 0 <= size < 2**63 else -1 for size in tensor.shape or ()]
-    dtype = dtypes.BY_NAME.get(str(tensor.dtype), dtypes.FLOAT32)
-    return tensor_info(TensorSpec(f"{node}:0", dtype, None if tensor.shape is None else tuple(sizes)))
+    return tensor_info(as_spec(f"{node}:0", tensor))

@@ -20,6 +20,8 @@ from sigserve.formats.keras.lambdas.stored import plain
 from sigserve.formats.keras.topology import Entry, Port
 from sigserve.formats.keras.translation import CUSTOM, LambdaLayer, Translation
 from sigserve.formats.keras.well_known.table import KNOWN_LAYERS
+from sigserve.model import dtypes
+from sigserve.model.signature import TensorSpec
 from sigserve.text import quoted
 
 if TYPE_CHECKING:
@@ -83,6 +85,14 @@ class Outline:
     """Of the layers whose code is from a script."""
     calls: list[LayerCall] = field(default_factory=list)
     known_calls: list[KnownCall] = field(default_factory=list)
+    layer_results: dict[str, list[list[TensorType]]] = field(default_factory=dict)
+    """The outputs of each call of each layer. One in a nested model goes by its path: `encoder/dense`."""
+
+
+def as_spec(name: str, tensor: TensorType) -> TensorSpec:
+    sizes = [size if isinstance(size, int) and 0 <= size < 2**63 else -1 for size in tensor.shape or ()]
+    dtype = dtypes.BY_NAME.get(str(tensor.dtype), dtypes.FLOAT32)
+    return TensorSpec(name, dtype, None if tensor.shape is None else tuple(sizes))
 
 
 def outline(translation: Translation, surroundings: Surroundings, supply: Supply | None = None) -> Outline:
@@ -112,18 +122,18 @@ def _is_shape(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(size is None or isinstance(size, int) for size in value)
 
 
-def _ends(graph: Entry, key: str) -> list[Port]:
+def ends(graph: Entry, key: str) -> list[Port]:
     return topology.ports(plain(graph[key]))
 
 
-def _is_graph(model: Entry) -> bool:
+def is_graph(model: Entry) -> bool:
     return model["class_name"] in FUNCTIONAL or "output_layers" in model["config"]
 
 
 def declared_inputs(model: Entry) -> dict[str, TensorType]:
-    if _is_graph(model):
+    if is_graph(model):
         layers = {topology.name_of(layer): layer for layer in topology.layers_of(model)}
-        inputs = _ends(model["config"], "input_layers")
+        inputs = ends(model["config"], "input_layers")
         return {port.layer: _input_type(layers[port.layer]) for port in inputs}
     first = topology.layers_of(model)[0] if model["class_name"] == "Sequential" else None
     if first and first["class_name"] == "InputLayer":
@@ -136,8 +146,8 @@ def declared_inputs(model: Entry) -> dict[str, TensorType]:
 
 
 def output_names(model: Entry, count: int) -> list[str]:
-    if _is_graph(model):
-        return topology.unique([port.layer for port in _ends(model["config"], "output_layers")])
+    if is_graph(model):
+        return topology.unique([port.layer for port in ends(model["config"], "output_layers")])
     if model["class_name"] == "Sequential":
         return topology.unique([topology.name_of(topology.layers_of(model)[-1])] * count)
     return [f"output_{number + 1}" for number in range(count)]
@@ -175,17 +185,28 @@ class _Tracer:
     supply: Supply | None
     calls: int = 0
     steps: int = 0
+    path: str = ""
+    """The nested models that are being followed, each with a slash after it."""
+
+    def _call_member(self, layer: Entry, given: Any, others: Call = _NO_OTHERS) -> Any:
+        """Call one of a model's layers, and note its outputs."""
+        outer, path = self.path, self.path + topology.name_of(layer)
+        self.path = f"{path}/"
+        result = self.call(layer, given, others)
+        self.path = outer
+        self.found.layer_results.setdefault(path, []).append(_as_list(result))
+        return result
 
     def call(self, layer: Entry, given: Any, others: Call = _NO_OTHERS) -> Any:
         """`others` are the arguments after the first."""
         name, settings = layer["class_name"], layer["config"]
         self._count()
-        if _is_graph(layer):
+        if is_graph(layer):
             return self._graph(settings, _as_list(given))
         if name == "Sequential":
             _check_stack(settings["layers"])
             for inner in settings["layers"]:
-                given = self.call(inner, given)
+                given = self._call_member(inner, given)
             return given
         if name == "InputLayer":
             return _input_type(layer) if given == _ANY_TENSOR else given
@@ -240,7 +261,7 @@ class _Tracer:
 
     def _graph(self, graph: dict[str, Any], given: list[TensorType]) -> Any:
         layers = {topology.name_of(layer): layer for layer in graph["layers"]}
-        inputs, outputs = _ends(graph, "input_layers"), _ends(graph, "output_layers")
+        inputs, outputs = ends(graph, "input_layers"), ends(graph, "output_layers")
         # For each layer, the outputs of each of its calls so far.
         made = {
             name: [[_input_type(each)]] for name, each in layers.items() if each["class_name"] == "InputLayer"
@@ -251,7 +272,7 @@ class _Tracer:
             if port.layer not in layers:
                 raise Miswired(f"refers to the layer {quoted([port.layer])}, which it does not have")
             layer, calls, number = layers[port.layer], made.get(port.layer, []), port.call
-            if layer["class_name"] in MODELS or _is_graph(layer):
+            if layer["class_name"] in MODELS or is_graph(layer):
                 number -= 1  # a nested model's own construction counts as its call 0
             if max(number, 0) >= len(calls):
                 return None
@@ -273,7 +294,9 @@ class _Tracer:
             waiting = 0
             is_operation = operation_types.is_operation(layer)
             result = operation_types.output_of(layer, node, find) if is_operation else None
-            done.append(_as_list(result or self.call(layer, arguments, _other_arguments(node, find))))
+            if result:
+                self.found.layer_results.setdefault(self.path + name, []).append(_as_list(result))
+            done.append(_as_list(result or self._call_member(layer, arguments, _other_arguments(node, find))))
         results = [find(port) for port in outputs]
         if None in results:  # Keras would wait for it for ever
             name = outputs[results.index(None)].layer

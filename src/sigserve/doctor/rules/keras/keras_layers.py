@@ -183,12 +183,14 @@ def _training_mode(exam: Examination) -> Iterator[Fault]:
 
 
 def _overrides(exam: Examination) -> Iterator[Fault]:
-    if exam.overrides.inputs or exam.overrides.outputs or exam.overrides.fixed:
+    if exam.overrides.fixed:
         yield Fault(
-            "--input-tensor, --output-tensor and --set name tensors of a graph, and a Keras file has none.",
-            "To choose other layers as inputs or outputs, build the model with --builder module:function.",
+            "--set names a placeholder of a graph, and a Keras file has none.",
+            "Leave it out, or use it on the SavedModel that `sigserve fix` writes.",
             needs="other flags",
         )
+    if exam.overrides.inputs or exam.overrides.outputs:
+        yield Fault(overridden.describe_cut(exam.overrides), "", already_done, severity="note")
 
 
 # The usual checks of these rules look at a graph, which a Keras file does not have yet.

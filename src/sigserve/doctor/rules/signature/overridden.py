@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from sigserve.doctor.overrides import Overrides
 from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.doctor.rules.signature.unfed_placeholder import set_placeholder
 from sigserve.doctor.signatures import detached
@@ -24,8 +25,8 @@ def overrides(exam: Examination) -> Iterator[Fault]:
     """You chose the signature, or a placeholder's value, with a flag.
 
     `--output-tensor` and `--input-tensor` define the default signature. An input need not be a placeholder:
-    the graph then starts at that tensor. `--set` gives a placeholder a constant value, and removes it from
-    the signatures.
+    the graph then starts at that tensor. Both also take [the name of a Keras layer](editing.md). `--set` gives a
+    placeholder a constant value, and removes it from the signatures.
     """
     model, given = exam.model, exam.overrides
     for name, value in given.fixed.items():
@@ -35,6 +36,9 @@ def overrides(exam: Examination) -> Iterator[Fault]:
         cause = f"{quoted([tensor.node])} is set to {value!r}, as asked."
         yield Fault(cause, "", partial(_apply_set, model, tensor, value), severity="note")
     stored = model.signatures.get(given.signature or DEFAULT_KEY)
+    if fault := _at_layers(exam):
+        yield fault
+        return
     inputs = {key: resolve(model.graph, name, "--input-tensor") for key, name in given.inputs.items()}
     outputs = {key: resolve(model.graph, name, "--output-tensor") for key, name in given.outputs.items()}
     if inputs and stored and not outputs:
@@ -43,6 +47,48 @@ def overrides(exam: Examination) -> Iterator[Fault]:
         known = _tensors_of(stored.dense_inputs) if stored else {}
         cause = f"The default signature returns {quoted(map(str, outputs.values()))}, as asked."
         yield Fault(cause, "", partial(define_default, exam, inputs, outputs, known), severity="note")
+
+
+def _at_layers(exam: Examination) -> Fault | None:
+    """None unless a flag names a layer, or a tensor inside a function."""
+    model, given = exam.model, exam.overrides
+    names = [*given.inputs.values(), *given.outputs.values()]
+    if not names:
+        return None
+    from sigserve.analysis.layers import layers_of, signature_to_cut
+    from sigserve.doctor.signatures.layer_cut import cut
+
+    stored = signature_to_cut(model, given.signature)
+    if stored is None:
+        return None
+    outer = model.nodes_for(stored) | stored.fed_nodes
+    others = [name for name in names if Tensor.parse(name).node not in outer]
+    layers = layers_of(model, stored) if others else None
+    if layers is None:
+        return None
+    # A variable that the signature does not read may have a layer's name, such as a metric's "count".
+    hidden = [name for name in others if Tensor.parse(name).node not in model.graph.nodes]
+    is_inner = any(Tensor.parse(name).node in layers.graph.nodes for name in hidden)
+    is_layer = any(each.layer in others for each in layers.outputs)
+    if not (is_layer or is_inner or (hidden and layers.outputs)):
+        return None
+    cut(layers, stored, given.inputs, given.outputs)  # raises if it cannot be done
+
+    def repair() -> None:
+        # `--set` may have changed the model since the check.
+        current = model.signatures[stored.key]
+        found = layers_of(model, current)
+        assert found
+        cut(found, current, given.inputs, given.outputs).apply(model)
+        exam.signature_was_inferred = True
+
+    return Fault(describe_cut(given), "", repair, severity="note")
+
+
+def describe_cut(given: Overrides) -> str:
+    ends = {"starts at": given.inputs, "returns": given.outputs}
+    parts = [f"{verb} {quoted(names.values())}" for verb, names in ends.items() if names]
+    return f"The default signature {' and '.join(parts)}, as asked."
 
 
 def _tensors_of(specs: Mapping[str, TensorSpec]) -> dict[str, Tensor]:

@@ -1,0 +1,62 @@
+"""Hold a model that takes any number of rows to an original that takes a fixed number."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from sigserve.codecs.arrays import Array
+from sigserve.engines import runner
+from sigserve.engines.runner import Runner
+from sigserve.errors import SigserveError
+from sigserve.model.model import Model
+from sigserve.model.signature import Signature
+from sigserve.probing import agreement
+from sigserve.probing.feeds import made_up
+from sigserve.proving import trial
+from sigserve.proving.reference import Expected, Reference
+from sigserve.text import quoted
+
+BATCH_SIZES = (1, 2, 3, 7)
+
+
+class RowsDiffer(Exception):
+    """The original's answer for a row depends on the row's place in the batch."""
+
+
+def row_by_row(reference: Reference, signature: Signature, inputs: Mapping[str, Array], size: int) -> Expected:
+    """Each row is run alone, in a batch of `size` copies of itself. All the copies must get one answer."""
+    rows = next(len(value) for value in inputs.values() if value.ndim)
+    answers = []
+    for row in range(rows):
+        alone = {key: value[[row] * size] if value.ndim else value for key, value in inputs.items()}
+        answers.append(reference(signature, alone))
+        for key, value in answers[-1].outputs.items():
+            if value.shape[:1] != (size,) or not agreement.difference(value, value[[0] * size]).same:
+                raise RowsDiffer(
+                    f"--any-batch cannot lift the batch size of {quoted([signature.key])}: in output "
+                    f"{quoted([key])}, a row's answer depends on its place in the batch. Nothing was kept."
+                )
+    first = answers[0]
+    outputs = {key: np.concatenate([each.outputs[key][:1] for each in answers]) for key in first.outputs}
+    return dataclasses.replace(first, outputs=outputs, description=f"{first.description}, row by row")
+
+
+def batches(written: Runner, model: Model, signature: Signature) -> Iterator[dict[str, Array]]:
+    """Made-up requests of several sizes. There are none if the model takes no such request of one row."""
+    for large in (False, True):
+        try:
+            runner.call(written, signature, made_up(model, signature, 0, 1, large), trial.TIMEOUT)
+        except SigserveError:
+            continue
+        yield from (made_up(model, signature, rows, rows, large) for rows in BATCH_SIZES)
+        return
+
+
+def resized(inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """A real request, and its rows in batches of several sizes."""
+    yield dict(inputs)
+    for rows in BATCH_SIZES:
+        yield {key: value[np.arange(rows) % len(value)] if value.ndim else value for key, value in inputs.items()}
