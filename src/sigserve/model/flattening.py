@@ -39,6 +39,12 @@ def flatten(proto: GraphDef, signature: Signature) -> dict[Tensor, Tensor]:
     return moves
 
 
+def written_out(graph: Graph, tensor: Tensor) -> Tensor:
+    """What stands for a tensor of a function, which may be the result of a call in there."""
+    result = f"{tensor.node}/{tensor.output}"
+    return Tensor(result) if graph.ops.get(tensor.node) == "NoOp" and result in graph.nodes else tensor
+
+
 def _callee(graph: Graph, node: NodeDef) -> Body | None:
     is_call = node.op in CALL_OPS and "f" in node.attr and node.attr["f"].func.name in graph.functions
     return graph.body(node.attr["f"].func.name) if is_call else None
@@ -56,7 +62,9 @@ class _Writer:
         recorded = call.attr["_output_shapes"].list.shape if "_output_shapes" in call.attr else []
         results = []
         for index, number in enumerate(call.attr["Tout"].list.type):
-            results.append(add_node(self._graph, f"{done.name}/{index}", "Identity", T=AttrValue(type=number)))
+            results.append(
+                add_node(self._graph, f"{done.name}/{index}", "Identity", T=AttrValue(type=number))
+            )
             if index < len(recorded):
                 results[-1].attr["_output_shapes"].list.shape.append(recorded[index])
         return done, results
@@ -121,3 +129,8 @@ def read_by(graph: Graph, roots: Collection[str]) -> set[str]:
         return [node_name(item) for item in data_inputs(graph.nodes[name])] if name in graph.nodes else []
 
     return reachable(roots, sources) & graph.nodes.keys()
+
+
+def computed_from(graph: Graph, starts: Collection[str]) -> set[str]:
+    """The nodes that read the values of `starts`, however indirectly, and `starts` themselves."""
+    return reachable(starts, lambda name: (use.node.name for use in graph.uses(name)))

@@ -18,6 +18,7 @@ from sigserve.protos.core import MetaGraphDef
 from sigserve.text import did_you_mean, one_line, quoted, shorten
 
 INPUT_KIND = "InputLayer"
+CUT_SCOPE = "cut/"
 _COLLECTION = "sigserve_layers"
 _FORMAT_VERSION = 1
 _NAME = re.compile(r"(?P<layer>.*?)(@(?P<call>[0-9]{1,9}))?(:(?P<output>[0-9]{1,9}))?", re.DOTALL)
@@ -80,9 +81,9 @@ def find(outputs: Sequence[LayerOutput], name: str, flag: str) -> LayerOutput | 
         for each in candidates
         if (call is None or each.call == int(call)) and (output is None or each.output == int(output))
     ]
-    if len(chosen) == 1 and chosen[0].output is not None:
-        if output is not None or not chosen[0].is_one_of_several:
-            return chosen[0]
+    only = chosen[0] if len(chosen) == 1 else None
+    if only and only.output is not None and (output is not None or not only.is_one_of_several):
+        return only
     offered = chosen or candidates
     choices = [_as_choice(label, each) for label, each in by_label(outputs).items() if each in offered]
     more = f", and {len(choices) - _MOST_CHOICES} more" if len(choices) > _MOST_CHOICES else ""
@@ -131,7 +132,7 @@ def still_needed(name: str, inputs: Sequence[str]) -> ModelError:
 
 def unused_input(name: str) -> ModelError:
     return ModelError(
-        f"--input-tensor names {quoted([name])}, which no output needs. Leave it out, or choose other outputs.",
+        f"--input-tensor names {quoted([name])}, which no output needs. Leave it out, or choose others.",
         Code.INVALID_ARGUMENT,
     )
 
@@ -148,7 +149,7 @@ def cut_node_names(inputs: Sequence[str], outputs: Sequence[str]) -> tuple[dict[
 
     def names(side: str, keys: Sequence[str]) -> dict[str, str]:
         plain = {key: re.sub(r"[^A-Za-z0-9_.-]", "_", key) for key in keys}
-        return {key: f"cut/{side}_{number}/{plain[key]}" for number, key in enumerate(sorted(keys))}
+        return {key: f"{CUT_SCOPE}{side}_{number}/{plain[key]}" for number, key in enumerate(sorted(keys))}
 
     return names("input", inputs), names("output", outputs)
 

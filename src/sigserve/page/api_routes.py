@@ -28,6 +28,12 @@ def _overview(details: ModelDetails) -> dict[str, Any]:
     return overview | {"fix": fixing.as_diagnosed(details) if overview["is_readable"] else None}
 
 
+def _layers(details: ModelDetails) -> list[dict[str, str]]:
+    return [
+        {"name": name, "kind": each.kind, "type": each.describe()} for name, each in details.layers.items()
+    ]
+
+
 def _signature(details: ModelDetails, key: str) -> Signature:
     """For a recipe, the signature between its steps."""
     model = details.diagnosis.model
@@ -114,6 +120,7 @@ ROUTES = {
     ),
     (b"GET", "node"): Route(lambda details, *query: details.levels.node(*query), ("function", "node")),
     (b"GET", "search"): Route(lambda details, text: details.levels.search(text), ("text",)),
+    (b"GET", "layers"): Route(_layers),
     (b"GET", "fix"): Route(fixing.with_tensors, repeatable=("input", "output")),
     (b"GET", "form"): Route(_form, ("signature",)),
     (b"POST", "request"): Route(_request, ("signature", "origin", "token")),

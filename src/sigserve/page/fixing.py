@@ -46,7 +46,7 @@ def with_tensors(details: ModelDetails, inputs: Sequence[str], outputs: Sequence
     dropped = []
     for key, spec in present_outputs.items():
         tensor = Tensor.parse(spec.tensor)
-        if outputs and str(tensor) not in chosen.outputs.values():
+        if outputs and key not in chosen.outputs and str(tensor) not in chosen.outputs.values():
             can_be_kept = tensor.node in details.levels.drawing.choosable
             dropped.append({"key": key, "tensor": str(tensor), "can_be_kept": can_be_kept})
     return _command(details, chosen) | {"dropped": dropped}
@@ -56,12 +56,19 @@ def _keyed(
     details: ModelDetails, side: str, names: Sequence[str], present: Mapping[str, TensorSpec]
 ) -> dict[str, str]:
     """A tensor that the default signature has keeps its key, so that clients need not change."""
-    chosen = [details.levels.choosable(name) for name in dict.fromkeys(names)]
+    layers = [name for name in dict.fromkeys(names) if name in details.layers]
+    chosen = [details.levels.choosable(name) for name in dict.fromkeys(names) if name not in layers]
     tensors = {key: Tensor.parse(spec.tensor) for key, spec in present.items()}
     kept = {key: tensor for key, tensor in tensors.items() if tensor in chosen}
     others = [tensor for tensor in chosen if tensor not in kept.values()]
     named = kept | keys_for(details.levels.graph, others, side, kept)
-    return {key: str(tensor) for key, tensor in named.items()}
+    keyed = {key: str(tensor) for key, tensor in named.items()}
+    for name in layers:
+        key = re.sub(r"\W", "_", name)
+        while key in keyed:
+            key += "_"
+        keyed[key] = name
+    return keyed
 
 
 def _command(details: ModelDetails, overrides: Overrides) -> dict[str, Any]:

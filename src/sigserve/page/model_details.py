@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sigserve.analysis.layers import layer_outputs_of
+from sigserve.doctor import keras_flags
 from sigserve.doctor.diagnosis import Diagnosis, diagnose, finding_for
 from sigserve.doctor.findings import BrokenModel, Finding, as_dict, verdict
 from sigserve.doctor.overrides import Overrides
@@ -18,6 +20,7 @@ from sigserve.formats.finding.locate import locate
 from sigserve.formats.read import read_model
 from sigserve.model import shapes
 from sigserve.model.features import Content, string_contents
+from sigserve.model.layer_outputs import LayerOutput, by_label
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
 from sigserve.page.forms import recipe_form
@@ -85,6 +88,13 @@ class ModelDetails:
         model = self.diagnosis.model
         draw = pkgutil.resolve_name(_DRAWERS.get(model.format.name, _USUAL_DRAWER))
         return GraphLevels(draw(self._read(), model), self.diagnosis.findings)
+
+    @cached_property
+    def layers(self) -> dict[str, LayerOutput]:
+        """Those of the model as it is stored, by the names that the flags take."""
+        model = self._read()
+        keras_flags.apply(model, dataclasses.replace(self.overrides, inputs={}, outputs={}))
+        return by_label(layer_outputs_of(model, self.overrides.signature))
 
     @cached_property
     def overview(self) -> dict[str, Any]:

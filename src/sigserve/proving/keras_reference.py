@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
 from sigserve.doctor.findings import Finding
+from sigserve.engines.keras import taps
 from sigserve.engines.keras.build import Built, build, explaining
 from sigserve.engines.keras.libraries import tf
 from sigserve.errors import ModelError
@@ -84,5 +85,11 @@ class KerasReference:
 
     def _call(self, built: Built, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with explaining(self._model):
-            tensors = {key: tf.constant(value, built.inputs[key].dtype) for key, value in inputs.items()}
-            return {key: arrays.from_tensorflow(value.numpy()) for key, value in built(tensors).items()}
+            choices = self._model.interpretation.choices
+            if choices.cuts:
+                results = taps.call_part(built, choices, inputs)
+            else:
+                results = built(
+                    {key: tf.constant(each, built.inputs[key].dtype) for key, each in inputs.items()}
+                )
+            return {key: arrays.from_tensorflow(value.numpy()) for key, value in results.items()}

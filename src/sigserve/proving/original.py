@@ -16,12 +16,14 @@ from sigserve.errors import ModelError
 from sigserve.formats.read import read_model
 from sigserve.model import tensors, traced
 from sigserve.model.graph import PLACEHOLDER_OPS, Graph, Tensor, data_inputs
+from sigserve.model.layer_outputs import CUT_SCOPE
 from sigserve.model.model import Model
-from sigserve.model.signature import Signature
+from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.probing.agreement import Outputs
 from sigserve.protos.core import TensorProto
 from sigserve.protos.serving import ConfigProto
 from sigserve.proving import pipeline_replay
+from sigserve.proving.layer_reference import inside_original
 from sigserve.proving.reference import Expected
 from sigserve.proving.trial import TIMEOUT
 from sigserve.text import quoted, shorten
@@ -47,6 +49,9 @@ class Original:
         self._objects: Any = None
 
     def __call__(self, signature: Signature, inputs: Mapping[str, Array]) -> Expected:
+        is_chosen = signature.key == DEFAULT_KEY and (self._overrides.inputs or self._overrides.outputs)
+        if is_chosen and all(name.startswith(CUT_SCOPE) for name in signature.fetched_nodes):
+            return inside_original(self._repaired, self._overrides, signature, inputs)
         try:
             return self._by_session(signature, inputs)
         except ModelError:

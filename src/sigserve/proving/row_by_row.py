@@ -10,7 +10,7 @@ import numpy as np
 from sigserve.codecs.arrays import Array
 from sigserve.engines import runner
 from sigserve.engines.runner import Runner
-from sigserve.errors import SigserveError
+from sigserve.errors import ModelError, SigserveError
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.probing import agreement
@@ -22,11 +22,9 @@ from sigserve.text import quoted
 BATCH_SIZES = (1, 2, 3, 7)
 
 
-class RowsDiffer(Exception):
-    """The original's answer for a row depends on the row's place in the batch."""
-
-
-def row_by_row(reference: Reference, signature: Signature, inputs: Mapping[str, Array], size: int) -> Expected:
+def row_by_row(
+    reference: Reference, signature: Signature, inputs: Mapping[str, Array], size: int
+) -> Expected:
     """Each row is run alone, in a batch of `size` copies of itself. All the copies must get one answer."""
     rows = next(len(value) for value in inputs.values() if value.ndim)
     answers = []
@@ -35,9 +33,8 @@ def row_by_row(reference: Reference, signature: Signature, inputs: Mapping[str, 
         answers.append(reference(signature, alone))
         for key, value in answers[-1].outputs.items():
             if value.shape[:1] != (size,) or not agreement.difference(value, value[[0] * size]).same:
-                raise RowsDiffer(
-                    f"--any-batch cannot lift the batch size of {quoted([signature.key])}: in output "
-                    f"{quoted([key])}, a row's answer depends on its place in the batch. Nothing was kept."
+                raise ModelError(
+                    f"in its output {quoted([key])}, a row's answer depends on the row's place in the batch."
                 )
     first = answers[0]
     outputs = {key: np.concatenate([each.outputs[key][:1] for each in answers]) for key in first.outputs}
@@ -59,4 +56,6 @@ def resized(inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
     """A real request, and its rows in batches of several sizes."""
     yield dict(inputs)
     for rows in BATCH_SIZES:
-        yield {key: value[np.arange(rows) % len(value)] if value.ndim else value for key, value in inputs.items()}
+        yield {
+            key: value[np.arange(rows) % len(value)] if value.ndim else value for key, value in inputs.items()
+        }

@@ -5,11 +5,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from sigserve.analysis.layers.outputs import outputs_by_scope
 from sigserve.model import layer_outputs, tensors
-from sigserve.model.flattening import flatten
+from sigserve.model.flattening import computed_from, flatten, written_out
 from sigserve.model.graph import CALL_OPS, PLACEHOLDER_OPS, Graph, Tensor
 from sigserve.model.layer_outputs import INPUT_KIND, LayerOutput
 from sigserve.model.model import Model
@@ -43,12 +44,12 @@ def layers_of(model: Model, signature: Signature) -> Layers | None:
     moves = flatten(proto, signature)
     graph = Graph(proto)
     unfed = {node.name for node in graph.with_op(PLACEHOLDER_OPS)} - signature.fed_nodes
-    lost = graph.downstream(unfed)  # by an earlier cut
-    found = [
-        each
-        for each in recorded
-        if tensors.exists(graph, tensor := Tensor.parse(each.tensor)) and tensor.node not in lost
-    ]
+    lost = computed_from(graph, unfed)  # by an earlier cut
+    found = []
+    for each in recorded:
+        tensor = written_out(graph, Tensor.parse(each.tensor))
+        if tensors.exists(graph, tensor) and tensor.node not in lost:
+            found.append(replace(each, tensor=str(tensor)))
     if not found:
         results = [Tensor.parse(spec.tensor) for spec in signature.dense_outputs.values()]
         found = outputs_by_scope(graph, signature, [moves.get(each, each) for each in results])

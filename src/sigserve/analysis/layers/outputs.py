@@ -121,9 +121,9 @@ class _Finder:
             return numbers | {used.get(state, state): place for place, state in enumerate(states, 1)}
         inside = {node.name for node in nodes}
         makers = {origin.node for origin in origins.values()}
-        if len(makers) == 1 and makers <= inside and self._graph.ops[min(makers)] in _SPLITTING_OPS:
-            if len(exits) > 1:
-                return {each: origin.output for each, origin in origins.items()}
+        is_split = len(makers) == 1 and makers <= inside and self._graph.ops[min(makers)] in _SPLITTING_OPS
+        if is_split and len(exits) > 1:
+            return {each: origin.output for each, origin in origins.items()}
         return dict.fromkeys(exits, 0 if len(exits) == 1 else None)
 
     def _states(self, loop: NodeDef) -> list[Tensor]:
@@ -137,7 +137,9 @@ class _Finder:
         declared = body.function.signature
         carried = [
             Tensor(loop.name, index)
-            for index, (given, result) in enumerate(zip(declared.input_arg, declared.output_arg, strict=False))
+            for index, (given, result) in enumerate(
+                zip(declared.input_arg, declared.output_arg, strict=False)
+            )
             if dtypes.from_number(result.type).kind == "float"
             and body.origin(body.function.ret[result.name]).node != given.name
         ]

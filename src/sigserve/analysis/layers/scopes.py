@@ -114,7 +114,8 @@ class _Finder:
         models = [scope for scope in self._root.children.values() if self._is_model(scope)]
         layers = [child for scope in models for child in scope.children.values()]
         return bool(models) and not any(
-            each.name in each.owners or not _NUMBERED.fullmatch(each.name) for each in models + layers
+            each.name in each.owners or not _NUMBERED.fullmatch(each.name)
+            for each in models + layers
             if each.owners or each in models
         )
 

@@ -8,6 +8,7 @@ result keeps rows apart is for `tracing` to say, and whether it computes the sam
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sigserve.analysis.rows.marks import Flow, Kind, Step, Unproven
@@ -16,13 +17,14 @@ from sigserve.analysis.rows.sizes import ROW_COUNT, Size, Sizes, product, row_ax
 from sigserve.analysis.rows.tracing import Frame, RowFlow, row_flow
 from sigserve.model import dtypes, tensors
 from sigserve.model.dtypes import INT32, DType
-from sigserve.model.graph import WHILE_OPS, Body, Graph, Tensor
+from sigserve.model.graph import WHILE_OPS, Body, Graph, Tensor, attr
 from sigserve.model.model import Model
 from sigserve.model.rewriting import Builder, Value
 from sigserve.protos.core import NodeDef
 
 _PREFIX = "any_batch"
 _MOST_EDITS = 5000
+_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _HOLD_SHAPES = {"Const", "VarHandleOp", "Variable", "VariableV2", "ReadVariableOp", "Placeholder"}
 _SHAPE_ATTRIBUTES = ("_output_shapes", "output_shapes", "element_shape", "element_shape_except0")
 _ELEMENT_SHAPE_SLOTS = {
@@ -92,8 +94,7 @@ class _Site:
         self.node, self.flows, self._graph = step.node, step.flows, frame.graph
         self.body: Body = frame.body
         self.builder = Builder(frame.graph, frame.body, _PREFIX)
-        # In a loop or a branch of TensorFlow 1, a constant must wait for something that is in there too.
-        self._known = set(frame.body.nodes)
+        self._earlier_nodes = len(frame.body.nodes)
 
     def operand(self, slot: int) -> Value:
         return Value(self.node.input[slot], _input_type(self._graph, self.node, slot), self.builder)
@@ -114,10 +115,11 @@ class _Site:
         raise _Edited
 
     def _anchor_constants(self, beside: str) -> None:
+        """In a loop or a branch of TensorFlow 1, a constant must wait for something that is in there too."""
         name = Tensor.parse(beside).node
         if self.body.ops.get(name) in ("Switch", "Placeholder"):
             name = Tensor.parse(self.builder.op("Identity", self.tensor(beside)).reference).node
-        for node in list(self.body.nodes.values())[len(self._known) :]:
+        for node in list(self.body.nodes.values())[self._earlier_nodes :]:
             if node.op == "Const":
                 node.input.append(f"^{name}")
 
@@ -133,6 +135,7 @@ class _Lifter:
             "Slice": self._slice,
             "StridedSlice": self._strided_slice,
             "BroadcastTo": self._broadcast,
+            **dict.fromkeys(_BATCH_NORMS, self._layer_norm),
             **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), self._transposed_convolution),
             **dict.fromkeys(("Concat", "ConcatV2", "Pack", "AddN", "Select"), self._same_shapes),
             **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), self._broadcasting),
@@ -141,7 +144,9 @@ class _Lifter:
 
     def visit(self, frame: Frame, step: Step) -> None:
         op = step.node.op
-        edit = self._broadcasting if computing_rule(op) is elementwise and op != "AddN" else self._edits.get(op)
+        edit = (
+            self._broadcasting if computing_rule(op) is elementwise and op != "AddN" else self._edits.get(op)
+        )
         if edit and not any(flow.kind is Kind.MIXED for flow in step.flows):
             with contextlib.suppress(Unproven):  # then the tracing says what is in the way
                 edit(frame, step)
@@ -166,12 +171,16 @@ class _Lifter:
             return
         shape, target = step.shape(0), step.sizes(1)
         place = self._place_of_rows(shape, axis, target)
+        if any(_normalises_rows(use.node) for use in frame.body.uses(step.node.name)) and len(target) == 4:
+            place = 1
         if place is None or target[place].number == -1 or not self._is_new(step, 1):
             return
         site = _Site(frame, step)
         builder, stored = site.builder, site.operand(1)
         sizes: list[Value | int] = [
-            builder.op("Cast", builder.pick(stored, index), DstT=INT32) if each.number is None else each.number
+            builder.op("Cast", builder.pick(stored, index), DstT=INT32)
+            if each.number is None
+            else each.number
             for index, each in enumerate(target)
         ]
         if any(each.number == -1 for each in target):
@@ -186,20 +195,25 @@ class _Lifter:
             sizes[place] = rows
         else:
             sizes[place] = -1
-        site.replace(1, builder.op("Pack", sizes) if any(isinstance(s, Value) for s in sizes) else _vector(site, sizes))
+        site.replace(
+            1, builder.op("Pack", sizes) if any(isinstance(s, Value) for s in sizes) else _vector(site, sizes)
+        )
 
     def _place_of_rows(self, shape: Sizes, axis: int, target: Sizes) -> int | None:
-        """The axis of a reshaped tensor that has the rows: that with the same number of elements before it."""
+        """The axis of a reshaped tensor that has the rows: the one with as many elements before it."""
         ahead = product([*shape[:axis], shape[axis].rounds or Size(1)])
         counts = [product(target[:index]) for index in range(len(target))]
         same = [index for index, count in enumerate(counts) if count == ahead]
         exact = [index for index in same if target[index].number == self._size]
+        exact += [index for index in same if (target[index].number or 0) % self._size == 0]
         if exact:
             return exact[0]
         if ahead == Size(1):
             return 0 if target else None
         # The rows are merged with the axes before them, as when (time, rows) is made flat.
-        merged = [index for index in range(len(target)) if ahead.divided_by(counts[index]) not in (None, Size(1))]
+        merged = [
+            index for index in range(len(target)) if ahead.divided_by(counts[index]) not in (None, Size(1))
+        ]
         return merged[-1] if merged else None
 
     def _with_rows(self, frame: Frame, step: Step, slot: int, place: int, source: int, axis: int) -> None:
@@ -213,6 +227,13 @@ class _Lifter:
     def _transposed_convolution(self, frame: Frame, step: Step) -> None:
         if _rows_of(step.flows[2]) == 0:
             self._with_rows(frame, step, 0, 0, 2, 0)
+
+    def _layer_norm(self, frame: Frame, step: Step) -> None:
+        if _normalises_rows(step.node) and _rows_of(step.flows[0]) == 1:
+            for slot in (1, 2):  # a scale and an offset for each row
+                if step.flows[slot].kind is Kind.FIXED and self._is_new(step, slot):
+                    site = _Site(frame, step)
+                    _repeat(site, slot, 1, 0, site.length(site.operand(0), 1))
 
     def _broadcast(self, frame: Frame, step: Step) -> None:
         if (axis := _rows_of(step.flows[0])) is not None:
@@ -250,8 +271,14 @@ class _Lifter:
         shape = step.shape(source)
         axis = row_axes(shape)[0] - len(shape)
         before = self._as_built(shape[axis])
-        is_along_rows = step.node.op.startswith("Concat") and step.concat_operands()[0][0] % len(shape) == axis % len(shape)
-        if is_along_rows or (broadcasts and before == 1) or (step.node.op.startswith("BatchMatMul") and axis > -3):
+        is_along_rows = step.node.op.startswith("Concat") and step.concat_operands()[0][0] % len(
+            shape
+        ) == axis % len(shape)
+        if (
+            is_along_rows
+            or (broadcasts and before == 1)
+            or (step.node.op.startswith("BatchMatMul") and axis > -3)
+        ):
             return
         for slot, flow in enumerate(step.flows):
             own = flow.shape if flow.kind is Kind.FIXED and flow.shape else ()
@@ -266,11 +293,32 @@ class _Lifter:
             return
         for slot, flow in enumerate(step.flows):
             shape = flow.shape if flow.kind is Kind.FIXED and flow.shape else ()
-            if len(shape) < 2 or shape[0].number != self._size or not _is_carried(frame.graph, step.node, slot):
+            if (
+                len(shape) < 2
+                or shape[0].number != self._size
+                or not _is_carried(frame.graph, step.node, slot)
+            ):
                 continue
             if _input_type(frame.graph, step.node, slot).kind == "float" and self._is_new(step, slot):
                 site = _Site(frame, step)
                 _repeat(site, slot, len(shape), 0, site.length(site.tensor(self._first_input), 0))
+
+
+def _normalises_rows(node: NodeDef) -> bool:
+    """Keras 2 does layer normalisation as a batch normalisation with a channel for each row."""
+    layout, is_training = attr(node, "data_format"), attr(node, "is_training")
+    is_by_channel = node.op in _BATCH_NORMS and layout is not None and layout.s == b"NCHW"
+    return is_by_channel and (is_training is None or is_training.b)
+
+
+def _differs_by_row(site: _Site, slot: int, axis: int) -> bool:
+    """Whether the operand is a constant that is seen to hold something else for each row."""
+    values = tensors.constant(site.body, site.node.input[slot])
+    sizes = [size.number or 1 for size in site.flows[slot].shape or ()]
+    if not values or len(values) != math.prod(sizes):
+        return False
+    after = math.prod(sizes[axis:][1:])
+    return any(value != values[at - (at // after % sizes[axis]) * after] for at, value in enumerate(values))
 
 
 def _is_carried(graph: Graph, loop: NodeDef, slot: int) -> bool:
@@ -279,7 +327,9 @@ def _is_carried(graph: Graph, loop: NodeDef, slot: int) -> bool:
     body = graph.body(loop.attr["body"].func.name)
     assert body.function
     declared = body.function.signature
-    return body.origin(body.function.ret[declared.output_arg[slot].name]).node != declared.input_arg[slot].name
+    return (
+        body.origin(body.function.ret[declared.output_arg[slot].name]).node != declared.input_arg[slot].name
+    )
 
 
 def _vector(site: _Site, sizes: Sequence[Value | int]) -> Value:
@@ -288,6 +338,8 @@ def _vector(site: _Site, sizes: Sequence[Value | int]) -> Value:
 
 def _repeat(site: _Site, slot: int, rank: int, axis: int, rows: Value) -> None:
     """The share of the first row stands for all. If the shares differ, the trial shows it."""
+    if _differs_by_row(site, slot, axis):
+        return
     builder = site.builder
     sizes, multiples = [-1] * rank, list[Value | int]([1] * rank)
     sizes[axis], multiples[axis] = 1, rows

@@ -6,7 +6,7 @@ what a trial can miss.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,9 +73,16 @@ class RowFlow:
 
 
 def row_flow(
-    model: Model, signature: Signature, ranks: Mapping[str, int], graph: Graph | None = None
+    model: Model,
+    signature: Signature,
+    ranks: Mapping[str, int],
+    graph: Graph | None = None,
+    before_each: Callable[[Frame, Step], None] | None = None,
 ) -> RowFlow:
-    """`ranks` has the rank of each fed tensor. `graph` is a rewritten one to follow, as far as it reaches."""
+    """`ranks` has the rank of each fed tensor. `graph` is a rewritten one to follow, as far as it reaches.
+
+    `before_each` is shown each node that runs, with what flows into it.
+    """
     declared = {spec.tensor: spec.shape for spec in signature.dense_inputs.values()}
     has_free_sizes = any(-1 in shape[1:] for shape in declared.values() if shape)
     fed: dict[str, list[Flow]] = {}
@@ -88,7 +95,7 @@ def row_flow(
         outputs[tensor.output] = _fed_flow(name, rank, declared.get(name))
     names = graph.nodes.keys() if graph else model.nodes_for(signature)
     graph = graph or model.graph
-    tracer = _Tracer(has_free_sizes)
+    tracer = _Tracer(has_free_sizes, before_each)
     frame = Frame(graph, graph, dict(fed), dict.fromkeys(fed))
     tracer.trace(frame, names - fed.keys())
     if graph is model.graph:
@@ -143,7 +150,8 @@ def _as_condition(node: NodeDef, test: Flow, *outer: Flow) -> Flow:
 class _Tracer:
     """Walks a graph with its calls, branches and loops, and notes what it meets."""
 
-    def __init__(self, has_free_sizes: bool) -> None:
+    def __init__(self, has_free_sizes: bool, before_each: Callable[[Frame, Step], None] | None) -> None:
+        self._before_each = before_each
         self._has_free_sizes, self._steps = has_free_sizes, 0
         self.found = RowFlow()
 
@@ -202,6 +210,8 @@ class _Tracer:
 
     def _outputs(self, frame: Frame, step: Step, condition: Flow) -> list[Flow]:
         node, op = step.node, step.node.op
+        if self._before_each:
+            self._before_each(frame, step)
         if any(flow.content for flow in step.flows) or condition.content:
             self._note(step, condition)
         if op in SWITCH_OPS:

@@ -1,7 +1,8 @@
 """`fix`: write a repaired copy of a model, and prove it.
 
-This module repairs one model. `target` says where it may be written, `recipe` adds its recipe, and `tree`
-repairs a folder of models. What needs NumPy or TensorFlow is imported late, so that a dry run stays quick.
+This module repairs one model. `target` says where it may be written, `recipe` adds its recipe, `edits`
+makes the changes that were asked for, and `tree` repairs a folder of models.
+What needs NumPy or TensorFlow is imported late, so that a dry run stays quick.
 """
 
 from __future__ import annotations
@@ -9,14 +10,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from sigserve._version import __version__
 from sigserve.api.fix import target
+from sigserve.api.fix.edits import Edits, edit, follow_recipe, prove_batch_sizes
 from sigserve.api.fix.recipe import FixedRecipe, plan_recipe, sort_requests, write_recipe
+from sigserve.api.fix.renaming import rename_in_warmup
 from sigserve.doctor.diagnosis import Diagnosis, diagnose
 from sigserve.doctor.findings import BrokenModel, Finding, as_dict, blocks
 from sigserve.doctor.overrides import Overrides
@@ -55,6 +58,8 @@ class FixOptions:
     force: bool = False
     samples: int | None = None
     quantiles: Sequence[float] | str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    any_batch: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +86,8 @@ def fix(
     force: bool = False,
     samples: int | None = None,
     quantiles: Sequence[float] | str | None = None,
+    rename: Mapping[str, str] | None = None,
+    any_batch: bool = False,
 ) -> Fixed:
     """Write the next version under `output`: a plain SavedModel with the tag `serve` and a `serving_default`.
 
@@ -89,8 +96,17 @@ def fix(
     If `output` holds versions of another model, this raises too, unless `force` is set.
     The model's recipe is copied, and becomes the signature `recipe` if TensorFlow's ops can do it exactly.
     With `samples`, a random model gets the signature `samples`, which gives the statistics of so many draws.
+    `rename` has a new name for each old key or signature name. `any_batch` lifts a fixed batch size.
     """
-    options = FixOptions(dry_run=dry_run, warmup=warmup, force=force, samples=samples, quantiles=quantiles)
+    options = FixOptions(
+        dry_run=dry_run,
+        warmup=warmup,
+        force=force,
+        samples=samples,
+        quantiles=quantiles,
+        rename=dict(rename or {}),
+        any_batch=any_batch,
+    )
     return fix_location(locate(path), as_path(output), overrides or Overrides(), options, list(requests))
 
 
@@ -108,26 +124,31 @@ def fix_location(
 
         diagnosis.findings += ensure_graph(diagnosis.model)
     require_whole(diagnosis, may_drop=bool(overrides.signature or overrides.outputs))
+    edits = edit(diagnosis, options.rename, options.any_batch)
     if not options.force:
         target.require_same_model(diagnosis.model, output)
     sampling = _sampling_for(diagnosis.model, options)
-    plan = plan_recipe(diagnosis.model, overrides)
+    plan = follow_recipe(plan_recipe(edits.before.model, overrides), edits, diagnosis)
     recipe = plan.outcome if plan else None
     fixed = Fixed(source=str(location), output=None, findings=tuple(diagnosis.findings), recipe=recipe)
     if options.dry_run:
         return fixed
     given, raw = sort_requests(requests, diagnosis.model, plan)
+    given = [edits.in_new_terms(request, diagnosis.model.signatures) for request in given]
     with new_version(output, location.version) as version:
         write_model(diagnosis, version.folder)
+        if options.rename:
+            rename_in_warmup(version.folder, edits.renames)
         recipe_proofs: list[Proof] = []
         if plan:
             recipe, recipe_proofs = write_recipe(plan, diagnosis.model, version.folder, raw)
-        proofs = _prove(diagnosis, overrides, version.folder, given, options.warmup) + recipe_proofs
+        proofs = _prove(diagnosis, edits, overrides, version.folder, given, options.warmup) + recipe_proofs
         if sampling:
             from sigserve.api.fix.samples import write_samples
 
             proofs.append(write_samples(version.folder, sampling, given))
-        repair_record.write_record(version.folder, _record(diagnosis, overrides, proofs, recipe))
+        record = _record(diagnosis, overrides, proofs, recipe) | {"edits": edits.as_record()}
+        repair_record.write_record(version.folder, record)
     return dataclasses.replace(fixed, output=version.folder, proofs=tuple(proofs), recipe=recipe)
 
 
@@ -223,7 +244,12 @@ def is_unchanged(diagnosis: Diagnosis) -> bool:
 
 
 def _prove(
-    diagnosis: Diagnosis, overrides: Overrides, folder: Path, requests: Sequence[Request], warmup: bool
+    diagnosis: Diagnosis,
+    edits: Edits,
+    overrides: Overrides,
+    folder: Path,
+    requests: Sequence[Request],
+    warmup: bool,
 ) -> list[Proof]:
     from sigserve.engines.tensorflow import runtime
     from sigserve.probing.warmup import write_warmup
@@ -238,9 +264,13 @@ def _prove(
         raise ModelError(
             f"Stock TensorFlow cannot load the repaired model, so nothing was kept: {error.message}"
         ) from error
-    with contextlib.closing(written), reference_for(diagnosis, overrides) as reference:
-        prover = Prover(model, written, reference)
-        proofs = prover.prove(requests)
+    with contextlib.closing(written), reference_for(edits.before, overrides) as reference:
+        lifted = prove_batch_sizes(edits, model, written, requests)
+        prover = Prover(model, written, edits.follow(reference))
+        proofs = [
+            dataclasses.replace(proof, detail=proof.detail + lifted.get(proof.signature, ""))
+            for proof in prover.prove(requests)
+        ]
     if warmup:
         write_warmup(folder, model, prover.accepted)
     return proofs

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +14,15 @@ from sigserve.api.fix.recipe import RecipePlan
 from sigserve.api.fix.renaming import Renames
 from sigserve.doctor.diagnosis import Diagnosis
 from sigserve.doctor.findings import Finding
-from sigserve.errors import InputError
+from sigserve.errors import InputError, ModelError, SigserveError
+from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.text import count, quoted
 
 if TYPE_CHECKING:
     from sigserve.codecs.arrays import Array
     from sigserve.codecs.files.request_files import Request
+    from sigserve.engines.runner import Runner
     from sigserve.proving.reference import Expected, Reference
 
 
@@ -41,7 +44,7 @@ class Edits:
 
     def follow(self, reference: Reference | str) -> Reference | str:
         """A reference for the edited model, from one for the model as it was."""
-        if isinstance(reference, str):
+        if isinstance(reference, str) or not (self.batch_sizes or self.renames.describe()):
             return reference
         from sigserve.proving.row_by_row import row_by_row
 
@@ -79,7 +82,9 @@ class Edits:
         return Request(key, request.body)
 
 
-def _dense_names(dense: Mapping[str, object], keys: Mapping[str, object], names: Mapping[str, str]) -> dict[str, str]:
+def _dense_names(
+    dense: Mapping[str, object], keys: Mapping[str, object], names: Mapping[str, str]
+) -> dict[str, str]:
     """The new name for each dense key. A part of a sparse or ragged value is `key/part`."""
     renamed = {}
     for name in dense:
@@ -103,7 +108,9 @@ def edit(diagnosis: Diagnosis, rename: Mapping[str, str], any_batch: bool) -> Ed
         if not edits.batch_sizes:
             cause = f"--any-batch does nothing for {model.location}: no input has a fixed first axis."
             remedy = "Leave it out, unless it is meant for another model."
-            diagnosis.findings.append(Finding(rule="overrides", severity="warning", cause=cause, remedy=remedy))
+            diagnosis.findings.append(
+                Finding(rule="overrides", severity="warning", cause=cause, remedy=remedy)
+            )
     renaming.rename(model, renames)
     lifted = [
         f"Signature {quoted([key])} took {count(size, 'row')}, and now takes any number, as asked."
@@ -122,3 +129,42 @@ def follow_recipe(plan: RecipePlan | None, edits: Edits, diagnosis: Diagnosis) -
         return plan
     pipeline = renaming.rename_in_recipe(plan.pipeline, edits.renames, diagnosis.model)
     return dataclasses.replace(plan, pipeline=pipeline)
+
+
+def prove_batch_sizes(
+    edits: Edits, model: Model, written: Runner, requests: Sequence[Request]
+) -> dict[str, str]:
+    """Hold each lifted signature to the model as it was. Returns a sentence for each, or raises."""
+    if not edits.batch_sizes:
+        return {}
+    from sigserve.engines import runner
+    from sigserve.engines.open import open_runner
+    from sigserve.probing.feeds import fit_calls
+    from sigserve.proving import row_by_row, trial
+    from sigserve.proving.proof import Prover
+    from sigserve.proving.reference import Expected
+
+    sentences = {}
+    with contextlib.closing(open_runner(edits.before.model)) as fixed:
+        reference = edits.follow(lambda old, inputs: Expected(runner.call(fixed, old, inputs, trial.TIMEOUT)))
+        prover = Prover(model, written, reference)
+        for key, signature in model.signatures.items():
+            if edits.old_name(key) not in edits.batch_sizes:
+                continue
+            bodies = [each.body for each in requests if (each.signature or DEFAULT_KEY) == key]
+            real = [inputs for body in bodies for inputs in fit_calls(model, signature, body)]
+            calls = [each for inputs in real for each in row_by_row.resized(inputs)]
+            calls = calls or list(row_by_row.batches(written, model, signature))
+            problem = "It rejects made-up inputs. Give a real request with --request."
+            try:
+                proof = prover.prove_calls(signature, calls) if calls else None
+            except SigserveError as error:
+                proof, problem = None, error.message
+            if proof is None or proof.result != "same":
+                raise ModelError(
+                    f"--any-batch cannot prove {quoted([key])} row by row, so nothing was written. "
+                    f"{proof.detail if proof else problem}"
+                )
+            sizes = ", ".join(map(str, row_by_row.BATCH_SIZES))
+            sentences[key] = f" In batches of {sizes} rows, each row gets the answer that it had before."
+    return sentences

@@ -39,7 +39,11 @@ class Renames:
         return self.outputs.get(signature, {})
 
     def describe(self) -> list[str]:
-        sides = {"input": self.inputs.values(), "output": self.outputs.values(), "signature": [self.signatures]}
+        sides = {
+            "input": self.inputs.values(),
+            "output": self.outputs.values(),
+            "signature": [self.signatures],
+        }
         sentences = [
             f"The {kind} {quoted([old])} is renamed to {quoted([new])}, as asked."
             for kind, mappings in sides.items()
@@ -70,7 +74,9 @@ def plan_renames(model: Model, asked: Mapping[str, str]) -> Renames:
             raise _mistake(f"names the {kind} {quoted([old])} twice. Name it once.")
         seen.add((kind, old))
         if not new or one_line(new) != new:
-            raise _mistake(f"gives {quoted([old])} the name {quoted([new])}. Write OLD=NEW, with a plain name.")
+            raise _mistake(
+                f"gives {quoted([old])} the name {quoted([new])}. Write OLD=NEW, with a plain name."
+            )
         if kind == "signature":
             if new in _RESERVED:
                 raise _mistake(f"cannot call a signature {quoted([new])}, which is reserved. Choose another.")
@@ -80,10 +86,13 @@ def plan_renames(model: Model, asked: Mapping[str, str]) -> Renames:
         holders = [
             key
             for key, each in signatures.items()
-            if old in (each.inputs if kind == "input" else each.outputs) and each.method not in (CLASSIFY, REGRESS)
+            if old in (each.inputs if kind == "input" else each.outputs)
+            and each.method not in (CLASSIFY, REGRESS)
         ]
         if not holders:
-            raise _mistake(f"names {quoted([old])}, a key that the Classify or Regress API needs. Leave it out.")
+            raise _mistake(
+                f"names {quoted([old])}, a key that the Classify or Regress API needs. Leave it out."
+            )
         for key in holders:
             (renames.inputs if kind == "input" else renames.outputs).setdefault(key, {})[old] = new
     return renames
@@ -100,7 +109,9 @@ def _meaning(given: str, new: str, names: Mapping[str, set[str]]) -> tuple[str, 
     if old in names.get(kind, ()):
         return kind, old
     listed = "; ".join(f"{each}s {quoted(sorted(names[each]))}" for each in _KINDS)
-    hint = did_you_mean(old if kind in names else given, sorted(names.get(kind) or set().union(*names.values())))
+    hint = did_you_mean(
+        old if kind in names else given, sorted(names.get(kind) or set().union(*names.values()))
+    )
     raise _mistake(f"names {quoted([given])}, which the model does not have.{hint} It has {listed}.")
 
 
@@ -170,7 +181,9 @@ def rename_in_warmup(folder: Path, renames: Renames) -> None:
             request.inputs.clear()
             for name, value in inputs.items():
                 request.inputs[renames.of_inputs(key).get(name, name)].CopyFrom(value)
-            request.output_filter[:] = [renames.of_outputs(key).get(name, name) for name in request.output_filter]
+            request.output_filter[:] = [
+                renames.of_outputs(key).get(name, name) for name in request.output_filter
+            ]
         for call in request.tasks if api == "MultiInference" else [request]:
             if new := renames.signatures.get(call.model_spec.signature_name or DEFAULT_KEY):
                 call.model_spec.signature_name = new

@@ -32,6 +32,8 @@ _PROOF_RESULTS = {
 @click.option("--dry-run", is_flag=True, help="Show what would be repaired, and write nothing.")
 @click.option("--warmup", is_flag=True, help="Also write a warm-up file for TensorFlow Serving.")
 @click.option("--force", is_flag=True, help="Add the version even if DIR holds a different model.")
+@options.repeatable("--rename", "renames", metavar="OLD=NEW", help="Rename an input, output or signature.")
+@click.option("--any-batch", is_flag=True, help="Lift a fixed batch size, and prove that row by row.")
 @click.option(
     "--samples",
     type=click.IntRange(2),
@@ -49,6 +51,8 @@ def command(
     dry_run: bool,
     warmup: bool,
     force: bool,
+    renames: tuple[str, ...],
+    any_batch: bool,
     samples: int | None,
     quantiles: str | None,
     requests: tuple[str, ...],
@@ -71,10 +75,19 @@ def command(
     if output is None:  # a dry run, which then has no folder to look into
         output = "repaired"
         force = True
+    rename = _new_names(renames)
     if holds_several(model):
         if requests:
             raise click.UsageError("--request fits one model, and this is a tree of them.")
-        chosen = FixOptions(dry_run=dry_run, warmup=warmup, force=force, samples=samples, quantiles=quantiles)
+        chosen = FixOptions(
+            dry_run=dry_run,
+            warmup=warmup,
+            force=force,
+            samples=samples,
+            quantiles=quantiles,
+            rename=rename,
+            any_batch=any_batch,
+        )
         _fix_tree(model, output, chosen, as_json, overrides)
         return
     try:
@@ -88,6 +101,8 @@ def command(
             force=force,
             samples=samples,
             quantiles=quantiles,
+            rename=rename,
+            any_batch=any_batch,
         )
     except BrokenModel as error:
         if as_json:
@@ -115,6 +130,20 @@ def command(
             "green" if proof.result == "same" else "yellow",
         )
     say("This was a dry run: nothing was written." if dry_run else f"Wrote {fixed.output}", "bold")
+
+
+def _new_names(items: tuple[str, ...]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for item in items:
+        old, _, new = item.rpartition("=")
+        if not (old and new):
+            raise click.BadParameter(f'"{one_line(item)}" is not of the form OLD=NEW.', param_hint="--rename")
+        if old in names:
+            raise click.BadParameter(
+                f'"{one_line(old)}" is given twice. Give it once.', param_hint="--rename"
+            )
+        names[old] = new
+    return names
 
 
 def _print_recipe(recipe: FixedRecipe, dry_run: bool) -> None:

@@ -126,7 +126,9 @@ def _print_nodes(path: str, overrides: Overrides) -> None:
         if graph.nodes:
             say("\nNodes", "bold")
     elif model.needs_build:
-        console.note("Its layers are known only once it is built. The copy that `sigserve fix` writes lists them.")
+        console.note(
+            "Its layers are known only once it is built. The copy that `sigserve fix` writes lists them."
+        )
     rows = []
     for name, node in graph.nodes.items():
         dtype = tensors.dtype_of(graph, Tensor(name)).name.replace("invalid", "-")

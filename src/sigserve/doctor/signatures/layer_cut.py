@@ -11,8 +11,8 @@ from sigserve.analysis.layers import Layers
 from sigserve.errors import Code, ModelError
 from sigserve.model import layer_outputs, shapes, tensors
 from sigserve.model.editing import add_node, add_placeholder, put_signature, redirect, type_attr
-from sigserve.model.flattening import read_by
-from sigserve.model.graph import Graph, Tensor, node_name, reachable
+from sigserve.model.flattening import computed_from, read_by, written_out
+from sigserve.model.graph import Graph, Tensor, node_name
 from sigserve.model.layer_outputs import INPUT_KIND, cut_node_names, still_needed, unused_input
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, signature_def
@@ -63,7 +63,7 @@ def _resolve(layers: Layers, name: str, flag: str) -> Tensor:
                 Code.INVALID_ARGUMENT,
             )
         return Tensor.parse(output.tensor)
-    tensor = Tensor.parse(name)
+    tensor = written_out(layers.graph, Tensor.parse(name))
     if not tensors.exists(layers.graph, tensor):
         is_complete = all(each.kind for each in layers.outputs)
         raise layer_outputs.no_such_layer(layers.outputs, name, flag, "" if is_complete else _NO_OP)
@@ -132,14 +132,16 @@ def _feed(layers: Layers, moves: dict[Tensor, Tensor]) -> None:
 def _updates(graph: Graph, running: set[str], needed: set[str]) -> list[str]:
     """The running nodes that write to a variable which is read, such as the state of a stateful layer."""
     variables = {name for name in needed if graph.nodes[name].op == "VarHandleOp"}
-    writers = (node for name, node in graph.nodes.items() if name in running and effects.writes_state(node.op))
+    writers = (
+        node for name, node in graph.nodes.items() if name in running and effects.writes_state(node.op)
+    )
     return [node.name for node in writers if node_name(node.input[0]) in variables]
 
 
 def _stop_waiting(graph: Graph, unfed: set[str]) -> None:
     """A function's results wait for all its loops and assertions, also for those that were cut off."""
     current = Graph(graph.proto)
-    lost = reachable(unfed, lambda name: (use.node.name for use in current.uses(name)))
+    lost = computed_from(current, unfed)
     for node in current.nodes.values():
         if node.name not in lost and any(item.startswith("^") for item in node.input):
             node.input[:] = [item for item in node.input if not (item.startswith("^") and item[1:] in lost)]

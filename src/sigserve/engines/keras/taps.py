@@ -7,11 +7,20 @@ import functools
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sigserve.engines.keras.libraries import tf
-from sigserve.model import dtypes
+from sigserve.errors import ModelError
+from sigserve.model import dtypes, layer_outputs
 from sigserve.model.layer_outputs import LayerOutput
+from sigserve.text import quoted
+
+if TYPE_CHECKING:
+    from sigserve.codecs.arrays import Array
+    from sigserve.engines.keras.build import Built
+    from sigserve.formats.keras.model import Choices
+
+_FILLER_SIZE = 64
 
 
 class Place(NamedTuple):
@@ -79,7 +88,7 @@ class Watch:
         return results if is_same else tf.nest.pack_sequence_as(results, outputs)
 
     def _place_of(self, layer: Any) -> Place:
-        """A graph of layers runs its calls by depth, and numbers them in the order in which they were made."""
+        """A graph of layers runs its calls by depth, and numbers them in the order of their making."""
         parent = self._stack[-1]
         number = parent.calls[id(layer)]
         parent.calls[id(layer)] += 1

@@ -32,7 +32,7 @@ class _Call(NamedTuple):
 
 
 class LayerCalls:
-    """The wiring of a config that has been followed. It is empty for a model that is not a graph of layers."""
+    """The wiring of a config that has been followed. It is empty for a model that lists no layers."""
 
     def __init__(self, interpretation: Interpretation) -> None:
         self._choices, self._outline = interpretation.choices, interpretation.outline
@@ -54,7 +54,9 @@ class LayerCalls:
                 given = [Port(path, call, output) for output in range(len(self._types(path, call)))]
             return given
         graph = model["config"]
-        inputs = {port.layer: source for port, source in zip(ends(graph, "input_layers"), given, strict=False)}
+        inputs = {
+            port.layer: source for port, source in zip(ends(graph, "input_layers"), given, strict=False)
+        }
         by_name = {topology.name_of(layer): layer for layer in layers}
         earlier = {name: self._counts[prefix + name] for name in by_name}
 

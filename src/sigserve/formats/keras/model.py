@@ -34,9 +34,9 @@ from sigserve.protos.core import MetaGraphDef, SignatureDef, TensorInfo
 from sigserve.text import one_line, quoted, shorten
 
 if TYPE_CHECKING:
-    from sigserve.model.layer_outputs import LayerOutput
     from sigserve.formats.keras.from_script.tensor_code.supply import Supply
     from sigserve.formats.keras.own_activations import Uses
+    from sigserve.model.layer_outputs import LayerOutput
 
 WEIGHT_ORDERS = ("trainable-first", "unfrozen", "by-layer")
 

@@ -32,7 +32,7 @@ export function fixPanel(model) {
   const fetchCommand = () => ask(model, "fix", [...chosen].map(([tensor, side]) => [side, tensor]));
   const copying = copyRow(async () => (await fetchCommand()).command);
   const element = html("section", { class: "card fix", tabindex: -1, hidden: true }, html("h2", null, "Your own signature"), lines, outcome, copying);
-  const toggles = new Set();
+  const [toggles, layers] = [new Set(), new Set()];
 
   /** The button that was pressed leaves the page, so the panel takes the focus. */
   function chooseHere(side, tensor) {
@@ -43,7 +43,7 @@ export function fixPanel(model) {
   const chosenLine = ([tensor, side]) =>
     html("div", { class: "row tensor" },
       badge(side, side === "input" ? "good" : "guess"),
-      html("a", { class: "mono", href: addressOf(model, "graph", { node: tensor.replace(/:\d+$/, "") }) }, tensor),
+      layers.has(tensor) ? code(tensor) : html("a", { class: "mono", href: addressOf(model, "graph", { node: tensor.replace(/:\d+$/, "") }) }, tensor),
       button("×", () => chooseHere(side, tensor), { class: "small subtle end", "aria-label": `Remove ${tensor}` }));
 
   const droppedLine = ({ key, tensor, can_be_kept }) =>
@@ -54,7 +54,7 @@ export function fixPanel(model) {
 
   const load = loader(
     (answer) => {
-      if (!answer) return fill(outcome, hint("Select a node, and use its tensor as an input or an output. The command that writes that model appears here."));
+      if (!answer) return fill(outcome, hint("Use a layer, or a tensor of a selected node, as an input or an output. The command that writes that model appears here."));
       const { dropped } = answer;
       fill(outcome, dropped.map(droppedLine), dropped.length > 0 && hint("Only the chosen outputs are kept."), commandBlock(answer));
     },
@@ -86,6 +86,13 @@ export function fixPanel(model) {
     return pressed;
   }
 
+  /** These names choose layers, which are no nodes of the graph. */
+  function offerLayers(names) {
+    for (const name of names) layers.add(name);
+    element.hidden = false;
+    show();
+  }
+
   show();
-  return { element, toggle };
+  return { element, toggle, offerLayers };
 }

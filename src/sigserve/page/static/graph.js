@@ -5,7 +5,7 @@ import { graphCanvas } from "./canvas.js";
 import { button, count, fill, html, problem, quiet, row, waiting } from "./dom.js";
 import { fixPanel } from "./fixing.js";
 import { loader } from "./loading.js";
-import { nodePanel, searchPanel } from "./panels.js";
+import { layersPanel, nodePanel, searchPanel } from "./panels.js";
 import { ask } from "./server.js";
 
 const isSameLevel = (a, b) => a.function === b.function && a.group === b.group;
@@ -20,6 +20,7 @@ export function graphTab(model) {
   const [trail, remark] = [html("nav", { class: "trail", "aria-label": "Levels" }), html("span", { class: "quiet end" })];
   const fix = fixPanel(model);
   const inspector = nodePanel(model, linkTo, fix);
+  const layers = layersPanel(model, fix);
   const search = searchPanel(model, linkTo);
 
   const canvas = graphCanvas({
@@ -58,7 +59,7 @@ export function graphTab(model) {
     const wayBack = level?.trail.find((step) => isSameLevel(step, drawn));
     level = { ...drawn, trail: trailOf(drawn) };
     everything.checked = level.is_everything;
-    fix.element.hidden = !level.can_choose;
+    if (level.can_choose) fix.element.hidden = false;
     fill(trail, level.trail.map((step, index) =>
       index < level.trail.length - 1
         ? html("a", { href: linkTo({ function: step.function, group: step.group }) }, step.label)
@@ -110,7 +111,7 @@ export function graphTab(model) {
     canvas.element,
     html("div", { class: "row legend" }, quiet("Stacked boxes open. Arrow keys move, Enter opens, Esc goes up, / searches."), remark),
   );
-  const side = html("div", { class: "side" }, search.element, inspector.element, fix.element);
+  const side = html("div", { class: "side" }, search.element, inspector.element, layers, fix.element);
   const element = html("div", { class: "graph", onclick: followsLink }, board, side);
   return { element, go, pressed };
 }

@@ -42,6 +42,24 @@ export function searchPanel(model, linkTo) {
   return { element: html("search", { class: "card" }, field, found), field };
 }
 
+export function layersPanel(model, fix) {
+  const element = html("section", { class: "card layers", "aria-label": "Layers", hidden: true });
+  const line = ({ name, kind, type }) =>
+    html("li", null,
+      html("div", null, code(name), " ", quiet(`${kind} ${type}`)),
+      html("span", { class: "switch", role: "group", "aria-label": name }, SIDES.map((side) => fix.toggle(side, name))));
+  const load = loader(
+    (layers) => {
+      if (!layers.length) return;
+      fill(element, html("h2", null, "Layers"), html("ul", null, layers.map(line))).hidden = false;
+      fix.offerLayers(layers.map((each) => each.name));
+    },
+    () => element.remove(), // The graph beside it says why the model cannot be read.
+  );
+  load(() => ask(model, "layers"));
+  return element;
+}
+
 export function nodePanel(model, linkTo, fix) {
   const element = html("section", { class: "card inspector", "aria-label": "Selected node", tabindex: 0, hidden: true });
 
@@ -61,7 +79,7 @@ export function nodePanel(model, linkTo, fix) {
       html("h2", { class: "mono" }, node.name),
       html("div", { class: "chips" }, badge(node.op), node.ends.map(([side, key]) => badge(`${side} "${key}"`, side === "input" ? "good" : "guess"))),
       node.outputs.length > 0 && [html("h3", null, "Tensors"), node.outputs.map(tensor)],
-      node.outputs.length > 0 && !node.is_choosable && hint(place.function ? "A tensor inside a function cannot be an input or an output." : "A repair added this node."),
+      node.outputs.length > 0 && !node.is_choosable && hint(place.function ? "This tensor is inside a function. If the model lists layers, choose among those." : "A repair added this node."),
       node.faults.map(findingBlock),
       node.functions.length > 0 && [
         html("h3", null, "Runs"),
