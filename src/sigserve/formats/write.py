@@ -8,7 +8,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from sigserve.formats import registry, saved_model, session_bundle
-from sigserve.model import dtypes, tensors
+from sigserve.model import dtypes, layer_outputs, tensors
 from sigserve.model.editing import add_constant, become, types_attr
 from sigserve.model.graph import Tensor, node_name
 from sigserve.model.model import SERVE_TAG, Checkpoint, Model
@@ -60,7 +60,10 @@ def use_v2_restore_ops(model: Model) -> None:
 def _keep_live_collections(model: Model, graph: MetaGraphDef) -> None:
     """Collections name nodes for a training loop's sake, and a stock loader fails on any that is gone."""
     nodes = model.graph.nodes
+    layers = layer_outputs.recorded(graph)
     graph.ClearField("collection_def")
+    if layers:
+        layer_outputs.record(graph, layers)
     listed = saved_model.collection(model.meta_graph, _TABLE_INITIALIZERS, "node_list")
     if live := [item for item in listed if node_name(item) in nodes]:
         graph.collection_def[_TABLE_INITIALIZERS].node_list.value.extend(live)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from sigserve.analysis import branches, effects, purity, training_ops
 from sigserve.analysis.rows import lifting
+from sigserve.analysis.rows.tracing import row_flow
 from sigserve.errors import Code, ModelError
 from sigserve.model import shapes, tensors
 from sigserve.model.editing import add_placeholder, redirect
 from sigserve.model.flattening import flatten
-from sigserve.model.graph import PLACEHOLDER_OPS, Tensor
+from sigserve.model.graph import PASS_THROUGH_OPS, PLACEHOLDER_OPS, Tensor
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.text import quoted
@@ -16,15 +17,14 @@ from sigserve.text import quoted
 
 def lift_batch_size(model: Model) -> dict[str, int]:
     """Returns the size that each changed signature had. Raises ModelError if one cannot take any number."""
-    sizes = {key: size for key, each in model.signatures.items() if (size := _fixed_size(each))}
+    sizes = {key: size for key, each in model.signatures.items() if (size := _fixed_size(model, each))}
     for key in sizes:
         _require_pure(model, model.signatures[key])
     for key in sizes:
         _free_first_axes(model, key)
     for key, size in sizes.items():
         signature = model.signatures[key]
-        ranks = {spec.tensor: len(spec.shape) for spec in signature.inputs.values() if spec.shape}
-        if mixing := lifting.lift(model, key, size, ranks).mixing:
+        if mixing := lifting.lift(model, key, size, _ranks(signature)).mixing:
             raise _refusal(signature, f"its rows do not stay apart: {mixing}")
     return sizes
 
@@ -37,7 +37,7 @@ def _refusal(signature: Signature, reason: str) -> ModelError:
     )
 
 
-def _fixed_size(signature: Signature) -> int | None:
+def _fixed_size(model: Model, signature: Signature) -> int | None:
     """An input without axes, such as a rate, is the same for all rows."""
     firsts = {key: spec.shape[0] for key, spec in signature.inputs.items() if spec.shape}
     sizes = set(firsts.values()) - {-1}
@@ -45,7 +45,28 @@ def _fixed_size(signature: Signature) -> int | None:
         raise _refusal(signature, "it takes or gives sparse or ragged values.")
     if len(sizes) > 1:
         raise _refusal(signature, f"its inputs differ in their first axes: {signature.describe_inputs()}.")
-    return next(iter(sizes), None)
+    if sizes or not firsts or not signature.is_dense:
+        return next(iter(sizes), None)
+    return _size_within(model, signature)
+
+
+def _size_within(model: Model, signature: Signature) -> int | None:
+    """The inputs are free, as after a pipeline was cut off, and yet the graph may have a size built in."""
+    if not row_flow(model, signature, _ranks(signature)).mixing:
+        return None
+    for spec in signature.inputs.values():
+        for body, use in model.graph.follow(Tensor.parse(spec.tensor), PASS_THROUGH_OPS | {"Cast"}):
+            is_reshaped = use.node.op == "Reshape" and use.slot == 0
+            target = tensors.constant(body, use.node.input[1]) if is_reshaped else None
+            if target and target[0] > 0:
+                return int(target[0])
+    return next(
+        (spec.shape[0] for spec in signature.outputs.values() if spec.shape and spec.shape[0] > 0), None
+    )
+
+
+def _ranks(signature: Signature) -> dict[str, int]:
+    return {spec.tensor: len(spec.shape) for spec in signature.inputs.values() if spec.shape}
 
 
 def _require_pure(model: Model, signature: Signature) -> None:

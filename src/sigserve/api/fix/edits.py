@@ -106,7 +106,7 @@ def edit(diagnosis: Diagnosis, rename: Mapping[str, str], any_batch: bool) -> Ed
 
         edits.batch_sizes.update(lift_batch_size(model))
         if not edits.batch_sizes:
-            cause = f"--any-batch does nothing for {model.location}: no input has a fixed first axis."
+            cause = f"--any-batch does nothing for {model.location}: it has no fixed batch size."
             remedy = "Leave it out, unless it is meant for another model."
             diagnosis.findings.append(
                 Finding(rule="overrides", severity="warning", cause=cause, remedy=remedy)

@@ -25,8 +25,8 @@ def overrides(exam: Examination) -> Iterator[Fault]:
     """You chose the signature, or a placeholder's value, with a flag.
 
     `--output-tensor` and `--input-tensor` define the default signature. An input need not be a placeholder:
-    the graph then starts at that tensor. Both also take [the name of a Keras layer](editing.md). `--set` gives
-    a placeholder a constant value, and removes it from the signatures.
+    the graph then starts at that tensor. Both also take [the name of a Keras layer](editing.md). `--set`
+    gives a placeholder a constant value, and removes it from the signatures.
     """
     model, given = exam.model, exam.overrides
     for name, value in given.fixed.items():
