@@ -15,6 +15,7 @@ from sigserve.engines.profiling.layers import WARM_UP_RUNS, OpTime, repeated
 from sigserve.engines.tensorflow import denormals
 
 _SUFFIX = "_kernel_time"
+_CONVERTED = "model/"  # the scope that conversion puts around the whole graph
 
 
 def op_times(
@@ -44,4 +45,5 @@ def _outermost(nodes: list[dict[str, Any]], start: int, end: int) -> Iterator[Op
     for node in nodes:
         if start <= node["ts"] < end:
             start = node["ts"] + node["dur"]
-            yield OpTime(node["name"].removesuffix(_SUFFIX), node["args"]["op_name"], node["dur"] / 1e6)
+            name = node["name"].removeprefix(_CONVERTED).removesuffix(_SUFFIX)
+            yield OpTime(name, node["args"]["op_name"], node["dur"] / 1e6)
