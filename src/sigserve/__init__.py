@@ -26,11 +26,13 @@ if TYPE_CHECKING:
     from sigserve.api.show import Summary, show
     from sigserve.doctor.findings import BrokenModel, Finding
     from sigserve.doctor.overrides import Overrides
+    from sigserve.engines.remote.options import ClientOptions
     from sigserve.errors import InputError, ModelError, SigserveError
 
 __all__ = [
     "Benchmark",
     "BrokenModel",
+    "ClientOptions",
     "Comparison",
     "Converted",
     "Distribution",
@@ -80,6 +82,7 @@ _HOMES = {
     "api.show": ("Summary", "show"),
     "doctor.findings": ("BrokenModel", "Finding"),
     "doctor.overrides": ("Overrides",),
+    "engines.remote.options": ("ClientOptions",),
     "errors": ("InputError", "ModelError", "SigserveError"),
 }
 

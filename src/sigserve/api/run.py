@@ -13,11 +13,13 @@ from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import runner
 from sigserve.engines.open import open_runner, open_with_signatures
+from sigserve.engines.remote.address import is_address
+from sigserve.engines.remote.options import ClientOptions
 from sigserve.errors import InputError, ModelError
 from sigserve.formats.finding.locate import PathLike, locate
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature
-from sigserve.probing.draws import Distribution, Sampling, sampling_of, summarised_keys
+from sigserve.probing.draws import Distribution, Sampling, sampling_of
 from sigserve.probing.feeds import fit_calls
 from sigserve.recipes.raw_values import unwrapped
 from sigserve.text import did_you_mean, quoted
@@ -51,6 +53,11 @@ class LoadedModel:
         a random model makes the same draw each time.
         """
         sampling = sampling_of(seed=seed)
+        if inputs is None and self._model.shares_state and pick_signature(self._model, signature).inputs:
+            raise InputError(
+                f"{self._model.location} has state, so made-up inputs would change the answers that its "
+                "callers get. Nothing was sent. Give inputs."
+            )
         if self._hooks and self._hooks.before:
             inputs = self._hooks.preprocess(_for_hook(inputs, pick_signature(self._model, None)))
         if route := self._router and self._router.route(inputs, signature):
@@ -84,15 +91,16 @@ class LoadedModel:
         chosen = route.pipeline.model_signature if route else pick_signature(self._model, signature)
         calls = route.calls if route else fit_calls(self._model, chosen, inputs)
         statistics = self._call(chosen, calls, sampling)
-        return {key: sampling.distribution(statistics, key) for key in summarised_keys(chosen)}
+        keys = [name.removesuffix("_mean") for name in statistics if name.endswith("_mean")]
+        return {key: sampling.distribution(statistics, key) for key in sorted(keys)}
 
     def _call(
         self, signature: Signature, calls: list[dict[str, Array]], sampling: Sampling | None
     ) -> dict[str, Array]:
         if sampling:
-            from sigserve.engines.drawing.drawer import Drawer
+            from sigserve.engines.remote.draws import drawer_for
 
-            return Drawer(self._model, signature, self._runner, sampling).answer(calls)
+            return drawer_for(self._model, signature, self._runner, sampling).answer(calls)
         return single_rows.join_outputs([runner.call(self._runner, signature, inputs) for inputs in calls])
 
     def close(self) -> None:
@@ -137,15 +145,39 @@ def pick_signature(model: Model, key: str | None) -> Signature:
     return model.signatures[key]
 
 
-def load(path: PathLike, overrides: Overrides | None = None, *, hooks: str | None = None) -> LoadedModel:
+def open_for_calls(
+    path: PathLike, overrides: Overrides, client: ClientOptions | None
+) -> tuple[Diagnosis, Router]:
+    """A model's files, or a server's address."""
+    if not is_address(path):
+        diagnosis = open_with_signatures(locate(path), overrides)
+        return diagnosis, Router(diagnosis.model, overrides)
+    from sigserve.api.served_routes import ServedRouter
+    from sigserve.engines.remote.served import open_served, require_known_outputs
+
+    model = open_served(str(path), overrides, client)
+    require_known_outputs(model)
+    recipe = model.recipe_for(overrides)
+    return Diagnosis(model, []), ServedRouter(model, overrides, recipe) if recipe else Router(
+        model, overrides
+    )
+
+
+def load(
+    path: PathLike,
+    overrides: Overrides | None = None,
+    *,
+    hooks: str | None = None,
+    client: ClientOptions | None = None,
+) -> LoadedModel:
     """Repair a model in memory and load it. Repairs are logged as warnings to the logger `sigserve`.
 
     `hooks` is a module or a .py file with `preprocess` and `postprocess` functions, which go around a call.
+    If `path` is a server's address, calls go to that server, as `client` says.
     """
-    overrides = overrides or Overrides()
-    diagnosis = open_with_signatures(locate(path), overrides)
+    diagnosis, router = open_for_calls(path, overrides or Overrides(), client)
     announce(diagnosis.findings)
-    return LoadedModel(diagnosis, Router(diagnosis.model, overrides), load_hooks(hooks))
+    return LoadedModel(diagnosis, router, load_hooks(hooks))
 
 
 def run(
@@ -154,8 +186,9 @@ def run(
     overrides: Overrides | None = None,
     *,
     hooks: str | None = None,
+    client: ClientOptions | None = None,
     seed: int | None = None,
 ) -> dict[str, Any]:
     """Load a model, call its default signature once, and close it. See `LoadedModel.run`."""
-    with load(path, overrides, hooks=hooks) as model:
+    with load(path, overrides, hooks=hooks, client=client) as model:
         return model.run(inputs, seed=seed)

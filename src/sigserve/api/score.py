@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +17,17 @@ import pyarrow as pa
 from sigserve.analysis import effects
 from sigserve.api.run import pick_signature
 from sigserve.api.run_routes import FOR_RESULTS, NO_RECIPE, Router
-from sigserve.doctor.diagnosis import announce
+from sigserve.doctor.diagnosis import Diagnosis, announce
 from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
 from sigserve.engines.gpu.finding import gpus_for
 from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.open import open_with_signatures
-from sigserve.errors import InputError
+from sigserve.engines.remote.address import is_address, parse
+from sigserve.engines.remote.options import ClientOptions
+from sigserve.engines.remote.served import ServedModel, open_served, require_known_outputs
+from sigserve.errors import Code, InputError, ModelError
 from sigserve.formats.finding.locate import PathLike, locate
 from sigserve.model.model import Model
 from sigserve.probing.draws import Sampling, sampling_of
@@ -34,7 +38,7 @@ from sigserve.scoring.chunks import Note, ReadOptions
 from sigserve.scoring.cluster.ray_session import LOCAL
 from sigserve.scoring.columns.categories import Categories
 from sigserve.scoring.hooks import load_hooks
-from sigserve.scoring.job import Execution, Job
+from sigserve.scoring.job import SERVED_VERSION, Execution, Job
 from sigserve.scoring.pieces import Counts, Reject
 from sigserve.scoring.plan import Choices, Extras
 from sigserve.scoring.readers.arrow import pandas_names
@@ -94,12 +98,14 @@ def score(
     device: str | None = None,
     batch_size: int | None = None,
     ray: bool | str = False,
+    client: ClientOptions | None = None,
     progress: Callable[[int, float], None] | None = None,
 ) -> Scored:
     """Score each row of `data`: a pandas or Arrow table, or one or more paths, patterns or URLs.
 
     The keyword arguments are the flags of `sigserve score`. `progress` is called with the rows that are done
     and their share of all. Repairs, guesses and the first reject are warnings of the logger `sigserve`.
+    If `path` is a server's address, one version there scores all rows, and is called as `client` says.
     """
     overrides = overrides or Overrides()
     overrides = replace(overrides, pixel_range=pixel_range or overrides.pixel_range)
@@ -117,6 +123,9 @@ def score(
         pixel_range=overrides.pixel_range,
         reading=reading,
     )
+    if is_address(path):
+        _refuse_for_server({"--engine": engine, "--device": device, "--ray": ray or None, "--seed": seed})
+        engine, device = names.AUTO, names.CPU
     engine = names.chosen(engine)
     execution = Execution(
         engine=engine,
@@ -143,14 +152,21 @@ def score(
         if output is not None:
             paths = os.fspath(output), os.fspath(rejects or "")
             files = Output(*paths, resume=resume, overwrite=overwrite, keeps_rejects=keep_rejects)
-        location = locate(path)
+        location = None if is_address(path) else locate(path)
         sources = [Source(table=table)] if table is not None else find_sources(as_paths(data), cleanup, notes)
         if files:
             files.require_apart_from(sources)
             cleanup.enter_context(files.claimed())
-        diagnosis = open_with_signatures(location, overrides)
+        if location:
+            diagnosis = open_with_signatures(location, overrides)
+        else:
+            served = _on_server(str(path), overrides, client, files.earlier(SERVED_VERSION) if files else "")
+            cleanup.callback(served.connection.close)
+            diagnosis = Diagnosis(served, [])
         key = pick_signature(diagnosis.model, None).key
         _announce(diagnosis.findings, key, bool(samples) or seed is not None)
+        if overrides.group_by and diagnosis.model.shares_state:
+            raise InputError(f"{path} has one state for all rows, so --group needs the model's files.")
         if overrides.group_by and _has_state(diagnosis.model, key):
             if samples:
                 raise InputError(
@@ -191,7 +207,40 @@ def _for_sequences(model: Model, overrides: Overrides) -> Overrides:
     return overrides if found and found.pipeline and windows_in(found.pipeline.recipe.before) else ungrouped
 
 
+def _refuse_for_server(flags: Mapping[str, object]) -> None:
+    for flag, value in flags.items():
+        if value is not None:
+            raise InputError(
+                f"{flag} is for a model that runs here, and does not go with a server's address."
+            )
+
+
+def _on_server(url: str, overrides: Overrides, client: ClientOptions | None, begun_on: str) -> ServedModel:
+    """`begun_on` is the version that has scored the rows before a stop."""
+    address = parse(url)
+    is_resumed = bool(begun_on) and address.version is None
+    try:
+        model = open_served(str(address.at(int(begun_on))) if is_resumed else url, overrides, client)
+    except ModelError as error:
+        if is_resumed and error.code is Code.NOT_FOUND:
+            error.advise(
+                f"The job was begun on version {begun_on}. Load it, or start again with --overwrite."
+            )
+        raise
+    require_known_outputs(model)
+    if model.connection.version is None:
+        model.connection.close()
+        raise ModelError(f"{address} names no version, so rows could get the scores of two models.")
+    logging.getLogger("sigserve").warning("Version %d scores the rows.", model.connection.version)
+    return ServedModel(model.connection.pinned(), overrides.signature)
+
+
 def _recipes(model: Model, overrides: Overrides, notes: list[Note]) -> Recipes:
+    if isinstance(model, ServedModel) and (recipe := model.recipe_for(overrides)):
+        is_raw = overrides.raw or overrides.signature == RECIPE_KEY
+        return Recipes(
+            whole=model.discovery(recipe), on_server=recipe, is_raw=is_raw, is_scaled=overrides.scaled
+        )
     router = Router(model, overrides)
     asks_for_recipe = overrides.signature == RECIPE_KEY
     if asks_for_recipe and RECIPE_KEY in model.signatures:  # baked into the model, and called as it is

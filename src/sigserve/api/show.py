@@ -9,13 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sigserve.analysis import effects
 from sigserve.doctor import keras_flags
 from sigserve.doctor.diagnosis import diagnose
 from sigserve.doctor.findings import BrokenModel, Finding, Verdict, verdict
 from sigserve.doctor.overrides import Overrides
+from sigserve.engines.remote.address import is_address
+from sigserve.engines.remote.options import ClientOptions
 from sigserve.errors import InputError, ModelError
 from sigserve.formats.checkpoint.index import OBJECT_GRAPH_KEY
 from sigserve.formats.finding.locate import PathLike, locate, model_name
@@ -28,6 +30,7 @@ from sigserve.probing.samples import MOST_ELEMENTS, Sampler
 from sigserve.recipes.discovery import find_recipe
 
 if TYPE_CHECKING:
+    from sigserve.engines.remote.served import ServedModel
     from sigserve.model.layers import LambdaSummary, ObjectSummary
     from sigserve.recipes.summary import RecipeSummary
 
@@ -79,6 +82,18 @@ class SampleRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ServerSummary:
+    """What a server says of a model, beside its signatures."""
+
+    version: int | None
+    has_state: bool | None
+    """None from a server that does not tell."""
+    recipe_takes: str | None
+    """ "image", "text", "table" or "tensor", if it has a recipe."""
+    recipe_problem: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     """What a model is. These are the fields of `show --json`."""
 
@@ -108,6 +123,8 @@ class Summary:
     """A REST request that `sigserve serve` answers."""
     recipe: RecipeSummary | None = None
     """The steps from raw input to labels, if anything suggests some."""
+    server: ServerSummary | None = None
+    """Set for a server's address. Such a summary has no ops, variables or findings."""
 
 
 def builder_template(path: PathLike, overrides: Overrides | None = None) -> str:
@@ -123,13 +140,22 @@ def builder_template(path: PathLike, overrides: Overrides | None = None) -> str:
 
 
 def show(
-    path: PathLike, overrides: Overrides | None = None, *, write_recipe: PathLike | None = None
+    path: PathLike,
+    overrides: Overrides | None = None,
+    *,
+    write_recipe: PathLike | None = None,
+    client: ClientOptions | None = None,
 ) -> Summary:
     """Describe a model. This runs no part of it and does not import TensorFlow.
 
-    `write_recipe` names a new file, to which the model's recipe is written for editing.
+    `write_recipe` names a new file, to which the model's recipe is written for editing. `path` may be a
+    server's address, which is called as `client` says.
     """
     overrides = overrides or Overrides()
+    if is_address(path):
+        if write_recipe is not None:
+            raise InputError("--write-recipe needs the model's files, and a server does not give them out.")
+        return _show_served(str(path), overrides, client)
     location = locate(path)
     model = read_model(location, overrides.tags)
     stored = model.signatures
@@ -186,6 +212,56 @@ def show(
     if layers := model.layer_summary():
         return replace(summary, **vars(layers))
     return summary
+
+
+def _show_served(url: str, overrides: Overrides, client: ClientOptions | None) -> Summary:
+    from sigserve.engines.remote.served import open_served
+
+    model = open_served(url, overrides, client)
+    connection = model.connection
+    connection.close()
+    name, recipe = unquote(connection.address.name), model.recipe_for(overrides)
+    request = sample_request(model, name)
+    if request and (key := model.keys.get(DEFAULT_KEY, DEFAULT_KEY)) != DEFAULT_KEY:
+        request = replace(request, body={"signature_name": key, **request.body})
+    if request and not connection.address.is_grpc:
+        request = replace(request, path=f"{connection.address.path}:{request.path.rpartition(':')[2]}")
+    return Summary(
+        path=str(connection.address),
+        name=name,
+        format=model.format.name,
+        written_by="unknown",
+        tag_sets=(),
+        signatures={key: _served_signature(model, key) for key in model.as_served},
+        manifest=(),
+        ops={},
+        variables={},
+        assets=(),
+        init_op=None,
+        has_state=connection.has_state(),
+        verdict=verdict([]),
+        findings=(),
+        repair_record=None,
+        request=request,
+        server=ServerSummary(
+            version=connection.version,
+            has_state=connection.profile.has_state,
+            recipe_takes=recipe.takes if recipe else None,
+            recipe_problem=recipe.problem if recipe else "",
+        ),
+    )
+
+
+def _served_signature(model: ServedModel, key: str) -> SignatureSummary:
+    signature, contents = model.as_served[key], model.connection.profile.of(key).contents
+    return SignatureSummary(
+        method=signature.method,
+        inputs={
+            name: _tensor(spec, contents.get(name, Content())) for name, spec in signature.inputs.items()
+        },
+        outputs={name: _tensor(spec, Content()) for name, spec in signature.outputs.items()},
+        repaired=False,
+    )
 
 
 def _era(model: Model) -> str:

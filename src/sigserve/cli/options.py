@@ -14,6 +14,8 @@ import click
 from sigserve.cli import console
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
+from sigserve.engines.remote.address import FORMS, is_url
+from sigserve.engines.remote.options import MOST_CONCURRENCY, ClientOptions
 from sigserve.model.graph import Tensor
 from sigserve.recipes.choices import ALLOWED, RecipeChoices, flag_for
 
@@ -34,8 +36,9 @@ requests = click.option(
     "--request",
     "requests",
     multiple=True,
-    metavar="FILE",
-    help="Test with real requests: JSON, JSON Lines, .npz or PredictionLog records. Repeatable.",
+    metavar="PATH",
+    help="Real requests to test with: a file, folder or pattern of JSON, JSON Lines, .npz or PredictionLog "
+    "records. Repeatable.",
 )
 samples = click.option(
     "--samples",
@@ -174,6 +177,70 @@ def recipe_options(command: Command) -> Command:
     for option in reversed(_RECIPE_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+_CREDENTIAL_OPTIONS = (
+    click.option(
+        "--token-file", metavar="FILE", help="The bearer token for a server. Or set SIGSERVE_TOKEN."
+    ),
+    click.option("--tls-ca", metavar="FILE", help="Trust this authority for a server's certificate."),
+    click.option("--tls-cert", metavar="FILE", help="Show this client certificate to a server."),
+    click.option("--tls-key", metavar="FILE", help="The key of the client certificate."),
+)
+_CALLING_OPTIONS = (
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=ClientOptions.timeout,
+        metavar="SECONDS",
+        show_default=True,
+        help="How long to wait for each answer of a server.",
+    ),
+    click.option(
+        "--retries",
+        type=click.IntRange(0, 1000),
+        default=ClientOptions.retries,
+        metavar="N",
+        show_default=True,
+        help="How often to send a call again while a server is unavailable.",
+    ),
+)
+_CONCURRENCY = click.option(
+    "--concurrency",
+    type=click.IntRange(1, MOST_CONCURRENCY),
+    default=ClientOptions.concurrency,
+    metavar="N",
+    show_default=True,
+    help="The most calls to a server at once.",
+)
+_CLIENT_FIELDS = [field.name for field in dataclasses.fields(ClientOptions) if field.name != "token"]
+
+
+def _as_client(*added: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """These flags are passed on as one `client` argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_client(**given: Any) -> Any:
+            chosen = {name: given.pop(name) for name in _CLIENT_FIELDS if name in given}
+            return command(client=ClientOptions(**chosen), **given)
+
+        decorated: Command = with_client
+        for option in reversed(added):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+client = _as_client(*_CREDENTIAL_OPTIONS, *_CALLING_OPTIONS)
+concurrent_client = _as_client(*_CREDENTIAL_OPTIONS, *_CALLING_OPTIONS, _CONCURRENCY)
+
+
+def require_server_for_client_flags(*places: str) -> None:
+    given = list(filter(is_given, _CLIENT_FIELDS))
+    if given and not any(map(is_url, places)):
+        raise click.UsageError(f"{flag_for(given[0])} is for a server's address, such as {FORMS}.")
 
 
 def note_idle_recipe_flags(overrides: Overrides) -> None:

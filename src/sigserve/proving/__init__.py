@@ -5,7 +5,7 @@
 - `conversion` compares an ONNX or TF Lite file with TensorFlow.
 - `recipe_proof` compares a baked recipe with its Python steps.
 - `stock_loader` and `stock_keras` load models with TensorFlow's and Keras's own loaders.
-- `trial` is `check --run`, and `remote` is the REST and gRPC client of `compare`.
+- `trial` is `check --run`.
 
 It may import `engines` and the layers below that.
 """

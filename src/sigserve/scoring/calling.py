@@ -12,17 +12,19 @@ from sigserve.codecs import arrays, composite, tensor_proto, values
 from sigserve.codecs.arrays import Array
 from sigserve.engines import runner
 from sigserve.engines.drawing.drawer import Drawer, Position
+from sigserve.engines.remote.draws import OnServer, drawer_for
 from sigserve.engines.runner import Runner
 from sigserve.errors import InputError
 from sigserve.model import dtypes, shapes
 from sigserve.model.model import Model
 from sigserve.model.signature import TensorSpec
 from sigserve.probing.draws import Sampling
+from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns.group import Group
 from sigserve.scoring.plan import Plan
 from sigserve.text import quoted, shorten
 
-Joinable = Mapping[str, tuple[int, ...]] | None
+Joinable = Mapping[str, shapes.Shape] | None
 """The shapes of input, by tensor, for which rows are shown not to affect each other."""
 _STATISTIC = TensorSpec("", dtypes.BY_NAME["float64"], None)
 
@@ -33,6 +35,17 @@ class Answer(NamedTuple):
     rows: Array
     outputs: dict[str, Array]
     """For each row, the tensor that a call with that row alone returns. A ragged one is nested lists."""
+
+
+class Calls(NamedTuple):
+    """How a job calls its model."""
+
+    caller: Caller
+    rows: int
+    """The most in one call."""
+    workers: int
+    """How many pieces may be scored at once."""
+    notes: list[Note]
 
 
 class Caller:
@@ -46,11 +59,11 @@ class Caller:
         self._engine, self._for_batches, self._joinable = engine, for_batches, joinable
         self._batch_rows, self._sampling = plan.batch_rows, plan.choices.sampling
         self._defaults = {key: tensor_proto.decode(proto) for key, proto in signature.defaults.items()}
-        self._drawers: dict[bool, Drawer] = {}
+        self._drawers: dict[bool, Drawer | OnServer] = {}
         """By whether they take several rows."""
         if self._sampling != Sampling():
-            self._drawers[False] = Drawer(model, signature, engine, self._sampling)
-            self._drawers[True] = Drawer(model, signature, for_batches, self._sampling)
+            self._drawers[False] = drawer_for(model, signature, engine, self._sampling)
+            self._drawers[True] = drawer_for(model, signature, for_batches, self._sampling)
 
     def answers(self, group: Group, faults: dict[int, str], first: Position = (0, 0)) -> Iterator[Answer]:
         """Rows that the model refuses are added to `faults`. `first` is where the chunk starts."""

@@ -20,12 +20,13 @@ from sigserve.engines import names
 from sigserve.engines.drawing.drawer import require_seedable
 from sigserve.engines.drawing.programs import programs_of
 from sigserve.engines.keras.cache import ensure_cached_graph
+from sigserve.engines.remote.served import ServedModel
 from sigserve.engines.selection import portable
 from sigserve.engines.selection.planner import Planner
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.model.model import Model
 from sigserve.probing.draws import QUANTILES, summarised_keys
-from sigserve.scoring import idle_flags, threads
+from sigserve.scoring import idle_flags, served, threads
 from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns import categories
 from sigserve.scoring.columns.categories import Categories
@@ -33,7 +34,7 @@ from sigserve.scoring.pieces import Part, Position, read_pieces, reading_tasks
 from sigserve.scoring.plan import Choices, Extras
 from sigserve.scoring.planning import plan_job
 from sigserve.scoring.readers import detect
-from sigserve.scoring.scorer import MOST_WORKERS, EngineMismatch, open_scorer
+from sigserve.scoring.scorer import EngineMismatch, open_scorer
 from sigserve.scoring.sources import Source, fingerprint
 from sigserve.scoring.writers import arrow_types, file_writers
 from sigserve.scoring.writers.output import Output
@@ -42,6 +43,8 @@ from sigserve.system.file_stamps import stamps_of
 from sigserve.text import count, quoted
 
 log = logging.getLogger("sigserve")
+SERVED_VERSION = "served version"
+"""The topic of a job's identity that holds the version on a server."""
 _HAS_STATE = "Each call changes the model's state"
 Progress = Callable[[int, float], None]
 """Is told the rows that are done, and their share of all."""
@@ -83,7 +86,9 @@ class Job:
             raise InputError(f"Signature {quoted([key])} has no dense numeric output to summarise.")
         if not signature.inputs:
             raise InputError(f"Signature {quoted([key])} takes no inputs, so rows mean nothing to it.")
-        self._changes_state = effects.changes_state(model.graph, model.nodes_for(signature))
+        self._changes_state = model.shares_state or effects.changes_state(
+            model.graph, model.nodes_for(signature)
+        )
         is_sampled = bool(choices.samples and purity.impurity(model, signature))
         self._is_order_dependent = self._changes_state and not is_sampled
         if choices.samples and not is_sampled:
@@ -103,6 +108,8 @@ class Job:
             self._plan = plan_job(model, signature, sources, choices, extras, execution.batch_rows, notes)
         finally:
             self._warn_once(notes)
+        if isinstance(model, ServedModel):
+            self._plan = served.planned(self._plan)
         self._starts = [0, *itertools.accumulate(source.size for source in sources)]
 
     def to_files(self, output: Output) -> None:
@@ -159,6 +166,8 @@ class Job:
 
     @functools.cached_property
     def _has_failed_engine(self) -> bool:
+        if isinstance(self._model, ServedModel):
+            return False
         return bool(Planner(self._model, machine.cpus(), self._execution.device).why_forbidden())
 
     def _fall_back_to_tensorflow(self, mismatch: EngineMismatch) -> None:
@@ -228,8 +237,7 @@ class Job:
             )
             with contextlib.closing(scorer):
                 self._require_same_model()
-                is_serial = self._changes_state or scorer.call_rows == 1
-                workers = 1 if is_serial else min(machine.cpus(), MOST_WORKERS)
+                workers = 1 if self._changes_state else scorer.workers
                 yield from threads.overlapped(itertools.chain([first], pieces), scorer.score, workers)
 
     def _require_same_model(self) -> None:
@@ -259,7 +267,8 @@ class Job:
             if choices[name] == default:  # earlier journals know of none of these
                 del choices[name]
         asked = json.dumps([self._plan.signature, choices], sort_keys=True, default=sorted)
-        return {
+        version = self._model.connection.version if isinstance(self._model, ServedModel) else None
+        return ({} if version is None else {SERVED_VERSION: str(version)}) | {
             "model": _model_digest(self._model),
             "input": fingerprint(self._sources),
             "options": hashlib.sha256(asked.encode()).hexdigest(),
@@ -270,6 +279,8 @@ class Job:
 
 
 def _model_digest(model: Model) -> str:
+    if isinstance(model, ServedModel):
+        return model.digest()
     options = model.build_options()
     if options is None:
         return portable.content_name(model)

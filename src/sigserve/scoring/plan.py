@@ -87,6 +87,7 @@ class Plan:
     postprocessing: Hooks | None = None
     keeps_rejects: bool = False
     """Whether a rejected row has its place in the output."""
+    batches_per_piece: int = _BATCHES_PER_PIECE
 
     @property
     def signature(self) -> str:
@@ -103,7 +104,7 @@ class Plan:
     @property
     def piece_rows(self) -> int:
         """Rows are scored, recorded and counted in pieces of this many."""
-        rows = self.batch_rows * _BATCHES_PER_PIECE // (self.choices.samples or 1)
+        rows = self.batch_rows * self.batches_per_piece // (self.choices.samples or 1)
         batches = min(rows, MOST_CHUNK_ROWS) // self.batch_rows
         return max(batches, 1) * self.batch_rows
 

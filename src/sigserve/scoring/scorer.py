@@ -15,15 +15,16 @@ from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.gpu.finding import session_config
 from sigserve.engines.joining import EachRowAlone, joinable_shapes, why_not_joined
 from sigserve.engines.open import open_runner
+from sigserve.engines.remote.served import ServedModel
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection.choice import fastest_runner, warn_if_off_gpu
 from sigserve.engines.selection.planner import Planner
 from sigserve.errors import ModelError
 from sigserve.model.features import string_contents
 from sigserve.model.model import Model
-from sigserve.scoring import idle_flags
-from sigserve.scoring.calling import Caller
-from sigserve.scoring.chunks import Chunk, Note
+from sigserve.scoring import idle_flags, served
+from sigserve.scoring.calling import Caller, Calls
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.pieces import Counts, Part, Piece
 from sigserve.scoring.plan import Plan
 from sigserve.scoring.routes import steps
@@ -49,18 +50,26 @@ class Scorer:
         self._signature = model.signatures[plan.signature]
         self._contents = string_contents(model, self._signature)
         self._sequences = Sequences(model, plan, engine) if plan.sequence_columns else None
+        self._began_fast = False
+        self._calls = (
+            served.calls_to(model, plan, engine) if isinstance(model, ServedModel) else self._here(model)
+        )
+        self.call_rows, self.workers = self._calls.rows, self._calls.workers
+
+    def _here(self, model: Model) -> Calls:
+        plan, engine = self._plan, self._engine
         was_fast = self._is_fast()
         joinable = joinable_shapes(model, self._signature, engine)
         self._began_fast = self._is_fast()
         if was_fast and not self._began_fast:  # the engine failed a check midway, so try again on TensorFlow
             joinable = joinable_shapes(model, self._signature, engine)
-        for_batches = EachRowAlone(model, self._signature, engine)
-        self._caller = Caller(model, engine, for_batches, plan, joinable)
-        self.call_rows = 1 if joinable is None else plan.batch_rows
-        self._notes: list[Note] = []
+        caller = Caller(model, engine, EachRowAlone(model, self._signature, engine), plan, joinable)
+        rows = 1 if joinable is None else plan.batch_rows
+        notes = []
         if joinable is None and plan.is_batch_size_given and plan.batch_rows > 1:
             why = f"the model is called row by row. {why_not_joined(model, self._signature) or ''}"
-            self._notes.append(idle_flags.idle("--batch-size", why.rstrip(". ")))
+            notes.append(idle_flags.idle("--batch-size", why.rstrip(". ")))
+        return Calls(caller, rows, 1 if rows == 1 else min(machine.cpus(), MOST_WORKERS), notes)
 
     def _is_fast(self) -> bool:
         """Whether an engine other than TensorFlow answers, and has passed every check so far."""
@@ -78,7 +87,7 @@ class Scorer:
             singles = (single for group in groups for single in group.one_by_one())
             groups = sorted(singles, key=lambda single: single.rows[0])
         first = piece.end.source, piece.end.rows - len(chunk)
-        call = functools.partial(self._caller.answers, faults=faults, first=first)
+        call = functools.partial(self._calls.caller.answers, faults=faults, first=first)
         if self._sequences:
             answers = list(self._sequences.answers(chunk, groups, faults, call))
         else:
@@ -101,7 +110,7 @@ class Scorer:
             _rejects(chunk, faults, kept),
             piece.end,
             chunk.share,
-            chunk.notes + prepared.notes + self._notes,
+            chunk.notes + prepared.notes + self._calls.notes,
             prepared.speller.tally(left_out=faults),
             is_from_tensorflow=not self._began_fast,
             counts=counts,
@@ -115,6 +124,8 @@ def open_scorer(
     model: Model, plan: Plan, engine: str, trial: Piece, share: float = 1, device: str = names.CPU
 ) -> Scorer:
     """On `auto`, leave TensorFlow only if that pays for the `share` of the rows that this scorer will get."""
+    if isinstance(model, ServedModel):
+        return Scorer(model, plan, open_runner(model))
     if plan.sequence_columns:  # no other engine takes a model with state
         return Scorer(model, plan, open_runner(model, session_config(device)))
     has_copy_per_cpu = share == 1 and plan.batch_rows >= _LIGHT_BATCH and machine.cpus() <= MOST_WORKERS

@@ -25,13 +25,18 @@ _examinations: weakref.WeakKeyDictionary[Servable, Future[None]] = weakref.WeakK
 
 
 async def examine_graphs(manager: ModelManager) -> None:
+    servables = [each for entry in manager.entries.values() for each in entry.available.values()]
+    await examine(servables, _LONGEST_WAIT)
+
+
+async def examine(servables: Sequence[Servable], timeout: float | None = None) -> None:
     """Find out which signatures can be joined. That is left until somebody asks, so no load waits for it."""
-    for entry in manager.entries.values():
-        for servable in entry.available.values():
-            if servable not in _examinations:
-                _examinations[servable] = _examiner.submit(_examine, weakref.ref(servable))
-    if pending := [asyncio.wrap_future(each) for each in _examinations.values() if not each.done()]:
-        await asyncio.wait(pending, timeout=_LONGEST_WAIT)
+    for servable in servables:
+        if servable not in _examinations:
+            _examinations[servable] = _examiner.submit(_examine, weakref.ref(servable))
+    examinations = [_examinations[servable] for servable in servables]
+    if pending := [asyncio.wrap_future(each) for each in examinations if not each.done()]:
+        await asyncio.wait(pending, timeout=timeout)
 
 
 def _examine(weak: weakref.ref[Servable]) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from sigserve.api.convert.job import Job
@@ -14,12 +12,13 @@ from sigserve.codecs.files.request_files import Request
 from sigserve.errors import InputError
 from sigserve.model.signature import DEFAULT_KEY
 from sigserve.probing.feeds import fit_calls
+from sigserve.probing.requests import expanded
 from sigserve.text import quoted
 
 
 def sorted_requests(job: Job) -> tuple[list[Request], list[dict[str, Array]]]:
     """The requests for the model's own signatures, and the calls of its recipe."""
-    sources = [each for source in job.requests for each in _files(source)]
+    sources = list(expanded(job.requests))
     _require_recipe_for_photos(job, sources)
     return sort_requests(sources, job.model, job.recipe)
 
@@ -49,14 +48,3 @@ def _require_recipe_for_photos(job: Job, sources: Sequence[Any]) -> None:
     if photo := next(filter(photo_in, sources), None):
         remedy = plan.outcome.reason if plan and not plan.pipeline else "Give --pixel-range or --recipe."
         raise InputError(f"{photo} is a photo, and no recipe says how to prepare one. {remedy}")
-
-
-def _files(source: Any) -> Iterator[Any]:
-    """A folder stands for the files under it, as photos to calibrate on are usually kept."""
-    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
-        yield source
-        return
-    files = [path for path in sorted(Path(source).rglob("*")) if path.is_file() and path.name[0] != "."]
-    if not files:
-        raise InputError(f"{source} holds no requests.")
-    yield from files

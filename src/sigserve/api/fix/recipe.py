@@ -77,14 +77,14 @@ def sort_requests(
     from sigserve.codecs import single_rows
     from sigserve.codecs.files.request_files import Request, to_inputs
     from sigserve.probing.feeds import fit_calls
-    from sigserve.probing.requests import gather
+    from sigserve.probing.requests import expanded, gather
 
     if plan is None or plan.pipeline is None or RECIPE_KEY in model.signatures:
         return gather(sources), []
     pipeline = plan.pipeline
     takes = plan.outcome.summary.takes
     requests, raw = [], []
-    for source in sources:
+    for source in expanded(sources):
         if takes == "image" and (photo := photo_in(source)):
             requests.append(Request(RECIPE_KEY, [photo]))
         elif takes in ("text", "table") and _is_csv(source):

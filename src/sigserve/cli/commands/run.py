@@ -12,8 +12,8 @@ from sigserve.cli import console, options
 from sigserve.cli.reports.recipes import print_labels
 from sigserve.doctor.diagnosis import announce
 from sigserve.doctor.overrides import Overrides
+from sigserve.engines.remote.options import ClientOptions
 from sigserve.errors import InputError, SigserveError
-from sigserve.formats.finding.locate import locate
 from sigserve.recipes.choices import RECIPE_KEY, flag_for
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ _IDLE_PIXEL_RANGE = "--pixel-range did nothing: no image file was given for a fl
     help="Save the outputs as .npz, .npy or .json.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace the --output file if it exists.")
+@options.client
 @options.as_json
 @options.model_options
 @options.recipe_options
@@ -55,6 +56,7 @@ def command(
     hooks: str | None,
     output: Path | None,
     overwrite: bool,
+    client: ClientOptions,
     as_json: bool,
     overrides: Overrides,
 ) -> None:
@@ -70,11 +72,10 @@ def command(
     sigserve run model 'x=[[1, 2, 3]]'
     sigserve run model image=cat.jpg 'ids=np.ones((1, 8))' --output result.npz
     sigserve run model --samples 1000 --seed 7
+    sigserve run http://127.0.0.1:8501/v1/models/model photo.jpg
     """
-    from sigserve.api.run import LoadedModel, load_hooks, pick_signature
-    from sigserve.api.run_routes import Router
+    from sigserve.api.run import LoadedModel, load_hooks, open_for_calls, pick_signature
     from sigserve.cli.reports import outputs
-    from sigserve.engines.open import open_with_signatures
     from sigserve.probing import requests
     from sigserve.probing.draws import sampling_of
     from sigserve.probing.feeds import fit_calls
@@ -86,14 +87,15 @@ def command(
     sampling = sampling_of(samples, quantiles, seed)
     if output:
         outputs.require_writable(output, overwrite)
-    diagnosis = open_with_signatures(locate(model), overrides)
+    options.require_server_for_client_flags(model)
+    diagnosis, router = open_for_calls(model, overrides, client)
     announce([f for f in diagnosis.findings if not (sampling and f.rule == "random-output")])
-    given = requests.read(request) if request else []
+    given = requests.gather([request]) if request else []
     if len(given) > 1:
         raise InputError(
             f"{request} holds {len(given)} requests, and `run` makes one call. Put the rows into one request."
         )
-    router, user_hooks = Router(diagnosis.model, overrides), load_hooks(hooks)
+    user_hooks = load_hooks(hooks)
     key = given[0].signature if given else None
     signature = pick_signature(diagnosis.model, None if key == RECIPE_KEY and router.found else key)
     inputs = given[0].body if given else None
@@ -101,7 +103,7 @@ def command(
     is_hooked = bool(user_hooks and user_hooks.before)
     if items:
         inputs = _read(items, diagnosis.model, signature, router, overrides, is_hooked)
-    elif not given and signature.inputs and not is_hooked:
+    elif not given and signature.inputs and not (is_hooked or diagnosis.model.shares_state):
         console.note(f"No inputs were given, so these are made up: {signature.describe_inputs()}.")
     if router.found is None:
         for flag in map(flag_for, overrides.given().keys() - {"no_recipe", "pixel_range"}):

@@ -55,6 +55,7 @@ from sigserve.text import count
     metavar="[ADDRESS]",
     help="Run on Ray Data: on this machine, or on the cluster at HOST:PORT or `auto`.",
 )
+@options.concurrent_client
 @options.as_json
 @options.model_options
 @options.recipe_options
@@ -78,9 +79,11 @@ def command(
     sigserve score model customers.csv --keep id --output scores.csv
     sigserve score model 'logs/*.parquet' --column x=age..income --output scores.parquet
     sigserve score model photos/ --top 3 --output labels.jsonl
+    sigserve score grpc://127.0.0.1:8500/model customers.csv --output scores.csv
     """
     from sigserve.api.score import score
 
+    options.require_server_for_client_flags(model)
     choices |= {"columns": tables.parse_columns(mapping), "fill": tables.parse_fill(fills)}
     # Otherwise a worker can wait 5 ms for the interpreter after each call of native code.
     sys.setswitchinterval(0.0005)

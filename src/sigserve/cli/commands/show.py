@@ -10,13 +10,15 @@ from collections.abc import Mapping
 
 import click
 
-from sigserve.api.show import Summary, TensorSummary, builder_template, curl_command, show
+from sigserve.api.show import ServerSummary, Summary, TensorSummary, builder_template, curl_command, show
 from sigserve.cli import console, options
 from sigserve.cli.console import say, table
 from sigserve.cli.reports.findings import print_findings
 from sigserve.cli.reports.recipes import print_recipe
 from sigserve.doctor import keras_flags
 from sigserve.doctor.overrides import Overrides, as_flags
+from sigserve.engines.remote.address import is_address
+from sigserve.engines.remote.options import ClientOptions
 from sigserve.errors import ModelError
 from sigserve.formats.finding.locate import locate
 from sigserve.formats.read import read_model
@@ -28,6 +30,7 @@ from sigserve.text import count, one_line
 _ORIGIN = "http://127.0.0.1:8501"
 _RAW_REQUESTS = {"image": "file=@photo.jpg", "text": "'text=great film'", "table": "file=@rows.csv"}
 
+_HAS_STATE = "It has state: a call changes what later calls answer, for all callers"
 _LISTED = 12
 
 
@@ -45,6 +48,7 @@ _LISTED = 12
 )
 @options.repeatable("--allow-host", "allowed_hosts", metavar="NAME", help="Accept this host name for --web.")
 @click.option("--write-recipe", metavar="FILE", help="Write the recipe to a new file, for editing.")
+@options.client
 @options.as_json
 @options.model_options
 @options.recipe_options
@@ -58,6 +62,7 @@ def command(
     rest_port: int | None,
     allowed_hosts: tuple[str, ...],
     write_recipe: str | None,
+    client: ClientOptions,
     as_json: bool,
     overrides: Overrides,
 ) -> None:
@@ -67,13 +72,17 @@ def command(
     sigserve show model/1
     sigserve show frozen_graph.pb --json
     sigserve show model.ckpt-1000 --web
+    sigserve show http://127.0.0.1:8501/v1/models/model
     """
+    options.require_server_for_client_flags(model)
     views = {"--web": web, "--nodes": nodes, "--request": request, "--json": as_json, "--all": everything}
     views["--builder-template"] = template
     chosen = [flag for flag, is_given in views.items() if is_given]
     # The JSON form lists everything, and a request is JSON.
     if len(chosen) > 1 and chosen not in (["--json", "--all"], ["--request", "--json"]):
         raise click.UsageError(f"{chosen[0]} does not go with {chosen[1]}: each chooses what is shown.")
+    if is_address(model) and (web or nodes or template):
+        raise click.UsageError(f"{chosen[0]} needs the model's files, and a server does not give them out.")
     if nodes and (overrides.inputs or overrides.outputs or overrides.fixed or overrides.inference_mode):
         console.note("--nodes lists the model as it is stored, so the flags that edit it did nothing.")
     if (rest_port is not None or allowed_hosts) and not web:
@@ -90,7 +99,7 @@ def command(
     if template:
         print(builder_template(model, overrides), end="")
         return
-    summary = show(model, overrides, write_recipe=write_recipe)
+    summary = show(model, overrides, write_recipe=write_recipe, client=client)
     if write_recipe:
         console.note(f"Wrote {write_recipe}")
     if request:
@@ -101,6 +110,8 @@ def command(
         print(json.dumps(summary.request.body, separators=(",", ":")))
     elif as_json:
         console.print_json(summary)
+    elif summary.server:
+        _print_served(summary, summary.server)
     else:
         _print_summary(summary, everything)
         if summary.request:
@@ -150,7 +161,7 @@ def _print_summary(summary: Summary, everything: bool) -> None:
         facts.append(["Init op", summary.init_op])
     facts.append(["Verdict", summary.verdict])
     if summary.has_state:
-        facts.append(["State", "It has state: a call changes what later calls answer, for all callers"])
+        facts.append(["State", _HAS_STATE])
     if summary.repair_record:
         release = summary.repair_record.get("sigserve")
         facts.append(["Repaired", f"by sigserve {release}; see assets.extra/sigserve_repair.json"])
@@ -159,6 +170,32 @@ def _print_summary(summary: Summary, everything: bool) -> None:
         name = "Default" if entry["name"] is None else f'Named "{one_line(entry["name"])}":'
         say(f"\n{name} {entry['kind']} signature", "bold")
         table([role, "->", tensor] for role, tensor in entry["bindings"].items())
+    _print_signatures(summary)
+    if summary.recipe:
+        print_recipe(summary.recipe)
+    _print_contents(summary, None if everything else _LISTED)
+    if summary.findings:
+        say("\nFindings", "bold")
+        print_findings(summary.findings)
+
+
+def _print_served(summary: Summary, server: ServerSummary) -> None:
+    say(one_line(summary.path), "bold")
+    state = {True: _HAS_STATE, False: "none", None: "The server does not tell"}[server.has_state]
+    facts = [["Version", "unknown" if server.version is None else str(server.version)], ["State", state]]
+    if server.recipe_takes:
+        facts.append(
+            ["Recipe", server.recipe_problem or f"The server applies one to each {server.recipe_takes}"]
+        )
+    table(facts)
+    _print_signatures(summary)
+    say("\nCall it", "bold")
+    say(f"  {options.suggest('run', summary.path)} KEY=VALUE")
+    if summary.request and summary.path.startswith("http"):
+        say(f"  {curl_command(summary.request, summary.path.rpartition('/v1/models/')[0], [summary.path])}")
+
+
+def _print_signatures(summary: Summary) -> None:
     for key, signature in summary.signatures.items():
         remarks = one_line(signature.method.rpartition("/")[2]) or "no method"
         if signature.repaired:
@@ -167,12 +204,6 @@ def _print_summary(summary: Summary, everything: bool) -> None:
             remarks += ", converted"
         say(f'\nSignature "{one_line(key)}" ({remarks})', "bold")
         table([*_tensor_rows("input", signature.inputs), *_tensor_rows("output", signature.outputs)])
-    if summary.recipe:
-        print_recipe(summary.recipe)
-    _print_contents(summary, None if everything else _LISTED)
-    if summary.findings:
-        say("\nFindings", "bold")
-        print_findings(summary.findings)
 
 
 def _tensor_rows(side: str, specs: Mapping[str, TensorSummary]) -> list[list[str]]:

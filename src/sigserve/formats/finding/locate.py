@@ -39,11 +39,16 @@ def as_path(path: PathLike) -> Path:
     scheme = scheme_of(os.fspath(path))
     if scheme == "file":
         return Path(os.fspath(path).removeprefix("file://"))
+    if scheme in ("grpc", "grpcs") or (scheme in ("http", "https") and "/v1/models/" in os.fspath(path)):
+        cause = "That is a server's address, which only show, run, score, compare and bench take."
+        remedy = "Give the model's files, or write http://HOST:PORT/v1/models/NAME for one of those."
+        raise UnreadableModel("remote-fs", cause, remedy, Code.UNIMPLEMENTED)
     if scheme:
         cause = f"{path} is on a remote store, and only the servers read models from S3 and GCS."
-        raise UnreadableModel(
-            "remote-fs", cause, "Copy the model here, or mount the store.", Code.UNIMPLEMENTED
-        )
+        remedy = "Copy the model here, or mount the store."
+        if scheme in ("http", "https"):
+            remedy += " For a model on a server, write http://HOST:PORT/v1/models/NAME."
+        raise UnreadableModel("remote-fs", cause, remedy, Code.UNIMPLEMENTED)
     return Path(os.path.expanduser(path))
 
 

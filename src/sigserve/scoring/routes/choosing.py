@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from sigserve.engines.remote.profile import RecipeProfile
 from sigserve.recipes.conventions import PIXEL_RANGES
 from sigserve.recipes.discovery import Discovery
 from sigserve.recipes.pipeline import Pipeline
@@ -29,6 +30,8 @@ def choose_route(sample: Sample, recipes: Recipes, plan_for: Callable[[Route], P
     found = recipes.whole
     if found is None:
         return sample.own_route()
+    if recipes.on_server:
+        return _served_route(sample, found, recipes, recipes.on_server)
     if found.takes == "table":
         route = _table_route(sample, found, recipes, plan_for)
     elif found.takes == "image" and _has_photos(sample):
@@ -40,6 +43,36 @@ def choose_route(sample: Sample, recipes: Recipes, plan_for: Callable[[Route], P
     if route.before:
         return route.with_notes(*_warnings(found))
     return _with_results(route, found, recipes)
+
+
+def _served_route(sample: Sample, found: Discovery, recipes: Recipes, recipe: RecipeProfile) -> Route:
+    """Raw rows feed the server's signature for them, as if that were the model's own."""
+    if recipes.is_scaled:
+        return sample.own_route()
+    if found.takes == "image" and (recipes.is_raw or _has_photos(sample)):
+        route = _raw_photo_route(sample, found.require())
+    elif found.takes == "text" and (recipes.is_raw or _has_text(sample)):
+        route = _text_route(sample, found.require())
+    elif recipes.is_raw or (found.takes == "table" and recipe.takes_all):
+        route = sample.raw_route(found.require(), sample.columns)
+    elif found.takes == "table":
+        keys, chunk = found.require().signature.inputs, sample.chunk
+        has_names = all(
+            key in sample.columns or binding.find_column(key, chunk.columns, chunk.file) for key in keys
+        )
+        guess = recipe.guess_for(has_names)
+        if sample.own_slots and not has_names:
+            return sample.own_route()
+        route = sample.raw_route(found.require(), sample.columns)
+        route = route.with_notes(Note("raw", sample.reading.guess(guess))) if guess else route
+    else:
+        text = "The model's own outputs are written. For the recipe's results, pass --signature recipe."
+        return sample.own_route().with_notes(*[Note("results", text)] if found.takes == "tensor" else [])
+    if not recipe.keeps_rows:
+        raise RecipeError(
+            "The server's recipe makes windows of rows. Give its file as --recipe, to apply it here."
+        )
+    return replace(route, model_signature=found.require().model_signature, pipeline=None)
 
 
 def _warnings(found: Discovery) -> list[Note]:
@@ -95,6 +128,10 @@ def _photo_route(sample: Sample, found: Discovery) -> Route:
     pipeline = found.require()
     if sample.own_slots and not found.files and _is_plain_reading(pipeline):
         return sample.own_route().with_notes(*_warnings(found))
+    return _raw_photo_route(sample, pipeline)
+
+
+def _raw_photo_route(sample: Sample, pipeline: Pipeline) -> Route:
     (key,) = pipeline.signature.inputs
     columns = sample.columns_for(key)
     if not columns and sample.own_slots:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from sigserve.engines.remote.profile import RecipeProfile
 from sigserve.model import dtypes
 from sigserve.model.signature import Signature, TensorSpec
 from sigserve.recipes.discovery import Discovery
@@ -30,6 +31,8 @@ class Recipes:
     whole: Discovery | None = None
     for_prepared_input: Discovery | None = None
     """Only the steps after the model."""
+    on_server: RecipeProfile | None = None
+    """Set if a server applies the steps. Then `whole` has only the signature that takes raw input."""
     may_need_scaling: bool = False
     """Whether a recipe that cannot be used has a scaler, or may have."""
     is_raw: bool = False

@@ -176,6 +176,11 @@ class Output:
             if may_be_own and _address(file.address) in own:
                 raise InputError(f"{file.name} is both an input and an output. Write elsewhere.")
 
+    def earlier(self, topic: str) -> str:
+        """A part of the identity of the job that is resumed. Empty if there is none."""
+        earlier = self._header or (self._receipt() if self._resume and not self._overwrite else None)
+        return str(earlier["identity"].get(topic, "")) if earlier else ""
+
     def begin(self, identity: Mapping[str, str], kept: int) -> bool:
         """Start, or accept the journal for `rewind`. False if the same job has already finished."""
         self._identity, self._kept = identity, kept

@@ -14,13 +14,13 @@ from sigserve.model import dtypes
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.recipes import given_columns
+from sigserve.recipes.baked import baked_input
 from sigserve.recipes.choices import RECIPE_KEY
 from sigserve.recipes.discovery import Discovery, RawKind, find_recipe
 from sigserve.recipes.pipeline import Pipeline
 from sigserve.recipes.recipe import Recipe
 from sigserve.recipes.step import Step
 from sigserve.recipes.steps.labels import Classify
-from sigserve.recipes.steps.tables import ROW
 from sigserve.text import one_line
 
 log = logging.getLogger("sigserve")
@@ -145,19 +145,8 @@ def _found(model: Model, overrides: Overrides) -> ServedRecipe | None:
 def _baked(model: Model) -> ServedRecipe | None:
     """The graph's own signature of that name, unless it takes no raw input and so is like any other."""
     signature = model.signatures[RECIPE_KEY]
-    if RECIPE_KEY in model.broken_signatures or not signature.is_dense or not signature.inputs:
-        return None
-    (key, spec), *others = signature.inputs.items()
-    is_cells = all(
-        len(each.shape or ()) == 1 and each.dtype.name in ("string", "float64")
-        for each in signature.inputs.values()
-    )
-    takes: RawKind
-    if not others and spec.dtype is dtypes.STRING and is_cells and key in ("image", "text"):
-        takes = "image" if key == "image" else "text"
-    elif is_cells or (not others and key == ROW):
-        takes = "table"
-    else:
+    takes = baked_input(signature)
+    if takes is None or RECIPE_KEY in model.broken_signatures:
         return None
     pipeline = Pipeline(Recipe(signature=RECIPE_KEY), signature)
     return ServedRecipe(Discovery(takes=takes, pipeline=pipeline), is_baked=True)

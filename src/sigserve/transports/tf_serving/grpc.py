@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import json
 from collections.abc import Awaitable
 from time import perf_counter
 
 from google.protobuf.message import DecodeError, Message
-from google.protobuf.wrappers_pb2 import BoolValue
+from google.protobuf.wrappers_pb2 import BoolValue, StringValue
 
 from sigserve.analysis import purity
 from sigserve.codecs import predict_wire
@@ -19,6 +20,7 @@ from sigserve.serving.caller import SAMPLING_METADATA, Caller
 from sigserve.serving.calls import advice, hooked, predict_calls
 from sigserve.serving.calls.example_calls import BUILDERS
 from sigserve.serving.life_cycle import Api, ModelRequest, Target
+from sigserve.serving.profile import profile_of
 from sigserve.serving.service import Service, signature_map
 from sigserve.transports.grpc.methods import Offer, Role, parsed, unary
 from sigserve.transports.tf_serving.grpc_fast_path import FastPaths
@@ -118,7 +120,7 @@ class GrpcApi:
         if not message.metadata_field:
             raise InputError("GetModelMetadataRequest must specify at least one metadata_field")
         for field in message.metadata_field:
-            if field not in ("signature_def", "has_state"):
+            if field not in ("signature_def", "has_state", "sigserve"):
                 raise InputError(f"Metadata field {field} is not supported")
         _require_model_spec(message)
         servable = self._service.find(*_target(message.model_spec))
@@ -127,6 +129,8 @@ class GrpcApi:
             response.metadata["signature_def"].Pack(signature_map(servable))
         if "has_state" in message.metadata_field:  # ours, for `sigserve compare`
             response.metadata["has_state"].Pack(BoolValue(value=purity.holds_state(servable.model)))
+        if "sigserve" in message.metadata_field:
+            response.metadata["sigserve"].Pack(StringValue(value=json.dumps(await profile_of(servable))))
         return response
 
     async def _status(self, message: serving.GetModelStatusRequest) -> Message:

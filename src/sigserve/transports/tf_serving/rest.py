@@ -22,6 +22,7 @@ from sigserve.errors import Code, InputError, SigserveError
 from sigserve.model.signature import DEFAULT_KEY
 from sigserve.serving.calls import advice, hooked
 from sigserve.serving.life_cycle import Api, ModelRequest, Target
+from sigserve.serving.profile import profile_of
 from sigserve.serving.scheduling.codec_threads import SMALL_BYTES
 from sigserve.serving.scheduling.lanes import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
@@ -298,7 +299,8 @@ class _Exchange(ModelRequest, Later):
         servable = self.lease()
         if self._action == "openapi.json":
             url = self._path.rpartition(b"/")[0].decode(errors="replace")
-            return json.dumps(openapi.document(servable, url, self._rest.needs_token)).encode()
+            document = openapi.document(servable, url, self._rest.needs_token)
+            return json.dumps(document | {"x-sigserve": await profile_of(servable)}).encode()
         spec = {"name": servable.name, "signature_name": "", "version": str(servable.version)}
         metadata = {"model_spec": spec, "metadata": {"signature_def": _as_json(signature_map(servable))}}
         return json.dumps(metadata, indent=1).encode() + b"\n"

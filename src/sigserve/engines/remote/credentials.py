@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-import ssl
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from sigserve.errors import InputError
+
+if TYPE_CHECKING:
+    import ssl
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,8 @@ class Credentials:
         return {"authorization": f"Bearer {self.token}"} if self.token else {}
 
     def tls_context(self) -> ssl.SSLContext:
+        import ssl  # every command imports this module, and few need TLS
+
         try:
             context = ssl.create_default_context(cafile=self.ca)
             if self.cert:

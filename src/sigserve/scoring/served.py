@@ -1,0 +1,41 @@
+"""A job on a server: which rows may share a call, and how many calls may be in flight."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sigserve.engines.remote import batches
+from sigserve.engines.remote.served import ServedModel
+from sigserve.engines.runner import Runner
+from sigserve.errors import InputError
+from sigserve.recipes.choices import RECIPE_KEY
+from sigserve.scoring import idle_flags
+from sigserve.scoring.calling import Caller, Calls
+from sigserve.scoring.plan import Plan
+
+_MOST_ROWS_IN_A_CALL = 256
+
+
+def planned(plan: Plan) -> Plan:
+    """Pieces are what is in flight at once, so each is one batch."""
+    if plan.choices.samples and plan.signature == RECIPE_KEY:
+        raise InputError("--samples does not go with a server's recipe in `score`. Score the model's files.")
+    rows = plan.batch_rows if plan.is_batch_size_given else min(plan.batch_rows, _MOST_ROWS_IN_A_CALL)
+    return replace(plan, batch_rows=rows, batches_per_piece=max(_MOST_ROWS_IN_A_CALL // rows, 1))
+
+
+def calls_to(model: ServedModel, plan: Plan, engine: Runner) -> Calls:
+    signature, connection = model.signatures[plan.signature], model.connection
+    has_state, workers = connection.profile.has_state, connection.options.concurrency
+    if has_state is None and (plan.choices.samples or plan.batch_rows == workers == 1):
+        has_state = True  # nothing is tried, so it is called as if it had
+    elif has_state is None:
+        engine = batches.Watched(engine, model.location)
+    why = batches.why_not_batched(model, signature, plan.is_batch_size_given)
+    notes = []
+    if why and plan.is_batch_size_given and plan.batch_rows > 1:
+        notes.append(idle_flags.idle("--batch-size", f"rows are sent one by one. {why.rstrip('.')}"))
+    is_alone = why or has_state or plan.choices.samples
+    joinable = None if is_alone else {spec.tensor: spec.shape for spec in signature.inputs.values()}
+    caller = Caller(model, engine, batches.TriedBatches(engine, model.location), plan, joinable)
+    return Calls(caller, 1 if is_alone else plan.batch_rows, 1 if has_state else workers, notes)
