@@ -15,7 +15,7 @@ from sigserve.errors import InputError
 
 
 def gather(sources: Iterable[object]) -> list[Request]:
-    """Each source is a file, a folder, a pattern, `-` for standard input, JSON text, or the inputs themselves."""
+    """Each source is a path, a pattern, `-` for standard input, JSON text, or the inputs themselves."""
     requests = []
     for source in expanded(sources):
         if isinstance(source, str | os.PathLike):

@@ -6,11 +6,9 @@ import hashlib
 import random
 from collections.abc import Callable, Iterable
 
-from sigserve.engines.remote.options import REPLAY_HEADER
-
 SAMPLING_METADATA = (b"samples", b"quantiles", b"seed")
 """A gRPC call that has any of these needs a `Caller`, and takes no fast path."""
-REPLAY = REPLAY_HEADER.encode()
+REPLAY = b"sigserve-replay"
 
 
 class Caller:

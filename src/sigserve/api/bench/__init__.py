@@ -20,8 +20,9 @@ from sigserve.engines.profiling.profile import Profile, profile
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.formats.finding.locate import PathLike, locate
 from sigserve.probing.requests import gather
-from sigserve.proving import remote
-from sigserve.proving.credentials import Credentials
+from sigserve.engines.remote.address import is_url, uses_tls
+from sigserve.engines.remote.connection import connect
+from sigserve.engines.remote.options import ClientOptions
 from sigserve.server.options import ServerOptions
 from sigserve.system import machine
 from sigserve.system.subprocess_calls import Helper, HelperDied
@@ -50,10 +51,7 @@ def bench(
     device: str | None = None,
     workers: int | None = None,
     layers: bool = True,
-    token: str | None = None,
-    tls_ca: str | None = None,
-    tls_cert: str | None = None,
-    tls_key: str | None = None,
+    client: ClientOptions | None = None,
     allow_state_changes: bool = False,
     progress: Callable[[str], object] = lambda text: None,
 ) -> Benchmark:
@@ -61,21 +59,21 @@ def bench(
 
     Each number of callers in `concurrency` runs for `seconds`. With none, it doubles until the rate stops
     rising. `requests` are inputs, or files of them; with none, they are made up. `protocol` ("rest" or
-    "grpc"), `engine`, `device`, `workers` and `layers` are for a model, and the token and certificates for a
-    URL. `progress` is told of each step.
+    "grpc"), `engine`, `device`, `workers` and `layers` are for a model, and the token and certificates of
+    `client` for a URL. `progress` is told of each step.
     """
     overrides, place = overrides or Overrides(), os.fspath(target)
-    credentials = Credentials(token=token, ca=tls_ca, cert=tls_cert, key=tls_key)
+    client = client or ClientOptions()
     processes = min(max(machine.cpus() // 4, 1), 4) if processes is None else processes
     _require_ranges(concurrency, seconds, timeout, processes, batch_size, protocol)
     given = gather(requests)
     with contextlib.ExitStack() as stack:
         model = ready = None
-        if remote.is_url(place):
+        if is_url(place):
             _require_no_model_options(place, overrides, protocol, engine, device, workers)
-            url = place.removesuffix("/").removesuffix(":predict")
+            url = place
         else:
-            if credentials != Credentials():
+            if client != ClientOptions():
                 raise InputError(f"A token and certificates are for a URL, and {place} is a model.")
             diagnosis = open_model(locate(target), overrides)
             announce(diagnosis.findings)
@@ -84,7 +82,7 @@ def bench(
             ready = stack.enter_context(running_server(place, overrides, options))
             model, url = diagnosis.model, ready.grpc_url if protocol == "grpc" else ready.rest_url
             ensure_cached_graph(model)
-        server = stack.enter_context(contextlib.closing(remote.connect(url, credentials)))
+        server = stack.enter_context(contextlib.closing(connect(url, client)))
         if not ready and not allow_state_changes and server.has_state():
             raise InputError(
                 f"The model has state, so requests to {url} would change the answers that its real callers "
@@ -93,8 +91,8 @@ def bench(
                 Code.FAILED_PRECONDITION,
             )
         generator = stack.enter_context(contextlib.closing(LoadGenerator(processes)))
-        parts, is_grpc = urlsplit(url), isinstance(server, remote.GrpcModel)
-        traffic = Traffic(parts.netloc, is_grpc, remote.uses_tls(url), credentials, (), timeout)
+        parts, is_grpc = urlsplit(str(server.address)), server.address.is_grpc
+        traffic = Traffic(parts.netloc, is_grpc, uses_tls(url), server.credentials, (), timeout)
         key = None if ready else overrides.signature
         workloads = Workloads(model or server.model, server, quote(parts.path, safe="/%:"), key)
         candidates: Iterable[Workload]

@@ -21,7 +21,8 @@ from sigserve.proving import trial
 class Side(Protocol):
     """A local model, or one on a server."""
 
-    model: Model
+    @property
+    def model(self) -> Model: ...
 
     def has_state(self) -> bool:
         """Whether it is known that calls change the model's state."""

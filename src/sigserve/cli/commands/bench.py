@@ -12,8 +12,6 @@ from sigserve.cli.console import say
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
 
-_FILE = click.Path(exists=True, dir_okay=False)
-
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
     try:
@@ -44,10 +42,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @options.device
 @click.option("--workers", type=click.IntRange(1), help="The worker processes for a MODEL, as in serve.")
 @click.option("--no-layers", is_flag=True, help="Do not profile the layers.")
-@click.option("--token-file", type=_FILE, help="Send a URL the first bearer token of this file.")
-@click.option("--tls-ca", type=_FILE, help="Trust this PEM authority for an https:// or grpcs:// URL.")
-@click.option("--tls-cert", type=_FILE, help="The client's PEM certificate, for mutual TLS.")
-@click.option("--tls-key", type=_FILE, help="The private key for --tls-cert.")
+@options.credentials
 @click.option("--allow-state-changes", is_flag=True, help="Call a URL even if its model has state.")
 @click.option("--html", metavar="FILE", help="Write the result as a page with charts.")
 @options.as_json
@@ -55,7 +50,6 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @options.recipe_options
 def command(
     target: str,
-    token_file: str | None,
     no_layers: bool,
     html: str | None,
     as_json: bool,
@@ -75,12 +69,9 @@ def command(
     """
     from sigserve.api.bench import bench
     from sigserve.cli.reports import benchmark, benchmark_page, pages
-    from sigserve.transports.access import TOKEN_VARIABLE, read_tokens
 
     if html is not None:
         pages.require_writable(html)
-    if token_file:
-        more["token"] = read_tokens(token_file, TOKEN_VARIABLE)[0].decode()
     if sys.stderr.isatty():
         more["progress"] = console.note
     result = bench(target, overrides, layers=not no_layers, **more)

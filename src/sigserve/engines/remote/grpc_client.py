@@ -57,7 +57,9 @@ class GrpcConnection(Connection):
             self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
 
     def _spec(self) -> serving.ModelSpec:
-        spec = serving.ModelSpec(name=unquote(self.address.name), version_label=self.address.label)
+        spec = serving.ModelSpec(name=unquote(self.address.name))
+        if self.address.label:
+            spec.version_label = self.address.label
         if self.address.version is not None:
             spec.version.value = self.address.version
         return spec
@@ -89,7 +91,7 @@ class GrpcConnection(Connection):
 
     def statistics(self) -> open_inference.ModelStatisticsResponse | None:
         version = self.address.label if self.address.version is None else str(self.address.version)
-        request = open_inference.ModelStatisticsRequest(name=self._spec().name, version=version)
+        request = open_inference.ModelStatisticsRequest(name=self._spec().name, version=version or "")
         try:
             data = self._send(
                 f"/{open_inference.SERVICE.full_name}/ModelStatistics", request.SerializeToString()

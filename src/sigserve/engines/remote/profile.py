@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from sigserve.errors import InputError
 from sigserve.model import dtypes
@@ -16,6 +16,7 @@ from sigserve.model.features import Content, Feature
 from sigserve.recipes.discovery import RawKind
 
 FORMAT_VERSION = 1
+Kind = TypeVar("Kind", "Profile", "SignatureProfile", "RecipeProfile")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class RecipeProfile:
     """Whether the server was told that all input is raw."""
 
     def guess_for(self, has_names: bool) -> str:
-        """What to say of a table that nobody has called raw or scaled. The scaler's statistics are not here."""
+        """What to say of a table that nobody has called raw or scaled. Its scaler is not at hand."""
         if not self.scales:
             return ""
         if not has_names:
@@ -92,17 +93,18 @@ def from_json(document: Any) -> Profile:
         if document["version"] != FORMAT_VERSION:
             return Profile()
         signatures = {
-            key: SignatureProfile(**_known(SignatureProfile, each) | {"contents": _contents(each)})
+            key: _filled(SignatureProfile, each, contents=_contents(each))
             for key, each in document["signatures"].items()
         }
-        recipe = document["recipe"] and RecipeProfile(**_known(RecipeProfile, document["recipe"]))
-        return Profile(**_known(Profile, document) | {"recipe": recipe, "signatures": signatures})
+        recipe = document["recipe"] and _filled(RecipeProfile, document["recipe"])
+        return _filled(Profile, document, recipe=recipe, signatures=signatures)
     except (LookupError, TypeError, AttributeError):
         return Profile()
 
 
-def _known(kind: type[Any], fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {each.name: fields[each.name] for each in dataclasses.fields(kind) if each.name in fields}
+def _filled(kind: type[Kind], document: Mapping[str, Any], **parsed: object) -> Kind:
+    fields: dict[str, Any] = {**document, **parsed}
+    return kind(**{each.name: fields[each.name] for each in dataclasses.fields(kind) if each.name in fields})
 
 
 def _contents(signature: Mapping[str, Any]) -> dict[str, Content]:

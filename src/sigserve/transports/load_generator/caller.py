@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple, cast
 
-from sigserve.proving.credentials import Credentials
+from sigserve.engines.remote.credentials import Credentials
 
 
 class Payload(NamedTuple):
