@@ -148,7 +148,8 @@ def test_tokens_certificates_and_replays(tmp_path, monkeypatch):
     (tmp_path / "tls.config").write_text(f"{tls} client_verify: true")
     (tmp_path / "m").mkdir()
     (tmp_path / "m/1").symlink_to(BUNDLE)
-    logged = f'log_collector_config {{ filename_prefix: "{tmp_path}/log/r" }} sampling_config {{ sampling_rate: 1 }}'
+    logged = f'log_collector_config {{ filename_prefix: "{tmp_path}/log/r" }}'
+    logged += " sampling_config { sampling_rate: 1 }"
     (tmp_path / "models.config").write_text(config_text(m=(tmp_path / "m", f"logging_config {{ {logged} }}")))
     monkeypatch.setenv("SIGSERVE_TOKEN", "secret")
     flags = [f"--model_config_file={tmp_path}/models.config", f"--ssl_config_file={tmp_path}/tls.config"]

@@ -1,4 +1,4 @@
-"""A server that answers as TensorFlow Serving does and tells no more, over REST and gRPC, with faults on demand."""
+"""A server that tells no more than TensorFlow Serving does, over REST and gRPC, with faults on demand."""
 
 import contextlib
 import json
@@ -74,7 +74,8 @@ class _Rest(BaseHTTPRequestHandler):
         else:
             self._send(400, {}, {"error": "Malformed request"})
 
-    do_POST = do_GET
+    def do_POST(self):
+        self.do_GET()
 
     def _send(self, status, headers, document):
         self.close_connection = not status

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import json
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -179,66 +179,51 @@ def recipe_options(command: Command) -> Command:
     return decorated
 
 
-_CREDENTIAL_OPTIONS = (
-    click.option(
-        "--token-file", metavar="FILE", help="The bearer token for a server. Or set SIGSERVE_TOKEN."
-    ),
-    click.option("--tls-ca", metavar="FILE", help="Trust this authority for a server's certificate."),
-    click.option("--tls-cert", metavar="FILE", help="Show this client certificate to a server."),
-    click.option("--tls-key", metavar="FILE", help="The key of the client certificate."),
-)
-_CALLING_OPTIONS = (
-    click.option(
-        "--timeout",
-        type=click.FloatRange(0, min_open=True),
-        default=ClientOptions.timeout,
-        metavar="SECONDS",
-        show_default=True,
-        help="How long to wait for each answer of a server.",
-    ),
-    click.option(
-        "--retries",
-        type=click.IntRange(0, 1000),
-        default=ClientOptions.retries,
-        metavar="N",
-        show_default=True,
-        help="How often to send a call again while a server is unavailable.",
-    ),
-)
-_CONCURRENCY = click.option(
-    "--concurrency",
-    type=click.IntRange(1, MOST_CONCURRENCY),
-    default=ClientOptions.concurrency,
-    metavar="N",
-    show_default=True,
-    help="The most calls to a server at once.",
-)
-_CLIENT_FIELDS = [field.name for field in dataclasses.fields(ClientOptions) if field.name != "token"]
+_CREDENTIALS = {
+    name: click.option(flag_for(name), metavar="FILE", help=help)
+    for name, help in {
+        "token_file": "The bearer token for a server. Or set SIGSERVE_TOKEN.",
+        "tls_ca": "Trust this PEM authority for a server's certificate.",
+        "tls_cert": "Show this PEM client certificate to a server.",
+        "tls_key": "The key of the client certificate.",
+    }.items()
+}
+_LIMITS = {
+    name: click.option(
+        flag_for(name), type=kind, default=getattr(ClientOptions, name), show_default=True, help=help
+    )
+    for name, kind, help in (
+        ("timeout", click.FloatRange(0, min_open=True), "The seconds to wait for each answer of a server."),
+        ("retries", click.IntRange(0, 1000), "How often to send a call again while a server is unavailable."),
+        ("concurrency", click.IntRange(1, MOST_CONCURRENCY), "The most calls to a server at once."),
+    )
+}
 
 
-def _as_client(*added: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _as_client(added: Mapping[str, Callable[[Command], Command]]) -> Callable[[Command], Command]:
     """These flags are passed on as one `client` argument."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_client(**given: Any) -> Any:
-            chosen = {name: given.pop(name) for name in _CLIENT_FIELDS if name in given}
+            chosen = {name: given.pop(name) for name in added}
             return command(client=ClientOptions(**chosen), **given)
 
         decorated: Command = with_client
-        for option in reversed(added):
+        for option in reversed(list(added.values())):
             decorated = option(decorated)
         return decorated
 
     return decorate
 
 
-client = _as_client(*_CREDENTIAL_OPTIONS, *_CALLING_OPTIONS)
-concurrent_client = _as_client(*_CREDENTIAL_OPTIONS, *_CALLING_OPTIONS, _CONCURRENCY)
+credentials = _as_client(_CREDENTIALS)
+client = _as_client(_CREDENTIALS | {name: _LIMITS[name] for name in ("timeout", "retries")})
+concurrent_client = _as_client(_CREDENTIALS | _LIMITS)
 
 
 def require_server_for_client_flags(*places: str) -> None:
-    given = list(filter(is_given, _CLIENT_FIELDS))
+    given = list(filter(is_given, _CREDENTIALS | _LIMITS))
     if given and not any(map(is_url, places)):
         raise click.UsageError(f"{flag_for(given[0])} is for a server's address, such as {FORMS}.")
 

@@ -17,12 +17,12 @@ from sigserve.doctor.diagnosis import announce, open_model
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines.keras.cache import ensure_cached_graph
 from sigserve.engines.profiling.profile import Profile, profile
-from sigserve.errors import Code, InputError, ModelError
-from sigserve.formats.finding.locate import PathLike, locate
-from sigserve.probing.requests import gather
 from sigserve.engines.remote.address import is_url, uses_tls
 from sigserve.engines.remote.connection import connect
 from sigserve.engines.remote.options import ClientOptions
+from sigserve.errors import Code, InputError, ModelError
+from sigserve.formats.finding.locate import PathLike, locate
+from sigserve.probing.requests import gather
 from sigserve.server.options import ServerOptions
 from sigserve.system import machine
 from sigserve.system.subprocess_calls import Helper, HelperDied

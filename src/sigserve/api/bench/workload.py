@@ -11,6 +11,7 @@ import numpy as np
 
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.files.request_files import Request
+from sigserve.engines.remote.connection import Connection
 from sigserve.errors import InputError
 from sigserve.model import shapes
 from sigserve.model.model import Model
@@ -18,7 +19,6 @@ from sigserve.model.signature import DEFAULT_KEY, REGRESS, Signature
 from sigserve.probing.feeds import fit_calls, made_up
 from sigserve.probing.samples import MOST_ELEMENTS, Sampler
 from sigserve.protos.serving import PREDICTION_SERVICE
-from sigserve.proving.remote import GrpcModel, RestModel
 from sigserve.text import count, did_you_mean, quoted
 from sigserve.transports.load_generator.caller import Payload
 
@@ -42,7 +42,7 @@ class Workload:
 class Workloads:
     """Makes them for one model on one server. `model` has the graph too, if that is at hand."""
 
-    def __init__(self, model: Model, server: RestModel | GrpcModel, path: str, key: str | None) -> None:
+    def __init__(self, model: Model, server: Connection, path: str, key: str | None) -> None:
         """`path` is that of the model's URL, and `key` the signature for requests that name none."""
         self._model, self._server, self._path, self._key = model, server, path, key
 
@@ -88,7 +88,7 @@ class Workloads:
     def _as_written(self, request: Request) -> Payload | None:
         """A REST body is sent in its own form, which is part of what it costs."""
         body = request.body
-        if not isinstance(self._server, RestModel) or not isinstance(body, Mapping):
+        if self._server.address.is_grpc or not isinstance(body, Mapping):
             return None
         if len(body.keys() - {"context"}) != 1 or _REST_FORMS.isdisjoint(body):
             return None
@@ -113,7 +113,7 @@ class Workloads:
 
     def _payload(self, signature: Signature, inputs: Inputs) -> Payload:
         body = self._server.request(signature, inputs)
-        if isinstance(self._server, GrpcModel):
+        if self._server.address.is_grpc:
             return Payload(f"/{PREDICTION_SERVICE.full_name}/Predict", body)
         return Payload(f"{self._path}:predict", body)
 
