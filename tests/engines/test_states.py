@@ -105,6 +105,17 @@ def test_ref_variables(tmp_path, runner_type):
     assert interleaved(opened(tmp_path / "m"), "serving_default", runner_type, calls) == [11, 12, 12, 15]
 
 
+def test_a_tflite_file_with_state_is_refused(tmp_path, tf):
+    module = tf.Module()
+    module.total = tf.Variable([1.0])
+    add = tf.function(lambda x: module.total.assign_add(x), autograph=False)
+    traced = add.get_concrete_function(tf.TensorSpec([1]))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], module)
+    (tmp_path / "m.tflite").write_bytes(converter.convert())
+    with pytest.raises(ModelError, match="cannot have sequences"):
+        StateSwapper(opened(tmp_path / "m.tflite"), ["serving_default"])
+
+
 def test_a_queue_is_refused(tmp_path):
     with v1_session() as (v1, session):
         x, queue = v1.placeholder("int64", [], "x"), v1.FIFOQueue(9, "int64")

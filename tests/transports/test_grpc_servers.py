@@ -119,6 +119,15 @@ def test_the_token_is_checked_before_the_message_is_sent(either):
     assert (code, "needs a token" in text) == (Code.UNAUTHENTICATED, True)
 
 
+def test_a_stream_of_inferences_needs_the_token_too(either):
+    with grpc.insecure_channel(either.grpc_address) as channel:
+        stream = channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")
+        (response,) = stream(iter([b""]), metadata=AUTHORIZED)
+        assert b"no name specified" in response
+        with pytest.raises(grpc.RpcError, match="needs a token"):
+            list(stream(iter([b""])))
+
+
 @pytest.mark.parametrize("compression", list(grpc.Compression))
 def test_large_messages_travel_both_ways_and_larger_ones_are_refused(either, compression):
     values = np.arange(1_200_000, dtype="float32")[None] % 7

@@ -48,4 +48,4 @@ def _effective_ops(call: branches.Call) -> set[str]:
 
 def holds_state(model: Model) -> bool:
     """Whether any call leaves something behind that a second copy of the model would not have."""
-    return effects.changes_state(model.graph, model.serving_nodes())
+    return model.has_hidden_state or effects.changes_state(model.graph, model.serving_nodes())

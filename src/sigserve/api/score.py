@@ -197,7 +197,9 @@ def score(
 
 def _has_state(model: Model, key: str) -> bool:
     ensure_cached_graph(model)
-    return effects.changes_state(model.graph, model.nodes_for(model.signatures[key]))
+    return model.has_hidden_state or effects.changes_state(
+        model.graph, model.nodes_for(model.signatures[key])
+    )
 
 
 def _for_sequences(model: Model, overrides: Overrides) -> Overrides:

@@ -28,6 +28,12 @@ class StateSwapper:
 
     def __init__(self, model: Model, signatures: list[str]) -> None:
         """Raises ModelError if these signatures keep state where it cannot be copied."""
+        if model.has_hidden_state:
+            raise ModelError(
+                f"The state of a {model.format.title} model cannot be copied, so it cannot have sequences. "
+                "Use the model that it was converted from.",
+                Code.FAILED_PRECONDITION,
+            )
         nodes = set().union(*(model.nodes_for(model.signatures[key]) for key in signatures))
         holders, other_ops = state_of(model.graph, nodes)
         if other_ops:

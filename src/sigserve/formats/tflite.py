@@ -83,11 +83,27 @@ def _read(location: Location) -> LiteModel:
     graph = MetaGraphDef(meta_info_def={"tags": [SERVE_TAG]}, signature_def=signatures)
     model = LiteModel(location, TFLITE, [graph], graph)
     model.packed_recipe = _metadata(flat, PACKED_RECIPE_KEY.encode())
+    model.has_hidden_state = _writes_variables(flat)
     if tflite_parsers.has_parsers(flat):
         model.parsed = _parsed_inputs(schema.ModelT.InitFromObj(flat))
     if not embedded:
         model.main_graph = read_signature(model.graph, DEFAULT_KEY, main)
     return model
+
+
+def _writes_variables(flat: Any) -> bool:
+    """The graph that gives the variables their first values does not count."""
+    from ai_edge_litert.schema_py_generated import BuiltinOperator, CallOnceOptionsT, ModelT
+
+    codes = [flat.OperatorCodes(index).BuiltinCode() for index in range(flat.OperatorCodesLength())]
+    if BuiltinOperator.ASSIGN_VARIABLE not in codes:
+        return False
+    graphs = enumerate(ModelT.InitFromObj(flat).subgraphs)
+    ops = [(index, op) for index, graph in graphs for op in graph.operators or ()]
+    options = [op.builtinOptions for _, op in ops]
+    at_load = {each.initSubgraphIndex for each in options if isinstance(each, CallOnceOptionsT)}
+    writing = {index for index, op in ops if codes[op.opcodeIndex] == BuiltinOperator.ASSIGN_VARIABLE}
+    return bool(writing - at_load)
 
 
 def _parsed_inputs(model: Any) -> dict[str, Content]:

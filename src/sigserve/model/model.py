@@ -188,6 +188,8 @@ class Model:
 
     traits: dict[str, Traits] = field(default_factory=dict)
     """By signature, from the reader of a format that is not read into a graph."""
+    has_hidden_state: bool = False
+    """Likewise: calls change variables that only its engine can reach."""
 
     @cached_property
     def graph(self) -> Graph:
