@@ -37,9 +37,7 @@ def test_groups_may_be_interleaved_and_span_files(case, tmp_path):
     (tmp_path / "bad.csv").write_text("sensor,a,b\n,1,1\n1,x,1\n")
     files = [str(tmp_path / name) for name in ("a.csv", "bad.csv", "b.csv")]
     output = str(tmp_path / "out.csv")
-    done = CliRunner().invoke(
-        command_line, ["score", str(path), *files, "--group-by", "sensor", "-o", output]
-    )
+    done = CliRunner().invoke(command_line, ["score", str(path), *files, "--group", "sensor", "-o", output])
     assert "Rejected 2 rows" in done.output
     np.testing.assert_allclose(pd.read_csv(output).to_numpy(), expected[:, np.newaxis], atol=1e-6)
     assert "belongs to no group" in (tmp_path / "out.rejects.csv").read_text()

@@ -132,7 +132,7 @@ _RECIPE_OPTIONS = (
     click.option("--window", type=click.IntRange(1), metavar="ROWS", help="Slide a window over the rows."),
     click.option("--time-column", metavar="NAME", help="The column whose times must rise, or `none`."),
     click.option("--time-format", metavar="FORMAT", help="The form of its times, such as %d/%m/%Y."),
-    click.option("--group-by", metavar="COLUMNS", help="The columns that tell one series from another."),
+    click.option("--group-by", "--group", metavar="COLUMNS", help="The columns that tell series apart."),
     _one_of("activation", "What turns the model's output into scores."),
     click.option("--top", type=click.IntRange(1), metavar="N", help="Give the N best labels."),
     click.option("--raw", is_flag=True, help="The numbers are raw: apply the scaler."),
