@@ -129,3 +129,10 @@ def test_nodes_that_a_cause_only_counts_are_marked(tab, tmp_path):
         expect(tab.locator(".inspector .finding")).to_contain_text("and 5 more")
         expect(tab.locator("search h3")).to_have_text("8 faulty nodes")
         expect(tab.locator(".box.selected")).to_have_class(re.compile("fault"))
+
+
+def test_a_layer_inside_a_function_is_listed_and_can_be_chosen(site, tab):
+    tab.goto(site.at("tf2_keras", "/graph"))
+    layers = tab.get_by_role("region", name="Layers")
+    layers.get_by_role("group", name="flatten", exact=True).get_by_text("Use as output").click()
+    expect(tab.locator(".fix .command")).to_contain_text("--output-tensor flatten=flatten")

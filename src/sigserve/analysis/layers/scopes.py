@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r"(.+)_\d+")
 _CELL = re.compile(r".*cell(_\d+)*", re.IGNORECASE)
 
 
-@dataclass
+@dataclass(eq=False)
 class Scope:
     """A name scope, with all the nodes beneath it in their stored order."""
 
@@ -111,13 +111,18 @@ class _Finder:
         self._is_doubled = not self._is_keras_2 and self._enters_scopes_twice()
 
     def _enters_scopes_twice(self) -> bool:
-        models = [scope for scope in self._root.children.values() if self._is_model(scope)]
+        models = self._models()
         layers = [child for scope in models for child in scope.children.values()]
         return bool(models) and not any(
             each.name in each.owners or not _NUMBERED.fullmatch(each.name)
             for each in models + layers
-            if each.owners or each in models
+            if each.name and (each.owners or each in models)
         )
+
+    def _models(self) -> list[Scope]:
+        """A function that calls the layers itself has no scope for the model."""
+        models = [scope for scope in self._root.children.values() if self._is_model(scope)]
+        return models or [scope for scope in [self._root] if self._is_model(scope)]
 
     def _wiring(self, scope: Scope) -> _Wiring:
         return self._wirings.get(_as_function_name(scope.name), _Wiring())
@@ -132,7 +137,7 @@ class _Finder:
         )
 
     def layers(self) -> list[Layer]:
-        models = [scope for scope in self._root.children.values() if self._is_model(scope)]
+        models = self._models()
         if len(models) == 1:
             return list(self._within(models[0], "", self._calls_of_top(models[0])))
         layers = []

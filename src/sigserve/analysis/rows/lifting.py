@@ -205,7 +205,8 @@ class _Lifter:
         counts = [product(target[:index]) for index in range(len(target))]
         same = [index for index, count in enumerate(counts) if count == ahead]
         exact = [index for index in same if target[index].number == self._size]
-        exact += [index for index in same if (target[index].number or 0) % self._size == 0]
+        if self._size > 1:  # every length is a multiple of 1
+            exact += [index for index in same if (target[index].number or 0) % self._size == 0]
         if exact:
             return exact[0]
         if ahead == Size(1):

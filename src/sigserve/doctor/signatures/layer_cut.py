@@ -92,7 +92,7 @@ def cut(layers: Layers, stored: Signature, inputs: Mapping[str, str], outputs: M
     needed |= read_by(graph, updates)
     kept = {key: tensor for key, tensor in stored_inputs.items() if tensor.node in needed}
     for key, placeholder in fed.items():
-        if placeholder.node not in needed:
+        if placeholder.node not in needed and chosen.inputs[key] not in stored_inputs.values():
             raise unused_input(inputs[key])
         if bypassed := [name for name, tensor in kept.items() if tensor.node in sources[key]]:
             raise still_needed(inputs[key], bypassed)

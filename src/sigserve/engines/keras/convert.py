@@ -25,12 +25,13 @@ from sigserve.model import layer_outputs
 from sigserve.model.editing import add_node
 from sigserve.model.graph import node_name
 from sigserve.model.model import Model
-from sigserve.model.signature import DEFAULT_KEY
+from sigserve.model.signature import DEFAULT_KEY, tensor_info
 from sigserve.protos.core import AttrValue
 
 
 def give_graph(model: KerasModel) -> list[Finding]:
     """Returns the findings on what building had to choose. Raises BrokenModel if one is refused."""
+    promised = {key for signature in model.signatures.values() for key in signature.inputs}
     with explaining(model):
         built = build(model)
     findings = judge_build(model, built.decisions)
@@ -41,16 +42,21 @@ def give_graph(model: KerasModel) -> list[Finding]:
     take_graph(model, Path(files.name), keys)
     layer_outputs.record(model.meta_graph, watch.outputs())
     if model.interpretation.choices.cuts:
-        _cut(model)
+        _cut(model, promised)
     model.graph_files = files
     return findings
 
 
-def _cut(model: KerasModel) -> None:
+def _cut(model: KerasModel, promised: set[str]) -> None:
     choices, whole = model.interpretation.choices, model.signatures[DEFAULT_KEY]
     layers = layers_of(model, whole)
     assert layers  # a traced graph calls a function
     layer_cut.cut(layers, whole, choices.inputs, choices.outputs).apply(model)
+    # A layer may ignore one of its inputs, and callers were told the signature before there was a graph.
+    inputs = model.meta_graph.signature_def[DEFAULT_KEY].inputs
+    for key in promised - inputs.keys():
+        inputs[key].CopyFrom(tensor_info(whole.inputs[key]))
+    model.changed()
 
 
 def take_graph(model: Model, folder: Path, keys: Mapping[str, str]) -> None:

@@ -120,7 +120,7 @@ class LayerCalls:
         needed = self._upstream(list(map(_port, outputs.values())) or self._results, list(stops.values()))
         kept = [key for key in whole.inputs if Port(key, 0, 0) in needed - set(stops.values())]
         for key, port in stops.items():
-            if port not in needed:
+            if port not in needed and inputs[key].kind != INPUT_KIND:  # a mask may need an input
                 raise layer_outputs.unused_input(choices.inputs[key])
             if bypassed := [name for name in kept if Port(name, 0, 0) in self._upstream([port], [])]:
                 raise layer_outputs.still_needed(choices.inputs[key], bypassed)

@@ -23,7 +23,8 @@ def not_batchable(exam: Examination) -> Iterator[Fault]:
 
     The row form of REST (`instances`) and `--enable_batching` both split tensors along their first
     dimension. For such a model, send the columnar form (`inputs`) and leave batching off. `check --run` also
-    tests whether a row gets the same answer alone as in a batch.
+    tests whether a row gets the same answer alone as in a batch. To lift a fixed batch size, use
+    [`fix --any-batch`](editing.md#lift-a-fixed-batch-size).
     """
     for signature in exam.model.signatures.values():
         if fixed := unbatchable_keys(signature):
