@@ -37,6 +37,12 @@ def root(tmp_path_factory, tf):
         total = v1.assign_add(v1.Variable(0.0), v1.reduce_sum(x))
         save_v1(v1, session, root / "counter/1", {"x": x}, {"total": v1.identity(total)})
     save_model(root / "noisy/1", "float32", [None], lambda v1, x: {"y": x + v1.random_normal(v1.shape(x))})
+    save_model(
+        root / "bare/1",
+        "float32",
+        [None, 8, 8, 3],
+        lambda v1, x: {"y": v1.nn.softmax(v1.reduce_mean(x, [1, 2]))},
+    )
     (root / "examples").symlink_to(model_path("estimator_classifier"))
     return root
 
@@ -73,6 +79,17 @@ def test_raw_input_goes_to_the_servers_recipe(at, tmp_path):
     assert [labels[0] for labels in texts["labels"].to_pylist()] == ["sad", "glad"]
     with pytest.raises(sigserve.InputError, match="recipe of its own, which --top cannot change"):
         sigserve.load(f"{at}mood", Overrides(top=1))
+
+
+def test_a_recipe_is_made_here_for_a_server_that_has_none(at, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels.txt").write_text("not\nthese\nlabels")
+    (tmp_path / "given").write_text("r\ng\nb")
+    (tmp_path / "photo.png").write_bytes(photo("blue"))
+    chosen = Overrides(labels="given", pixel_range="0..1")
+    assert sigserve.run(f"{at}bare", "photo.png", chosen)["labels"][0, 0] == b"b"
+    assert sigserve.score(f"{at}bare", "photo.png", None, chosen).table["label"].to_pylist() == ["b"]
+    assert "labels" not in sigserve.run(f"{at}bare", "photo.png", Overrides(pixel_range="0..1"))
 
 
 def test_a_table_is_scaled_once_or_refused(at, root):

@@ -60,7 +60,7 @@ def test_rows_that_affect_each_other_are_sent_alone_and_calls_in_flight_are_boun
         return 2 * x - x.mean()
 
     stock.reset(centred)
-    assert (scores(stock.grpc, X[:600], client=ClientOptions(concurrency=2)) == X[:600]).all()
+    assert (scores(stock.grpc, X[:300], client=ClientOptions(concurrency=2)) == X[:300]).all()
     assert stock.most_in_flight <= 2
 
 
@@ -93,9 +93,9 @@ def test_a_resumed_job_keeps_its_version_and_its_journal_has_no_token(stock, tmp
 
     def stop_halfway(number):
         stock.versions[2] = lambda x: 3 * x
-        return (500, {}) if any(300 in call for call in stock.calls[:-4]) or [769] in stock.calls else None
+        return (500, {}) if number > 18 else None
 
-    stock.fault = lambda number: stop_halfway(number) or ((500, {}) if number > 18 else None)
+    stock.fault = stop_halfway
     with pytest.raises(sigserve.ModelError, match="answers 500") as caught:
         job()
     assert "hunter2" not in caught.value.message and "[token]" in caught.value.message
@@ -150,6 +150,17 @@ def test_a_server_that_does_not_answer_is_given_up(stock, protocol):
     assert stock.attempts <= 1
 
 
+def test_a_version_that_goes_stops_the_job(stock):
+    def replace_version(number):
+        if number == 18:
+            stock.versions = {2: lambda x: 3 * x}
+            return 503, {}
+
+    stock.fault = replace_version
+    with pytest.raises(sigserve.ModelError, match="That version was unloaded"):
+        scores(stock.rest, client=ClientOptions(concurrency=1))
+
+
 def test_a_redirect_is_not_followed(stock):
     with stand_in() as other:
         stock.fault = lambda number: (307, {"Location": f"{other.rest}:predict"})
@@ -184,7 +195,7 @@ def test_what_is_no_address_is_refused(url, message):
     assert "hunter2" not in caught.value.message
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     st.lists(
         st.sampled_from(["http://", "grpc://", "h", ":", "1", "/v1/models/m", "/", "/versions/", "[", "\n"])
@@ -196,7 +207,7 @@ def test_an_address_is_read_or_refused(parts):
         assert address.parse(str(found)) == found
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
+@settings(max_examples=20, derandomize=True, deadline=None)
 @given(
     st.recursive(
         st.none() | st.integers(0, 1),

@@ -163,6 +163,8 @@ class Connection(ABC):
         error = ModelError(message, code)
         if code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
             error.advise(f"Give the server's token with --token-file, or in {TOKEN_VARIABLE}.")
+        if code is Code.NOT_FOUND and self._was_reached and self.address.version is not None:
+            error.advise("That version was unloaded, and no other is used in its place. Load it again.")
         return error
 
     def _too_slow(self) -> ModelError:

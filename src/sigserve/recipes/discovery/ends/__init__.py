@@ -41,9 +41,11 @@ class Ends:
 
 def ends_of(model: Model, signature: Signature) -> Ends:
     # Each is imported only when it is needed, to keep `show` quick.
-    if model.format.engine:
+    if model.format in _WITHOUT_A_GRAPH:
         ends: Ends = pkgutil.resolve_name(_WITHOUT_A_GRAPH[model.format])(model, signature)
         return ends
+    if model.format.engine:  # only its signatures are known
+        return Ends()
     if model.layer_summary():
         from sigserve.recipes.discovery.ends.layers import layer_ends
 
