@@ -155,6 +155,7 @@ def test_a_version_that_goes_stops_the_job(stock):
         if number == 18:
             stock.versions = {2: lambda x: 3 * x}
             return 503, {}
+        return None
 
     stock.fault = replace_version
     with pytest.raises(sigserve.ModelError, match="That version was unloaded"):
