@@ -146,7 +146,8 @@ def fix_location(
         if sampling:
             from sigserve.api.fix.samples import write_samples
 
-            proofs.append(write_samples(version.folder, sampling, given))
+            proof = write_samples(version.folder, sampling, given)
+            proofs = [*(each for each in proofs if each.signature != proof.signature), proof]
         record = _record(diagnosis, overrides, proofs, recipe) | {"edits": edits.as_record()}
         repair_record.write_record(version.folder, record)
     return dataclasses.replace(fixed, output=version.folder, proofs=tuple(proofs), recipe=recipe)

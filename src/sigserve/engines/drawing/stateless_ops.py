@@ -137,14 +137,26 @@ def make_stateless(body: Body, node: NodeDef, beside: Beside, seed: str) -> None
 
 def unseedable_op(graph: Graph) -> str:
     """An op that can give other results for the same seed, or else nothing."""
-    defined = op_definitions()
     for _, node in graph.within(graph.nodes.keys()):
-        op = node.op
-        if op in REWRITES or op in graph.functions or purity.is_harmless(op) or _REPEATABLE.fullmatch(op):
-            continue
-        if op not in defined or defined[op].is_stateful or draws_its_regions(node):
-            return op
+        if node.op not in REWRITES and _varies_by_itself(graph, node):
+            return node.op
     return ""
+
+
+def may_vary(graph: Graph, node: NodeDef) -> bool:
+    """Whether a top-level node, or a function that it runs, can give other results for the same inputs."""
+    return any(_varies_by_itself(graph, each) for _, each in _with_callees(graph, node))
+
+
+def _with_callees(graph: Graph, node: NodeDef) -> list[tuple[Body, NodeDef]]:
+    return graph.within({node.name}) if graph.functions_of(node) else [(graph, node)]
+
+
+def _varies_by_itself(graph: Graph, node: NodeDef) -> bool:
+    op, defined = node.op, op_definitions()
+    if op in graph.functions or purity.is_harmless(op) or _REPEATABLE.fullmatch(op):
+        return False
+    return op not in defined or defined[op].is_stateful or draws_its_regions(node)
 
 
 def draws_its_regions(node: NodeDef) -> bool:

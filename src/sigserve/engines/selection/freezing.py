@@ -91,7 +91,7 @@ def freeze(
             tf.identity(fed.get(fetch, result), node_name(name))
     kept = [node_name(name) for name in (*inputs, *outputs)]
     # The freezer finds only the variables that the top-level graph reads, so calls are inlined first.
-    flat = _optimized(graph.as_graph_def(), kept, ["function", "dependency"])
+    flat = optimized(graph.as_graph_def(), kept, ["function", "dependency"])
     weights = _Weights(reference.session)
     large = weights.beyond_room(flat)
     frozen = tf.compat.v1.graph_util.convert_variables_to_constants(
@@ -99,7 +99,7 @@ def freeze(
     )
     frozen.versions.CopyFrom(flat.versions)
     fill_tables(frozen, reference.session)
-    folded = Graph(_optimized(frozen, kept, ["constfold", "loop", "function", "dependency", "constfold"]))
+    folded = Graph(optimized(frozen, kept, ["constfold", "loop", "function", "dependency", "constfold"]))
     return Frozen(subgraph(folded, folded.upstream(kept)), inputs, outputs, large)
 
 
@@ -112,7 +112,7 @@ def _sizes(shape: Shape) -> list[int | None] | None:
     return None if shape is None else [None if size < 0 else size for size in shape]
 
 
-def _optimized(graph: GraphDef, kept: Sequence[str], passes: Sequence[str]) -> GraphDef:
+def optimized(graph: GraphDef, kept: Sequence[str], passes: Sequence[str]) -> GraphDef:
     from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
     from tensorflow.python.framework.convert_to_constants import disable_lower_using_switch_merge
     from tensorflow.python.grappler import tf_optimizer
