@@ -1,11 +1,21 @@
 """Seeded and batched draws have the distribution that TensorFlow gives the original graph."""
 
+import contextlib
+import threading
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.builders import save_functions
 
 import sigserve
-from sigserve.errors import InputError
+from sigserve.doctor.diagnosis import open_model
+from sigserve.engines.drawing.drawer import Drawer
+from sigserve.engines.open import open_runner
+from sigserve.engines.tensorflow import cancellation
+from sigserve.errors import InputError, SigserveError
+from sigserve.formats.finding.locate import locate
+from sigserve.probing.draws import Sampling
 
 ROWS = np.array([[0.5, 1.0], [2.0, 3.0], [1.0, 0.25]], np.float32)
 v1 = tf.compat.v1
@@ -138,3 +148,24 @@ def test_rows_that_affect_each_other_and_shapes_that_vary(tmp_path):
     draws = save_graph(tmp_path / "model", build)
     with sigserve.load(tmp_path / "model") as model:
         assert_alike(model.sample(ROWS, samples=500, seed=0), draws)
+
+
+@pytest.mark.parametrize("sampling", [Sampling(samples=5), Sampling(seed=1)])
+def test_a_draw_that_never_ends_can_be_cancelled(tmp_path, monkeypatch, sampling):
+    def walk(n):
+        def step(i, total):
+            return i + 1, total + tf.random.normal([])
+
+        return {"y": tf.while_loop(lambda i, _: i < n, step, (tf.constant(0, tf.int64), 0.0))[1]}
+
+    monkeypatch.setattr(cancellation, "is_enabled", True)
+    path = save_functions(tmp_path / "model", serving_default=(walk, tf.TensorSpec([], tf.int64, "n")))
+    model = open_model(locate(path), sigserve.Overrides()).model
+    with contextlib.closing(open_runner(model)) as engine:
+        drawer = Drawer(model, model.signatures["serving_default"], engine, sampling)
+        assert drawer.answer([{"n": np.array(3)}])
+        stop = cancellation.Cancellation()
+        threading.Timer(0.1, stop.cancel).start()
+        with stop.applied(), pytest.raises(SigserveError):
+            drawer.answer([{"n": np.array(2**62)}])
+        assert drawer.answer([{"n": np.array(3)}])

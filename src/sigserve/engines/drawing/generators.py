@@ -12,11 +12,17 @@ from sigserve.analysis import seeds
 from sigserve.errors import InputError
 from sigserve.model import dtypes, editing
 from sigserve.model.dtypes import INT32, INT64, DType
-from sigserve.model.graph import Body, Graph, Tensor
+from sigserve.model.graph import Body, Graph, Tensor, reachable
 from sigserve.protos.core import AttrValue, NodeDef
 from sigserve.text import quoted
 
 _GENERATOR_STATE = [3]
+_SEED_DRAW = "sigserve_fresh_seed"
+_STATELESS_NOISE = {
+    "StatelessRandomUniform": "RandomUniform",
+    "StatelessRandomNormal": "RandomStandardNormal",
+    "StatelessTruncatedNormal": "TruncatedNormal",
+}
 _STATEFUL = {
     "StatefulUniform": "RandomUniform",
     "StatefulStandardNormalV2": "RandomStandardNormal",
@@ -52,6 +58,28 @@ def replace_generators(graph: Graph) -> None:
                 editing.become(node, _STATEFUL[node.op], node.input[2:], **types)
 
 
+def skip_lone_seeds(graph: Graph) -> None:
+    """A top-level op that has a fresh seed to itself becomes a plain one, which can draw a stack at once."""
+
+    def readers(name: str) -> list[str]:
+        return [] if seeds.is_stateless_draw(graph.ops[name]) else [use.node.name for use in graph.uses(name)]
+
+    for seed in [name for name in graph.nodes if name.endswith(_SEED_DRAW)]:
+        reached = [graph.nodes[name] for name in reachable([seed], readers)]
+        users = [x for x in reached if seeds.is_stateless_draw(graph.ops[x.name]) or graph.functions_of(x)]
+        if len(users) == 1:
+            become_plain_noise(users[0])
+
+
+def become_plain_noise(node: NodeDef) -> None:
+    """For a stateless op whose seed is random. Any but uniform and normal noise stays as it is."""
+    if op := _STATELESS_NOISE.get(node.op.removesuffix("V2")):
+        sizes = node.attr["Tshape" if node.op.endswith("V2") else "T"].type or INT32.number
+        dtype = node.attr["dtype"].type or dtypes.FLOAT32.number
+        inputs = [node.input[0], *(each for each in node.input if each.startswith("^"))]
+        editing.become(node, op, inputs, T=AttrValue(type=sizes), dtype=AttrValue(type=dtype))
+
+
 def _become_seed(body: Body, node: NodeDef, dtype: DType, shape: list[int]) -> None:
     long, name = editing.type_attr(INT64), node.name
     arguments = [
@@ -60,7 +88,7 @@ def _become_seed(body: Body, node: NodeDef, dtype: DType, shape: list[int]) -> N
         editing.add_constant(body, f"{name}/most", INT64, [2**62 if dtype is INT64 else 2**31 - 1], []),
     ]
     draw = editing.add_node(
-        body, f"{name}/draw", "RandomUniformInt", arguments, T=editing.type_attr(INT32), Tout=long
+        body, f"{name}/{_SEED_DRAW}", "RandomUniformInt", arguments, T=editing.type_attr(INT32), Tout=long
     )
     cast = editing.add_node(
         body,

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from sigserve.engines.drawing.call import COUNT, Call, output_name
+from sigserve.engines.drawing.generators import skip_lone_seeds
 from sigserve.engines.drawing.stateless_ops import may_vary
 from sigserve.engines.tensorflow import runtime
 from sigserve.errors import InputError
@@ -32,7 +33,9 @@ def repeated(call: Call, method: Method) -> Call:
     """Raises InputError, whose message is a clause that says why it cannot be done."""
     try:
         with _without_warnings():
-            graph = Graph(_inlined(call))
+            inlined = _inlined(call)
+            skip_lone_seeds(Graph(inlined))
+            graph = Graph(inlined)
             varying = _varying(graph, call.outputs)
             ops = {node.op for _, node in graph.within(varying)}
             if method == "loop" or not ops & (_CONTROL_FLOW | _SIZED_BY_VALUES):
@@ -46,7 +49,7 @@ def _inlined(call: Call) -> GraphDef:
     """`vectorized_map` cannot look into the functions of a saved graph."""
     graph = Graph(call.graph)
     if not graph.functions:
-        return call.graph
+        return GraphDef.FromString(call.graph.SerializeToString())
     from sigserve.engines.selection.freezing import optimized  # it brings the converters along
 
     runtime.tensorflow()

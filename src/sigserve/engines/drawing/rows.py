@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from sigserve.analysis.flow import Place, follow_values
 from sigserve.analysis.rows.tracing import row_flow
 from sigserve.engines.drawing.call import Call, input_name, output_name
+from sigserve.engines.drawing.generators import become_plain_noise
 from sigserve.engines.drawing.stateless_ops import REWRITES
-from sigserve.model import dtypes, editing
+from sigserve.model import editing
 from sigserve.model.graph import Graph, Tensor
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, signature_def
-from sigserve.protos.core import AttrValue, MetaGraphDef
-
-_STATELESS_NOISE = re.compile(r"Stateless(RandomUniform|RandomNormal|TruncatedNormal)(V2)?")
+from sigserve.protos.core import MetaGraphDef
 
 
 def rows_stay_apart(model: Model, signature: Signature, call: Call, ranks: Mapping[str, int]) -> bool:
@@ -25,9 +23,8 @@ def rows_stay_apart(model: Model, signature: Signature, call: Call, ranks: Mappi
     draws = [Place(body, node.name) for body, node in graph.within(graph.nodes.keys(), REWRITES)]
     # A stateless op with a random seed is noise like any other. With a fixed seed, it tells the rows apart.
     for _, use in list(follow_values(graph, draws, lambda body, use: True).uses):
-        if use.slot == 1 and _STATELESS_NOISE.fullmatch(use.node.op):
-            dtype = use.node.attr["dtype"].type or dtypes.FLOAT32.number
-            editing.become(use.node, "RandomUniform", use.node.input[:1], dtype=AttrValue(type=dtype))
+        if use.slot == 1:
+            become_plain_noise(use.node)
     inputs = {key: Tensor(input_name(index)) for index, key in enumerate(signature.dense_inputs)}
     outputs = {key: Tensor(output_name(index)) for index, key in enumerate(signature.dense_outputs)}
     plain = Model(model.location, model.format, [meta_graph], meta_graph)
