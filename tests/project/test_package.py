@@ -15,6 +15,7 @@ def test_the_public_names():
     verbs |= {"bench", "Benchmark", "convert", "Converted"}
     results = {"Comparison", "Distribution", "Finding", "Fixed", "LoadedModel", "Report", "Server", "Summary"}
     others = {
+        "ClientOptions",
         "BrokenModel",
         "InputError",
         "ModelError",
