@@ -6,7 +6,7 @@ since the command line starts here and its start-up time is a feature.
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from sigserve._version import __version__
@@ -87,6 +87,9 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    # `from sigserve import *` takes every name, and in sigserve-runtime scoring is an extra.
+    if importlib.util.find_spec("pyarrow") is None:
+        __all__ = sorted(set(__all__) - {*_HOMES["api.evaluate"], *_HOMES["api.score"]})
 
     def __getattr__(name: str) -> Any:
         from sigserve.system.installation import explaining_missing_modules

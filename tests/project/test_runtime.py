@@ -256,7 +256,8 @@ def test_the_files_of_a_bundle_are_not_served_as_models_of_their_own(bundle):
 def test_every_kind_of_model_is_told_where_to_go(runtime):
     folders = [CORPUS, *(ROOT / "tests" / name for name in ("checkpoints", "tfjs_layers"))]
     script = (
-        "import sigserve, sys; print(*(r.needs for f in sys.argv[1:] for r in sigserve.check(f)), sep='\\n')"
+        "from sigserve import *; import sys; "
+        "print(*(r.needs for f in sys.argv[1:] for r in check(f)), sep='\\n')"
     )
     needs = runtime.run("python", "-c", script, *folders).splitlines()
     assert len(needs) > len(CASES) and set(needs) == {"('the full sigserve',)"}
