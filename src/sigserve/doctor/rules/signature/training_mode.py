@@ -9,7 +9,7 @@ from sigserve.analysis import branches, noise_layers, randomness, seeds, trainin
 from sigserve.doctor.findings import NodeName
 from sigserve.doctor.rule import Examination, Fault, rule
 from sigserve.model import tensors
-from sigserve.model.editing import add_node, become_copy
+from sigserve.model.editing import add_node, become, become_copy
 from sigserve.model.graph import VARIABLE_OPS, Body, Graph
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
@@ -172,5 +172,13 @@ def _norm_repair(graph: Graph, body: Body, node: NodeDef) -> Repair:
                 dtype = average.attr["dtype"]
                 read = add_node(graph, f"{average.name}/read", "ReadVariableOp", [average.name], dtype=dtype)
             node.input[slot] = read.name
+        _stop_updates(body, node.name.rpartition("/")[0])
 
     return repair
+
+
+def _stop_updates(body: Body, layer: str) -> None:
+    """Keras writes the moving averages back on every call, so that the model would still have state."""
+    for node in body.with_op({"AssignVariableOp", "AssignSubVariableOp"}):
+        if node.name.startswith((f"{layer}/AssignNewValue", f"{layer}/AssignMovingAvg")):
+            become(node, "NoOp", [item for item in node.input if item.startswith("^")])
