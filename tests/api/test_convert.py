@@ -166,6 +166,62 @@ def test_a_fault_that_shows_only_on_negative_values_is_found(tf, saved, plain_tf
     assert "first part at FloorDiv" in refusal(source, tmp_path / "m.onnx")
 
 
+def test_a_fault_that_shows_only_on_zeros_is_found(tf, saved, tmp_path, monkeypatch):
+    def faulty(frozen, opset, real=onnx_file.to_onnx):
+        converted = real(frozen, opset)
+        for node in converted.content.graph.node:
+            node.op_type = node.op_type.replace("Greater", "GreaterOrEqual")
+        return converted
+
+    monkeypatch.setattr(onnx_file, "to_onnx", faulty)
+    source = saved(lambda x: {"is_used": tf.reduce_sum(x * x, 1) > 0}, x=("float32", [None, 64]))
+    assert "from 0 to 0), the converted model disagrees" in refusal(source, tmp_path / "m.onnx")
+
+
+def test_the_remedies_for_state_and_for_an_op_that_a_format_lacks(tf, tmp_path):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder("float32", [None, 4])
+        calls = tf.compat.v1.Variable(0.0)
+        session.run(calls.initializer)
+        outputs = {"serving_default": x + calls.assign_add(1), "plain": tf.math.cumprod(x, 1)}
+        builder = tf.compat.v1.saved_model.Builder(str(source := tmp_path / "source"))
+        signature = tf.compat.v1.saved_model.predict_signature_def
+        signatures = {key: signature({"x": x}, {"y": y}) for key, y in outputs.items()}
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    assert "Choose another signature with --signature" in refusal(source, tmp_path / "m.tflite")
+    plain = sigserve.Overrides(signature="plain")
+    assert "Try --to onnx" in refusal(source, tmp_path / "m.tflite", overrides=plain)
+    path = sigserve.convert(source, tmp_path / "m.onnx", plain, to="onnx").output
+    np.testing.assert_allclose(stock(path, x=ROWS[:, :4])["y"], ROWS[:, :4].cumprod(1), rtol=1e-5)
+
+
+def test_the_remedy_for_batch_statistics_that_are_still_updated(tf, tmp_path):
+    import tf_keras
+
+    def in_training(*shape):
+        layer = tf_keras.layers.BatchNormalization(epsilon=3.0)
+        layer.build(shape)
+        serve = tf.function(lambda x: {"y": layer(x, training=True)}, [tf.TensorSpec(shape)], autograph=False)
+        tf.saved_model.save(tf.train.Checkpoint(kept=layer.weights), str(tmp_path / "source"), serve)
+        return tmp_path / "source"
+
+    assert "--inference-mode" not in refusal(in_training(None, 4), tmp_path / "m.onnx")  # it would not help
+    source, images = in_training(None, 4, 4, 4), ROWS.reshape(-1, 4, 4, 4)
+    assert "--inference-mode" in refusal(source, tmp_path / "m.onnx")
+    path = sigserve.convert(source, tmp_path, sigserve.Overrides(inference_mode=True), to="onnx").output
+    np.testing.assert_allclose(stock(path, x=images)["y"], images / 2, atol=1e-6)
+
+
+def test_a_nan_is_reported_where_its_place_decides(tf, saved, tmp_path):
+    def layers(x):
+        known = tf.where(tf.math.is_nan(x), 0.0, x)
+        return {"filled": tf.reduce_max(known, 1, name="filled"), "raw": tf.reduce_max(x, 1, name="raw")}
+
+    converted = sigserve.convert(saved(layers, x=("float32", [None, 4])), tmp_path, to="onnx")
+    assert 'If a NaN reaches Max at "raw"' in converted.departures[-1].text
+
+
 def test_an_index_that_only_tensorflow_refuses_is_reported(tf, saved, plain_tf2onnx, tmp_path):
     source = saved(lambda ids: {"y": tf.gather(TABLE, ids)}, ids=("int32", [None]))
     printed = invoke(source, "--to", "onnx", "--output", tmp_path).stdout

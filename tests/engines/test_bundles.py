@@ -186,6 +186,27 @@ def test_a_new_bundle_answers_and_refuses_as_tensorflow_does(tf, tmp_path, monke
             np.testing.assert_array_equal(found[1], expected[1], strict=True)
 
 
+def test_nan_before_a_maximum_an_assertion_and_a_table_for_each_column(tf, tmp_path, monkeypatch):
+    monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x, ids = tf.compat.v1.placeholder("float32", [None, 4]), tf.compat.v1.placeholder("int32", [None, 2])
+        found = tf.gather(np.float32([1, 2, 3]), ids[:, 0]) + tf.gather(np.arange(9.0, dtype="f"), ids[:, 1])
+        with tf.control_dependencies([tf.debugging.assert_none_equal(x, 0.3, message="It's no 0.3")]):
+            outputs = {"y": tf.reduce_max(x, 1) + found}
+        tf.compat.v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": x, "ids": ids}, outputs)
+    with sigserve.load(sigserve.convert(tmp_path / "m", tmp_path / "out", to="bundle").output) as bundle:
+        assert bundle.run({"x": [[1, 0, 0, 0]], "ids": [[2, 8]]})["y"].tolist() == [12]
+        for value, pair, message in [
+            (np.nan, [0, 0], "The request has NaN or infinity"),
+            (0.3, [0, 0], "assertion failed: [It's no 0.3] [Condition x != y"),
+            (1, [3, 0], "indices[1] = 3 is not in [0, 3)"),
+            (1, [0, -1], "indices[1] = -1 is not in [0, 9)"),
+        ]:
+            with pytest.raises(InputError) as caught:
+                bundle.run({"x": [[1, value, 3, 4]] * 2, "ids": [[0, 0], pair]})
+            assert caught.value.message.startswith(message)
+
+
 def test_nothing_is_written_of_a_model_with_state(tf, tmp_path, monkeypatch):
     monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
     with pytest.raises(ModelError, match="changes the model's state"):

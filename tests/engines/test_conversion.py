@@ -102,6 +102,7 @@ BOTH_FORMATS = {
     "list written backwards": (written_backwards, [ROWS, ROWS[:1]]),
     "block LSTM": (lambda x: block_lstm(x, use_peephole=True), [SEQUENCES, SEQUENCES[:3]]),
     "functions": (lambda x: [tf.nn.softplus(x), tf.math.erf(x), tf.math.log1p(abs(x))], [EDGES]),
+    "new axes": (lambda x: (x[:, :1] > x[:, 0])[None, None, 1:, ..., None], [ROWS, ROWS[:2]]),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
 }
 ONNX_ONLY = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,17 +11,13 @@ import numpy as np
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.engines.onnx_errors import own_words
 from sigserve.engines.onnxruntime import library, session_options
 from sigserve.engines.tensorflow import denormals
 from sigserve.errors import Code, InputError, ModelError
-from sigserve.text import one_line, shorten
 
 CRASH_ON_EMPTY_INPUT = frozenset({"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"})
 """ONNX Runtime ends the process if one of these ops gets a tensor with no values."""
-# The status, and the place in ONNX Runtime's source, with the C++ signature of the function there.
-_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ (.*?\)( const)?( \[with .*?\])? |\w+ )"
-)
 
 
 class OnnxSession:
@@ -78,7 +73,3 @@ def from_onnx(result: Any) -> Any:
     if isinstance(result, np.ndarray) and result.dtype.kind == "O":
         return arrays.strings([each.encode() for each in result.flat], result.shape)
     return result
-
-
-def own_words(error: Exception) -> str:
-    return one_line(shorten(_NOISE.sub("", " ".join(str(error).split())), 600))

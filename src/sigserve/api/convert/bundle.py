@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sigserve._version import __version__
+from sigserve.api.convert import report
 from sigserve.api.convert.job import Converted, Job
 from sigserve.api.convert.requests import sorted_requests
-from sigserve.api.fix import is_unchanged, reference_for
+from sigserve.api.fix import is_unchanged
 from sigserve.api.fix.target import require_same_model
 from sigserve.engines import names, registry
 from sigserve.engines.bundle.making.maker import Made, make_program
@@ -31,14 +32,13 @@ from sigserve.probing import warmup
 from sigserve.probing.feeds import fit_calls
 from sigserve.probing.probes import Feeds, fetches_of
 from sigserve.proving import trial
-from sigserve.proving.proof import Proof, Prover
+from sigserve.proving.proof import Proof
 from sigserve.recipes import recipe_file
 from sigserve.recipes.discovery.ends import Ends, ends_of
 from sigserve.serving.scheduling.batch_settings import PER_MODEL_FILE
 from sigserve.system.subprocess_calls import Helper, HelperDied
 from sigserve.text import count, quoted
 
-_MOST_REPAIR_CASES = 8
 _LIBRARIES = ("tensorflow", "onnxruntime", "ai-edge-litert")
 
 
@@ -110,15 +110,12 @@ def _prove_repairs(job: Job, given: dict[str, list[Feeds]]) -> Proof | None:
     signature = model.signatures[DEFAULT_KEY]
     specs = signature.dense_inputs
     calls = [{key: feeds[spec.tensor] for key, spec in specs.items()} for feeds in given[DEFAULT_KEY]]
-    with (
-        contextlib.closing(open_runner(model)) as runner,
-        reference_for(job.diagnosis, job.overrides) as reference,
-    ):
+    with contextlib.closing(open_runner(model)) as runner:
         try:
             calls = calls or [trial.first_accepted(runner, model, signature)[0]]
         except SigserveError:  # the conversion says that it needs a real request
             return None
-        return Prover(model, runner, reference).prove_calls(signature, calls[:_MOST_REPAIR_CASES])
+        return report.prove_repairs(job, runner, calls)
 
 
 def _make_programs(
@@ -222,7 +219,7 @@ def _notes(made: Sequence[Made], left_out: dict[str, str]) -> Iterator[str]:
         if refused := min(map(_limits, usual), key=len):
             yield (
                 f"Signature {quoted(program.signatures)} refuses requests with {' or '.join(refused)}, "
-                "where the converted model differs from TensorFlow."
+                "where the converted model may differ from TensorFlow."
             )
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sigserve.api.convert.job import Job
 from sigserve.api.fix import is_unchanged, reference_for
+from sigserve.codecs.arrays import Array
 from sigserve.doctor.findings import Finding
+from sigserve.engines.runner import Runner
 from sigserve.formats import baked_signature
 from sigserve.model import shapes
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import DEFAULT_KEY
-from sigserve.proving.conversion.cases import Cases
 from sigserve.proving.conversion.quantization import Quantization
 from sigserve.proving.proof import Proof, Prover
 from sigserve.recipes import recipe_file
@@ -29,13 +30,13 @@ def findings(job: Job) -> list[Finding]:
     return [each for each in job.diagnosis.findings if not each.signatures or own & set(each.signatures)]
 
 
-def prove_repairs(job: Job, cases: Cases) -> Proof | None:
+def prove_repairs(job: Job, runner: Runner, calls: Sequence[Mapping[str, Array]]) -> Proof | None:
     """Compare the model that is converted with the original, as `fix` does. None if they are one."""
     if is_unchanged(job.diagnosis):
         return None
-    calls = [dict(case.inputs) for case in cases.given[:_MOST_REPAIR_CASES] or [cases.example]]
+    signature, few = job.model.signatures[DEFAULT_KEY], list(map(dict, calls[:_MOST_REPAIR_CASES]))
     with reference_for(job.diagnosis, job.overrides) as reference:
-        return Prover(job.model, cases.tensorflow, reference).prove_calls(cases.signature, calls)
+        return Prover(job.model, runner, reference).prove_calls(signature, few)
 
 
 def quantized_proof(plain: Proof, measured: Quantization) -> Proof:

@@ -57,7 +57,7 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
         contextlib.closing(converting_helper(yields=False)) as tensorflow_helper,
     ):
         cases = Cases(job.model, job.model.signatures[DEFAULT_KEY], tensorflow, tensorflow_helper, given)
-        repair_proof = report.prove_repairs(job, cases)
+        repair_proof = report.prove_repairs(job, tensorflow, given or [cases.example.inputs])
         conversion = _Conversion(
             job, file_format, cases, tensorflow, helper, scratch, path.name, recipe.content
         )
@@ -87,8 +87,9 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
 def _require_no_state(job: Job) -> None:
     model = job.model
     if effects.changes_state(model.graph, model.nodes_for(model.signatures[DEFAULT_KEY])):
-        is_training = any(finding.rule == "training-mode" for finding in job.diagnosis.findings)
-        remedy = "Add --inference-mode." if is_training else "Choose another signature with --signature."
+        training = (each for each in job.diagnosis.findings if each.rule == "training-mode")
+        remedies = (f"{finding.cause} {finding.remedy}" for finding in training)
+        remedy = next(remedies, "Choose another signature with --signature.")
         raise ModelError(
             f"{model.location} cannot be converted: each call changes its state, which a converted file "
             f"would not keep. {remedy} {advice.KEEP_TENSORFLOW}"
@@ -158,8 +159,10 @@ class _Conversion:
         prover = FileProver(
             cases, file, random, lambda inputs: inner.is_degenerate([inputs[key] for key in content.inputs])
         )
+        zeros = [] if inner.normalises else cases.of_zeros()
+        known += bad_input.from_graph(frozen)
         try:
-            return _Written(path, content, shapes, file, prover, prover.prove(chosen), known)
+            return _Written(path, content, shapes, file, prover, prover.prove(chosen, zeros), known)
         except Disagreement as error:
             if explains:
                 error.advise(self._where_they_part(content, error))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from string import Template
 
@@ -13,8 +12,6 @@ from sigserve.engines.bundle.builds import fits
 from sigserve.formats.bundle.manifest import IndexRange, Program
 from sigserve.model import shapes
 from sigserve.text import one_line, shorten
-
-_ONNX_INDEX = re.compile(r"out of data bounds, idx=\S+ must be within the inclusive range \[-(\d+),")
 
 
 def sizes_of(values: Sequence[Array], index: int) -> dict[str, int]:
@@ -51,16 +48,19 @@ def shape_error(program: Program, values: Sequence[Array], names: Sequence[str])
 
 def engine_error(error: Exception) -> str:
     """For a failure that no recorded message fits."""
-    # A converted assertion fails by reading past the end of a list of one.
-    if (found := _ONNX_INDEX.search(str(error))) and found[1] != "1":
-        return f"An index is not in [0, {found[1]})"
-    return f"The model cannot run on these inputs: {one_line(shorten(str(error), 600))}"
+    message = one_line(shorten(str(error), 600))
+    # Only TensorFlow's manner of naming a node ends so.
+    return message if message.endswith("}}]]") else f"The model cannot run on these inputs: {message}"
 
 
 def index_error(ranges: Sequence[IndexRange], values: Sequence[Array]) -> str:
     """Empty if no value is known to be out of range."""
     for each in ranges:
         value = values[each.input]
+        if each.column is not None:
+            if value.ndim != 2 or each.column >= value.shape[1]:
+                continue
+            value = value[:, each.column]
         # A float is cut to a whole number, so -0.5 is in range.
         is_outside = (value >= each.size) | ((value <= -1) & bool(each.below))
         if (found := np.flatnonzero(is_outside & np.isfinite(value))).size:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from sigserve.codecs.arrays import Array
-from sigserve.engines.conversion.outcome import Difference, original_name
+from sigserve.engines.conversion.outcome import BEYOND_ANY_AXIS, CHECK, Difference, original_name
 from sigserve.engines.conversion.structure.blocks import Op
 from sigserve.engines.conversion.values import Blocked, Constant, Symbol, Value, known, symbol, tf
 from sigserve.protos.core import AttrValue
@@ -19,7 +19,6 @@ Rewrite = Callable[["Call"], Value]
 RunFunction = Callable[[Sequence[Value], "Notes"], list[Value]]
 """It builds the function that an op names, for these arguments."""
 Rewrites = Mapping[str, Rewrite]
-BEYOND_ANY_AXIS = 2**31 - 1
 _MOST_GROWN_VALUES = 2**16  # folding must not make a large file of a small one
 
 
@@ -43,7 +42,7 @@ class Notes:
         if fixed is None or not fixed.all():
             # A converter would turn "not below" into "at least", which a NaN is not either.
             broken = tf.reduce_sum(1 - tf.cast(symbol(condition), tf.int32))
-            self.checks.append(tf.gather(tf.constant([0]), broken, name=name))
+            self.checks.append(tf.gather(tf.constant([0]), broken, name=f"{CHECK}{name}"))
 
     def never_negative(self, indices: Symbol) -> Symbol:
         """ONNX counts a negative index from the end, where TensorFlow takes it to be out of range."""
@@ -85,8 +84,9 @@ class Call:
             raise Blocked(f"its input {slot} is computed from the model's inputs, and must be a constant")
         return value
 
-    def differs(self, text: str, *, is_silent: bool) -> None:
-        self.notes.differences[Difference(self.op, original_name(self.name), text, is_silent)] = None
+    def differs(self, text: str, *, is_silent: bool, stock_error: str = "") -> None:
+        difference = Difference(self.op, original_name(self.name), text, is_silent, stock_error)
+        self.notes.differences[difference] = None
 
     def with_values(self, values: Sequence[Value]) -> Call:
         return Call(self._step, values, self.notes, self.run_function)

@@ -11,6 +11,10 @@ from sigserve.errors import Code, ModelError
 Content = TypeVar("Content")
 SCOPE = "model/"
 """What freezing puts before the name of each node of the model."""
+CHECK = "check_"
+"""What starts the name of a node that fails where TensorFlow would."""
+BEYOND_ANY_AXIS = 2**31 - 1
+"""The index that stands for a negative one."""
 _MOST_NAMED = 5
 
 
@@ -23,6 +27,8 @@ class Difference(NamedTuple):
     """A whole sentence for the report."""
     is_silent: bool
     """Whether the file gives numbers that TensorFlow would not give. If not, it fails."""
+    stock_error: str = ""
+    """TensorFlow's words for the failure, as far as they are the same for every request."""
 
 
 @dataclass

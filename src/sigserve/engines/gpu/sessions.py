@@ -14,7 +14,7 @@ from typing import Any
 from sigserve.engines.gpu.adapters import NoAdapter
 from sigserve.engines.gpu.finding import SOFTWARE_VARIABLE, Gpu
 from sigserve.engines.gpu.providers import PROVIDERS, Provider
-from sigserve.engines.onnx_session import own_words
+from sigserve.engines.onnx_errors import own_words
 from sigserve.engines.onnxruntime import library, session_options
 from sigserve.engines.tensorflow import runtime
 

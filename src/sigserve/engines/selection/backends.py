@@ -35,7 +35,7 @@ def on_gpu(
     plan: SignaturePlan, candidate: Candidate, content: bytes, gpu: Gpu, device: str, reference: Runner | None
 ) -> Backend | None:
     """If it does not load now, the candidate is marked as refused, so that the next best can be chosen."""
-    from sigserve.engines.onnx_session import own_words
+    from sigserve.engines.onnx_errors import own_words
 
     try:
         backend = load_on_gpu(plan, content, gpu, reference, is_required=device == names.GPU)

@@ -82,6 +82,8 @@ class IndexRange:
     """The values that an input may have as an index, with TensorFlow's words for one below and one above."""
 
     input: int
+    column: int | None = None
+    """Set if the input is a matrix, of which only this column has the range."""
     size: int
     below: str
     above: str

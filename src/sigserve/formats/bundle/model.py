@@ -174,7 +174,7 @@ def _check(program: Program, model: Bundle) -> None:
         and set(program.signatures) <= model.signatures.keys()
         and all(tier.build in range(len(program.builds)) for tier in program.tiers)
         and all(len(build.shapes) == len(inputs) for build in program.builds)
-        and all(each.input in inputs for each in program.index_ranges)
+        and all(each.input in inputs and (each.column or 0) >= 0 for each in program.index_ranges)
         and all(sample.error or len(sample.scales) == len(program.outputs) for sample in program.samples)
         and all(model.stored.tensors[name].dtype in dtypes.BY_NAME for name in program.fed)
     )

@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sigserve.analysis import nan_order
 from sigserve.codecs.arrays import Array
-from sigserve.engines.conversion.outcome import Difference
+from sigserve.engines.conversion.outcome import Difference, original_name
+from sigserve.engines.engine import Frozen
+from sigserve.model.graph import Graph
 from sigserve.proving.conversion.cases import Case, Cases, Values
 from sigserve.proving.conversion.judge import Judge
 from sigserve.proving.conversion.stock_runtimes import Failure, StockFile
@@ -79,6 +82,15 @@ def from_converter(differences: Sequence[Difference]) -> list[Departure]:
     return listed
 
 
+def from_graph(frozen: Frozen) -> list[Departure]:
+    """What a few requests may fail to show."""
+    node = nan_order.first_picking(Graph(frozen.graph), frozen.inputs, frozen.outputs)
+    if node is None:
+        return []
+    place = f"{node.op} at {quoted([original_name(node.name)])}"
+    return [Departure(f"If a NaN reaches {place}, the file may pick another value than TensorFlow.", True)]
+
+
 def _compare(
     file: StockFile,
     judge: Judge,
@@ -127,7 +139,6 @@ def _bad_requests(cases: Cases) -> Iterator[_BadRequest]:
             changed = value.copy()
             changed.flat[0] = element
             yield _BadRequest(what, key, {**example, key: changed})
-        # A model that normalises a constant input magnifies its rounding errors without limit.
         if value.dtype.kind in "fiu":
             yield _BadRequest("nothing but zeros", key, {**example, key: np.zeros_like(value)})
         if (declared := specs[key].shape) and declared[-1] > 0:

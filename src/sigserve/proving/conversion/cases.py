@@ -113,6 +113,17 @@ class Cases:
 
         return [*self.given, *filter(fits, self.made_up)]
 
+    def of_zeros(self) -> list[Case]:
+        """Each input as nothing but zeros, and all at once: a black photo, or a text that is all padding."""
+        if not self._is_plain:
+            return []
+        example = self.example.inputs
+        zeros = {key: np.zeros_like(value) for key, value in example.items()}
+        alone = itertools.islice(zeros if len(zeros) > 1 else (), _MOST_PROBES_OF_A_KIND)
+        requests = [zeros, *({**example, key: zeros[key]} for key in alone)]
+        answered = zip(requests, self.answers_apart(requests), strict=True)
+        return [Case(inputs, outputs, "wide") for inputs, outputs in answered if outputs]
+
     def _given(self, number: int, inputs: Values) -> Case:
         try:
             return Case(inputs, self.answer(inputs), "given", f"request {number}")

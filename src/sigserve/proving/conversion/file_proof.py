@@ -54,10 +54,12 @@ class FileProver:
         self.outside: list[Case] = []
         """Made-up requests that turned out to be bad input, and on which the two differ."""
 
-    def prove(self, chosen: Sequence[Case]) -> Proof:
-        """Raises Disagreement."""
+    def prove(self, chosen: Sequence[Case], zeros: Sequence[Case]) -> Proof:
+        """`zeros` must agree too, but prove nothing. Raises Disagreement."""
         for case in chosen:
             self._check(case)
+        for case in zeros:
+            self._check(case, counts=False)
         # A converter can leave the state of a recurrent layer behind for the next call.
         self._check(self._cases.example, counts=False)
         for case in chosen[:_RANDOM_CASES]:
@@ -81,7 +83,7 @@ class FileProver:
         except Failure as error:
             if not self._is_bad_input(case, has_failed=True):
                 raise Disagreement(case, error.message, self.judge.keys, has_failed=True) from error
-            self.outside.append(case)
+            self.outside += [case] * counts
             return
         judge = self.judge
         complaint = judge.complaint(case, found)
@@ -100,7 +102,7 @@ class FileProver:
         elif judge.is_tie(case, found):
             self._ties += counts
         elif self._is_bad_input(case, has_failed=False):
-            self.outside.append(case)
+            self.outside += [case] * counts
         else:
             raise Disagreement(case, f"disagrees with TensorFlow: {complaint}", judge.keys)
 

@@ -20,12 +20,13 @@ from sigserve.engines.conversion.outcome import original_name
 from sigserve.engines.engine import Frozen
 from sigserve.engines.tensorflow import runtime
 from sigserve.errors import ModelError
-from sigserve.model.graph import Graph, node_name
+from sigserve.model.graph import Graph, data_inputs, node_name
 from sigserve.probing import tolerance
 from sigserve.proving.conversion.judge import largest_value
 
 _MOST_SECONDS = 180.0
 _COPIES = {"Identity", "IdentityN", "Placeholder", "Switch", "Enter", "NextIteration"}
+_DIVIDING = {"Rsqrt", "Reciprocal", "Div", "RealDiv", "DivNoNan"}
 RunPiece = Callable[[Frozen], Array | None]
 """Converts a graph with one output, and runs it. Gives None where it fails as the whole file did, and raises
 ModelError where it fails in another way.
@@ -76,6 +77,21 @@ class InnerValues:
                 return list(map(arrays.from_tensorflow, session.run(list(tensors), feeds)))
         except (tf.errors.OpError, ValueError):
             return None
+
+    @cached_property
+    def normalises(self) -> bool:
+        """Whether it divides by the spread or the size of values that the request leads to.
+
+        Given a constant input, such a model magnifies its rounding errors without limit.
+        """
+        graph = Graph(self._frozen.graph)
+        varying = graph.downstream(map(node_name, self._frozen.inputs))
+        for body, node in graph.within(varying):
+            if node.op.startswith("FusedBatchNorm") and node.attr["is_training"].b:
+                return True
+            if node.op in _DIVIDING and (body is not graph or node_name(data_inputs(node)[-1]) in varying):
+                return True
+        return False
 
     def is_degenerate(self, inputs: Sequence[Array]) -> bool:
         """Whether a NaN or an empty tensor arises on the way, which runtimes treat each in their own way."""

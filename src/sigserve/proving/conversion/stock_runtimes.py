@@ -18,7 +18,8 @@ import numpy as np
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
-from sigserve.engines.onnx_session import as_onnx_input, from_onnx, own_words
+from sigserve.engines.onnx_errors import own_words
+from sigserve.engines.onnx_session import as_onnx_input, from_onnx
 from sigserve.errors import ModelError
 from sigserve.model.signature import DEFAULT_KEY
 from sigserve.system.subprocess_calls import Helper, HelperDied

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sigserve.analysis import cost, purity
+from sigserve.analysis import cost, nan_order, purity
 from sigserve.analysis.rows.tracing import row_flow
 from sigserve.engines import joining, names, registry
 from sigserve.engines.bundle import builds
@@ -25,6 +25,7 @@ from sigserve.engines.ties.watching import Watch, watch
 from sigserve.errors import SigserveError
 from sigserve.formats.bundle.manifest import Build, EngineName, Program, StoredTensor
 from sigserve.formats.bundle.model import tensors_of
+from sigserve.model.graph import Graph
 from sigserve.model.model import Model
 from sigserve.probing import probes
 from sigserve.probing.probes import Feeds
@@ -174,6 +175,8 @@ class ProgramMaker:
         frozen = freeze(self._model, self._signature, shapes, self._reference, ties)
         specs = (*self._signature.dense_inputs.values(), *self._signature.dense_outputs.values())
         is_plain = not self._may_never_finish and all(spec.dtype.kind != "string" for spec in specs)
+        own_outputs = frozen.outputs[:-1] if ties else frozen.outputs
+        picking = nan_order.first_picking(Graph(frozen.graph), frozen.inputs, own_outputs)
         admitted = []
         for engine in engines:
             converter = CONVERTERS[engine]
@@ -184,6 +187,7 @@ class ProgramMaker:
                     file=f"models/{stem}{converter.suffix}",
                     shapes=[list(shapes[name]) for name in self._inputs],
                     has_ties=ties is not None,
+                    takes_non_finite=picking is None,
                     takes_empty=converter.is_general and "empty" not in self._excluded,
                     takes_no_rows=bool(self._maker.structure or self._parser),
                 )

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from string import Template
 
 from sigserve.engines.bundle import refusals
+from sigserve.engines.bundle.making import parsing
 from sigserve.engines.bundle.making.cases import CaseMaker, Shapes, resized, with_rows
 from sigserve.formats.bundle.manifest import IndexRange, ShapeError
 from sigserve.probing.probes import Feeds
@@ -20,6 +21,7 @@ Numbers = Mapping[str, object]
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
 _ROWS_OF_OTHERS = (37, 1, 2, 3)
 _MOST_INPUTS = 24
+_MOST_COLUMNS = 128
 _MOST_VALUES = 2**24
 _OUT_OF_RANGE = re.compile(r"is not in \[0, (\d+)\)")
 _FUNCTION = re.compile(r"\{\{function_node \S+\}\} ")
@@ -84,27 +86,36 @@ def _wrong_shapes(
 
 def index_ranges(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[IndexRange]:
     feeds = with_rows(example, shapes, 7)
-
-    def refusal(name: str, flat: int, number: int) -> tuple[str, Numbers]:
-        value = feeds[name].copy()
-        value.flat[flat] = number
-        return maker.case("integer", {**feeds, name: value}, abs(number)).error, refusals.place_of(
-            value, flat
-        )
-
     for index, (name, value) in enumerate(list(feeds.items())[:_MOST_INPUTS]):
         if value.dtype.kind not in "fi" or value.dtype.itemsize < 4 or not value.size:
             continue
-        places = (value.size - 1, 0, value.size // 2)
-        far = refusal(name, places[0], _FAR_INDEX)
-        if not (found := _OUT_OF_RANGE.search(far[0])):
-            continue
-        size = int(found[1])
-        # With a table for each column, or with arithmetic on the way, the input has no one range.
-        if any(refusal(name, place, size - 1)[0] for place in places):
-            continue
-        if above := _template(
-            [far, refusal(name, places[2], _FAR_INDEX), *(refusal(name, at, size) for at in places)]
-        ):
-            below = _template([*(refusal(name, at, -_FAR_INDEX) for at in places), refusal(name, 0, -1)])
-            yield IndexRange(input=index, size=size, below=below, above=above)
+        if whole := _index_range(maker, feeds, index, None):
+            yield whole
+        elif value.ndim == 2 and shapes[name][1] <= _MOST_COLUMNS:  # each may have a table of its own
+            yield from filter(None, (_index_range(maker, feeds, index, at) for at in range(shapes[name][1])))
+
+
+def _index_range(maker: CaseMaker, feeds: Feeds, index: int, column: int | None) -> IndexRange | None:
+    name = list(feeds)[index]
+
+    def refusal(flat: int, number: int) -> tuple[str, Numbers]:
+        value = feeds[name].copy()
+        part = value if column is None else value[:, column]
+        part.flat[flat] = number
+        error = maker.case("integer", {**feeds, name: value}, abs(number)).error
+        return parsing.in_models_terms(error), refusals.place_of(part, flat)
+
+    count = feeds[name].size if column is None else len(feeds[name])
+    places = (count - 1, 0, count // 2)
+    far = refusal(places[0], _FAR_INDEX)
+    if not (found := _OUT_OF_RANGE.search(far[0])):
+        return None
+    size = int(found[1])
+    # With several tables, or with arithmetic on the way, these values have no one range.
+    if any(refusal(place, size - 1)[0] for place in places):
+        return None
+    above = _template([far, refusal(places[2], _FAR_INDEX), *(refusal(at, size) for at in places)])
+    if not above:
+        return None
+    below = _template([*(refusal(at, -_FAR_INDEX) for at in places), refusal(0, -1)])
+    return IndexRange(input=index, column=column, size=size, below=below, above=above)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import ModelProto, helper
@@ -11,7 +12,7 @@ from sigserve.engines.conversion.onnx_parts.kernels import fit_types
 from sigserve.engines.conversion.onnx_parts.native import graphs_in, rename
 from sigserve.engines.conversion.onnx_parts.target import ML_DOMAIN, OnnxTarget
 from sigserve.engines.conversion.onnx_parts.translating import Untranslatable, translate
-from sigserve.engines.conversion.outcome import Converted, Unconvertible
+from sigserve.engines.conversion.outcome import CHECK, Converted, Difference, Unconvertible, original_name
 from sigserve.engines.conversion.target import new_graph, placeholder
 from sigserve.engines.conversion.values import tf
 from sigserve.engines.engine import Frozen
@@ -48,7 +49,16 @@ def assemble(frozen: Frozen, opset: int) -> Converted[ModelProto]:
             name=declared.name, data_type=data_type, dims=value.shape, raw_data=value.tobytes()
         )
     del model.graph.input[len(inputs) :]
+    _name_checks(model.graph, builder.differences)
     return Converted(model, builder.differences)
+
+
+def _name_checks(graph: Any, differences: Sequence[Difference]) -> None:
+    """ONNX Runtime's error has the name of the node that failed, and so can carry TensorFlow's message."""
+    messages = {each.node: each.stock_error for each in differences if each.stock_error}
+    for node in (node for each in graphs_in(graph) for node in each.node):
+        if message := messages.get(original_name(node.name).rpartition(f"/{CHECK}")[0]):
+            node.name += f" {message}"
 
 
 def _model(graph: Any, opset: int) -> ModelProto:

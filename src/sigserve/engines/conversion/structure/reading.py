@@ -11,7 +11,7 @@ from sigserve.model import ports
 from sigserve.model.graph import CALL_OPS, WHILE_OPS, Body, Graph, Tensor, data_inputs, node_name
 from sigserve.protos.core import NodeDef
 
-# The other inputs of these only make a message.
+# The other inputs of these only make a message, of which the constant parts are kept.
 _READ_ONE_INPUT = {"Assert", "Print"}
 _READ_NO_INPUT = {"PrintV2", "Placeholder"}
 
@@ -88,8 +88,11 @@ class _Reader:
         if self._graph.functions_of(node) and (step := self._read_caller(name, node, inputs)):
             return _Found(step, sources)
         if node.op in _READ_ONE_INPUT:
-            inputs = inputs[:1]
+            inputs = [inputs[0], *map(self._tensor, filter(self._is_constant, data_inputs(node)[1:]))]
         return _Found(Op(name, [] if node.op in _READ_NO_INPUT else inputs, node), sources)
+
+    def _is_constant(self, reference: str) -> bool:
+        return self._body.ops.get(node_name(reference)) == "Const"
 
     def _read_caller(self, name: str, node: NodeDef, inputs: Sequence[Tensor]) -> Step | None:
         """None for an op that runs functions in some other way."""

@@ -70,6 +70,26 @@ def _squeeze(call: Call) -> Symbol | None:
     return tf.reshape(x, [size for axis, size in enumerate(sizes) if axis not in dropped])
 
 
+def _with_new_axes(call: Call) -> Symbol | None:
+    """As in `mask[None, None]`, which the converter fails on where several sizes are open."""
+    new, ellipsis = call.attr("new_axis_mask"), call.attr("ellipsis_mask")
+    if not new or call.attr("shrink_axis_mask"):
+        return None
+    count = call.inputs[1].shape[0]
+    x, begin, end, strides = call.inputs
+    is_new = [bool(new >> place & 1) for place in range(count)]
+    # Places after an ellipsis count from the end.
+    before = [place for place in range(count) if not ellipsis & ((1 << place) - 1)]
+    after = [place - count for place in reversed(range(len(before), count))]
+    for axis in (*before, *after):
+        if is_new[axis]:
+            x = tf.expand_dims(x, axis)
+    masks = {name: call.attr(name) | new for name in ("begin_mask", "end_mask")}
+    return tf.strided_slice(
+        x, begin, end, tf.where(is_new, tf.ones_like(strides), strides), ellipsis_mask=ellipsis, **masks
+    )
+
+
 REWRITES: Rewrites = {
     "Mul": _product,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
@@ -91,5 +111,6 @@ LAST_RESORTS: Rewrites = {
     "DenseBincount": _bincount,
     "Roll": _roll,
     "Squeeze": _squeeze,
+    "StridedSlice": _with_new_axes,
 }
 """For an op that the converter has refused. It can fuse some of them, as it does Erf into GELU."""
