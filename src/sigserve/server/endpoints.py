@@ -15,6 +15,7 @@ from sigserve.engines.tensorflow.runtime import is_verbose
 from sigserve.server.ports import DRAIN_SECONDS, Ports, unix_listener
 from sigserve.serving.service import Service
 from sigserve.transports.grpc import options
+from sigserve.transports.grpc.accepting import Turns
 from sigserve.transports.http.connection import HttpServer
 from sigserve.transports.listening import Listening, PageSettings
 from sigserve.transports.router import Router
@@ -28,7 +29,7 @@ log = logging.getLogger("sigserve")
 class GrpcServer(Protocol):
     """The native server, or grpcio's."""
 
-    async def start(self, listeners: Sequence[socket.socket]) -> None: ...
+    async def start(self, listeners: Sequence[socket.socket], turns: Turns | None) -> None: ...
 
     async def drain(self, seconds: float) -> None: ...
 
@@ -83,7 +84,9 @@ class Endpoints:
             if self._listening.grpc_socket:  # a path can be bound only once
                 listeners.append(unix_listener(self._listening.grpc_socket))
                 self._socket_path = self._listening.grpc_socket
-        await self._grpc.start(listeners)
+        workers, counts = self._service.settings.workers, self._ports.grpc_counts
+        turns = Turns(counts[:workers], self._service.peers.number) if 1 < workers <= len(counts) else None
+        await self._grpc.start(listeners, turns)
 
     async def drain(self) -> None:
         """Take no new request, and finish those in flight."""

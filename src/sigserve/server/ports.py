@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import mmap
 import os
 import socket
 import struct
@@ -18,6 +19,7 @@ DRAIN_SECONDS = 30.0
 _GRPC = "Failed to BuildAndStart gRPC server: it"  # the stock server's words
 _NO_UNIX_SOCKETS = f"{_GRPC} cannot listen on a UNIX socket on Windows. Give it a port."
 _SO_ATTACH_FILTER = 26
+_MOST_COUNTS = 4096
 
 
 class Ports:
@@ -30,6 +32,8 @@ class Ports:
         self.rest_port, self.grpc_port = listening.rest_port, listening.grpc_port
         self.rest: socket.socket | None = None
         self.grpc: socket.socket | None = None
+        self.grpc_counts = memoryview(mmap.mmap(-1, 4 * _MOST_COUNTS)).cast("i")
+        """How many gRPC connections each worker has, in memory that they all inherit."""
         if self.rest_port and self.rest_port == self.grpc_port:
             raise InputError(f"REST and gRPC cannot share port {self.rest_port}. Give each its own.")
         if listening.grpc_socket and sys.platform == "win32":

@@ -74,6 +74,7 @@ class Connection(asyncio.Protocol):
             server.options.age_ms / 1000 * random.uniform(0.9, 1.1)
         )  # so that not all end at once
         self._unsent = 0
+        self.is_lost = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -96,6 +97,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(self)
+        self.is_lost.set()
         self._cancel_calls()
 
     def _cancel_calls(self) -> None:

@@ -19,7 +19,8 @@ from sigserve.serving.caller import Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.service import Service
 from sigserve.transports.grpc import methods, options
-from sigserve.transports.grpc.methods import Offer, Stream
+from sigserve.transports.grpc.accepting import Turns
+from sigserve.transports.grpc.methods import Offer, Role, Stream
 from sigserve.transports.grpc.relay import Relay
 from sigserve.transports.grpc.services import Services
 from sigserve.transports.http import request_ids
@@ -27,6 +28,8 @@ from sigserve.transports.listening import Listening
 from sigserve.transports.tls import BAD_PAIR
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+Received = bytes | AsyncIterator[bytes]
+"""A request, or the stream that it is yet to be read from."""
 _POLL_SECONDS = 0.02
 
 
@@ -42,8 +45,10 @@ class GrpcioServer:
         for path, offer in self._services.unary.items():
             is_logged = listening.logs_requests and not path.startswith("/grpc.health.")
             handle = functools.partial(self._handle, offer, path.rpartition("/")[2] if is_logged else None)
-            # As a stream of requests, since grpcio would read a single one before the token is checked.
-            self._add(path, grpc.stream_unary_rpc_method_handler(handle))
+            if offer.role is Role.CALLER and not listening.access.tokens:
+                self._add(path, grpc.unary_unary_rpc_method_handler(handle))
+            else:  # a stream costs more, but grpcio would read a single request before the token is checked
+                self._add(path, grpc.stream_unary_rpc_method_handler(handle))
         for path, stream in self._services.streaming.items():
             self._add(path, grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, stream)))
         self._relay = Relay(self._listen_privately())
@@ -77,10 +82,10 @@ class GrpcioServer:
         except RuntimeError as error:
             raise InputError(BAD_PAIR) from error
 
-    async def start(self, listeners: Sequence[socket.socket]) -> None:
+    async def start(self, listeners: Sequence[socket.socket], turns: Turns | None) -> None:
         await self._server.start()
         for listener in listeners:
-            await self._relay.listen(listener)
+            await self._relay.listen(listener, turns)
 
     async def drain(self, seconds: float) -> None:
         """Take no new connection, and give the calls that have begun so long to end."""
@@ -92,26 +97,30 @@ class GrpcioServer:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _handle(
-        self, offer: Offer, logged_as: str | None, requests: AsyncIterator[bytes], context: Context
+        self, offer: Offer, logged_as: str | None, request: Received, context: Context
     ) -> bytes:
-        caller = Caller(functools.partial(_metadata_value, context))
+        metadata = _metadata(context)
+        caller = Caller(metadata.get)
+        answering = self._answer(offer, request, metadata.get(b"authorization"), caller, context)
         if not logged_as:
-            return await self._answer(offer, caller, context)
+            return await answering
         started = perf_counter()
         status = Code.CANCELLED.name
-        request_id = request_ids.chosen(_metadata_value(context, request_ids.HEADER.encode()))
+        request_id = request_ids.chosen(metadata.get(request_ids.HEADER.encode()))
         context.set_trailing_metadata(((request_ids.HEADER, request_id),))
         try:
-            answer = await self._answer(offer, caller, context)
+            answer = await answering
             status = getattr(context.code(), "name", Code.OK.name)
             return answer
         finally:
             request_ids.record(request_id, "grpc", logged_as, status, perf_counter() - started, caller)
 
-    async def _answer(self, offer: Offer, caller: Caller, context: Context) -> bytes:
+    async def _answer(
+        self, offer: Offer, received: Received, authorization: bytes | None, caller: Caller, context: Context
+    ) -> bytes:
         try:
-            self._services.admit(offer.role, _metadata_value(context, b"authorization"))
-            request = await context.read()
+            self._services.admit(offer.role, authorization)
+            request = received if isinstance(received, bytes) else await context.read()
             if not isinstance(request, bytes):
                 raise SigserveError("This method takes one message, and got none.", Code.UNIMPLEMENTED)
             timeout: float | None = context.time_remaining()
@@ -123,10 +132,10 @@ class GrpcioServer:
             return b""
 
     async def _stream(self, stream: Stream, requests: AsyncIterator[bytes], context: Context) -> None:
-        caller = Caller(functools.partial(_metadata_value, context))
+        metadata = _metadata(context)
         try:
-            self._services.admit(stream.role, _metadata_value(context, b"authorization"))
-            await stream.method(aiter(requests), context.write, caller)
+            self._services.admit(stream.role, metadata.get(b"authorization"))
+            await stream.method(aiter(requests), context.write, Caller(metadata.get))
         except SigserveError as error:
             _fail(context, error)
 
@@ -137,8 +146,6 @@ def _fail(context: Context, error: Exception) -> None:
     context.set_details(methods.truncated(problem.message))
 
 
-def _metadata_value(context: Context, key: bytes) -> bytes | None:
-    for name, value in context.invocation_metadata() or ():
-        if name.encode() == key and isinstance(value, str):
-            return value.encode()
-    return None
+def _metadata(context: Context) -> dict[bytes, bytes]:
+    items = context.invocation_metadata() or ()
+    return {name.encode(): value.encode() for name, value in items if isinstance(value, str)}

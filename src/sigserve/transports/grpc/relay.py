@@ -10,6 +10,7 @@ import contextlib
 import socket
 import sys
 
+from sigserve.transports.grpc.accepting import SharedAcceptor, Turns, is_shared
 from sigserve.transports.listening import BACKLOG
 
 
@@ -18,7 +19,7 @@ class Relay:
 
     def __init__(self, target: str) -> None:
         self._target = target
-        self._acceptors: list[asyncio.Server] = []
+        self._acceptors: list[asyncio.Server | SharedAcceptor] = []
         self._clients: set[asyncio.StreamWriter] = set()
 
     @property
@@ -26,8 +27,14 @@ class Relay:
         """Whether some client has yet to be sent all that it is owed."""
         return bool(self._clients)
 
-    async def listen(self, listener: socket.socket) -> None:
-        self._acceptors.append(await asyncio.start_server(self._carry, sock=listener, backlog=BACKLOG))
+    async def listen(self, listener: socket.socket, turns: Turns | None) -> None:
+        if turns and is_shared(listener):
+            self._acceptors.append(SharedAcceptor(listener, turns, self._serve))
+        else:
+            self._acceptors.append(await asyncio.start_server(self._carry, sock=listener, backlog=BACKLOG))
+
+    async def _serve(self, accepted: socket.socket) -> None:
+        await self._carry(*await asyncio.open_connection(sock=accepted))
 
     def stop_listening(self) -> None:
         for acceptor in self._acceptors:

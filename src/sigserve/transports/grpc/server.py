@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from sigserve.serving.service import Service
 from sigserve.transports.grpc import options
+from sigserve.transports.grpc.accepting import SharedAcceptor, Turns, is_shared
 from sigserve.transports.grpc.connection import Connection, configuration
 from sigserve.transports.grpc.services import Services
 from sigserve.transports.listening import BACKLOG, Listening
@@ -35,20 +36,31 @@ class NativeServer:
         """A coarse clock, which costs a call nothing to read."""
         self.arriving_bytes = 0
         self._tls = http2_context(listening.tls) if listening.tls else None
-        self._acceptors: list[asyncio.Server] = []
+        self._handshake_seconds = self.options.handshake_ms / 1000 if self._tls else None
+        self._acceptors: list[asyncio.Server | SharedAcceptor] = []
         self._ticker: asyncio.TimerHandle | None = None
 
-    async def start(self, listeners: Sequence[socket.socket]) -> None:
+    async def start(self, listeners: Sequence[socket.socket], turns: Turns | None) -> None:
         for listener in listeners:
+            if turns and is_shared(listener):
+                self._acceptors.append(SharedAcceptor(listener, turns, self._serve))
+                continue
             acceptor = await self.loop.create_server(
                 lambda: Connection(self),
                 sock=listener,
                 backlog=BACKLOG,
                 ssl=self._tls,
-                ssl_handshake_timeout=self.options.handshake_ms / 1000 if self._tls else None,
+                ssl_handshake_timeout=self._handshake_seconds,
             )
             self._acceptors.append(acceptor)
         self.tick(0)
+
+    async def _serve(self, accepted: socket.socket) -> None:
+        connection = Connection(self)  # with TLS, uvloop would not return it
+        await self.loop.connect_accepted_socket(
+            lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=self._handshake_seconds
+        )
+        await connection.is_lost.wait()
 
     def tick(self, seconds: float = _TICK) -> None:
         self.now += seconds

@@ -1,0 +1,91 @@
+"""Share the connections of one port evenly among the workers.
+
+Left to the system, the worker that wakes first takes a whole burst, and a gRPC client keeps its connection.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import socket
+from collections.abc import Awaitable, Callable
+
+_PAUSE_SECONDS, _PATIENCE_SECONDS = 0.001, 0.1
+_OUT_OF_FILES_SECONDS = 1.0
+_LEAD = 1.125  # so that workers with many connections need not take strict turns
+
+
+class Turns:
+    """Whether a worker is to take the next connection. `counts` is shared, with a place for each worker."""
+
+    def __init__(self, counts: memoryview, number: int) -> None:
+        self._counts, self._number = counts, number
+        self._fewest = 0
+        self._waiting_since = self._asked_at = -math.inf
+        counts[number] = 0  # those of a worker that this one replaces have ended
+
+    def count(self, change: int) -> None:
+        self._counts[self._number] += change
+
+    def is_ours(self, now: float) -> bool:
+        """A worker with fewer connections goes first, unless it takes none: it may be stuck or gone."""
+        fewest = min(self._counts)
+        if fewest != self._fewest or now - self._asked_at > _PATIENCE_SECONDS:
+            self._fewest, self._waiting_since = fewest, now
+        self._asked_at = now
+        return self._counts[self._number] <= fewest * _LEAD or now - self._waiting_since > _PATIENCE_SECONDS
+
+
+class SharedAcceptor:
+    """Takes this worker's turns at `listener`. `serve` is given each connection, and lasts as long as it."""
+
+    def __init__(
+        self, listener: socket.socket, turns: Turns, serve: Callable[[socket.socket], Awaitable[object]]
+    ) -> None:
+        self._listener, self._turns, self._serve = listener, turns, serve
+        self._loop = asyncio.get_running_loop()
+        self._serving: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+        listener.setblocking(False)
+        self._watch()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._loop.remove_reader(self._listener.fileno())
+        self._listener.close()
+
+    def _watch(self) -> None:
+        if not self._is_closed:
+            self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _pause(self, seconds: float) -> None:
+        self._loop.remove_reader(self._listener.fileno())
+        self._loop.call_later(seconds, self._watch)
+
+    def _accept(self) -> None:
+        while self._turns.is_ours(self._loop.time()):
+            try:
+                connection, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionError):  # another worker has it, or its client has left
+                return
+            except OSError:
+                self._pause(_OUT_OF_FILES_SECONDS)
+                return
+            self._turns.count(1)
+            task = self._loop.create_task(self._hold(connection))
+            self._serving.add(task)
+            task.add_done_callback(self._serving.discard)
+        self._pause(_PAUSE_SECONDS)
+
+    async def _hold(self, connection: socket.socket) -> None:
+        try:
+            with contextlib.suppress(OSError):  # such as a failed TLS handshake
+                await self._serve(connection)
+        finally:
+            self._turns.count(-1)
+
+
+def is_shared(listener: socket.socket) -> bool:
+    """A UNIX socket belongs to one worker."""
+    return listener.family in (socket.AF_INET, socket.AF_INET6)

@@ -1,0 +1,28 @@
+"""Which worker takes the next gRPC connection."""
+
+import array
+
+from sigserve.transports.grpc.accepting import Turns
+
+
+def two_workers():
+    counts = memoryview(array.array("i", [7, 7]))  # left by workers that have died
+    return counts, Turns(counts, 0), Turns(counts, 1)
+
+
+def test_the_worker_that_wakes_first_does_not_take_a_whole_burst():
+    counts, *workers = two_workers()
+    now = 0
+    while sum(counts) < 24:
+        for worker in workers:
+            now += 0.001
+            while sum(counts) < 24 and worker.is_ours(now):
+                worker.count(1)
+    assert min(counts) >= 11
+
+
+def test_a_worker_that_takes_none_is_not_waited_for_long():
+    _, ours, _ = two_workers()
+    ours.count(5)
+    assert [ours.is_ours(now) for now in (0, 0.06, 0.12, 0.13)] == [False, False, True, True]
+    assert not ours.is_ours(10)  # by the next burst, it may be back
