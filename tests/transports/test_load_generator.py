@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sigserve.proving.credentials import Credentials
+from sigserve.engines.remote.credentials import Credentials
 from sigserve.transports.load_generator.caller import Payload, Traffic
 from sigserve.transports.load_generator.rounds import _Generator
 

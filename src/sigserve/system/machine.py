@@ -9,6 +9,7 @@ import os
 import re
 import struct
 import sys
+import time
 from pathlib import Path
 
 _UNITS = "BKMGT"
@@ -59,6 +60,12 @@ def resident_bytes(process: int) -> int:
         return int(psutil.Process(process).memory_info().rss)
     except psutil.Error:
         return 0
+
+
+def busy_seconds() -> float:
+    """How long this thread has computed. Linux also tells how long it has waited for a processor to do so."""
+    nanoseconds = _words("/proc/thread-self/schedstat")
+    return time.thread_time() + (int(nanoseconds[1]) / 1e9 if nanoseconds else 0)
 
 
 def processor() -> str:

@@ -83,6 +83,8 @@ def bench(
             model, url = diagnosis.model, ready.grpc_url if protocol == "grpc" else ready.rest_url
             ensure_cached_graph(model)
         server = stack.enter_context(contextlib.closing(connect(url, client)))
+        if not ready:
+            server = server.pinned()  # or a rollout would take the load for evidence, and promote on it
         if not ready and not allow_state_changes and server.has_state():
             raise InputError(
                 f"The model has state, so requests to {url} would change the answers that its real callers "

@@ -60,7 +60,7 @@ class Level:
     """None if the server has no statistics."""
     failures: tuple[Failure, ...]
     client_busy: float
-    """The share of the time in which the busiest process of the load generator was computing."""
+    """The share of the time in which the busiest process of the load generator had work to do."""
     client_was_limit: bool
 
 

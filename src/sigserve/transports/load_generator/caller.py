@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import NamedTuple, cast
 
 from sigserve.engines.remote.credentials import Credentials
+from sigserve.engines.remote.options import REPLAY_HEADER
 
 
 class Payload(NamedTuple):
@@ -32,6 +33,11 @@ class Traffic(NamedTuple):
     credentials: Credentials
     payloads: Sequence[Payload]
     timeout: float
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The token, and the mark that keeps the load out of a server's request log."""
+        return {**self.credentials.headers, REPLAY_HEADER: "1"}
 
 
 @dataclass

@@ -29,7 +29,7 @@ def whole_calls(traffic: Traffic) -> list[Call]:
             ":authority": traffic.authority,
             "content-type": "application/grpc",
             "te": "trailers",
-            **traffic.credentials.headers,
+            **traffic.headers,
         }
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         calls.append((encoded, framing.prefix(message) + message))

@@ -16,7 +16,7 @@ _LONGEST_MESSAGE = 2000
 
 
 def whole_requests(traffic: Traffic) -> list[bytes]:
-    headers = {"host": traffic.authority, "content-type": "application/json", **traffic.credentials.headers}
+    headers = {"host": traffic.authority, "content-type": "application/json", **traffic.headers}
     lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     return [
         f"POST {path} HTTP/1.1\r\n{lines}content-length: {len(body)}\r\n\r\n".encode() + body

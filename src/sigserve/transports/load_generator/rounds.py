@@ -8,7 +8,7 @@ import functools
 import gc
 import sys
 from collections.abc import Callable
-from time import perf_counter, thread_time
+from time import perf_counter
 from urllib.parse import urlsplit
 
 from sigserve.system import machine
@@ -49,12 +49,12 @@ class _Generator:
     async def run(self, callers: int, seconds: float) -> Tally:
         connected = await asyncio.gather(*(self._connect() for _ in range(callers)))
         watching = asyncio.ensure_future(self._watch_timeouts())
-        started, computed = perf_counter(), thread_time()
+        started, computed = perf_counter(), machine.busy_seconds()
         self._round.ends_at = started + seconds
         await asyncio.gather(*map(self._keep_calling, connected))
         tally = self._round.tally
         tally.seconds = perf_counter() - started
-        tally.busy = min((thread_time() - computed) / tally.seconds, 1)
+        tally.busy = min((machine.busy_seconds() - computed) / tally.seconds, 1)
         watching.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await watching
