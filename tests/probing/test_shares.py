@@ -32,6 +32,13 @@ def test_a_lone_float_has_no_label_and_another_shape_differs() -> None:
     assert of_rows(SCORES[:0], SCORES[:0]).differ.fraction is None
 
 
+def test_a_lone_probability_has_changed_if_it_crosses_a_half() -> None:
+    first, second = np.array([0.1, 0.4, 0.9, 0.5, 0.2]), np.array([0.3, 0.6, 0.2, 0.5 + 1e-7, np.nan])
+    for shape in ((5,), (5, 1)):
+        found = of_rows(first.reshape(shape), second.reshape(shape), is_probability=True)
+        assert (found.top_label, found.top_k) == (Share(3, 5), Share())
+
+
 def test_a_request_differs_if_any_row_of_any_output_does() -> None:
     tally = Tally()
     tally.add({"y": SCORES, "id": np.array(1)}, {"y": SCORES, "id": np.array(1)})

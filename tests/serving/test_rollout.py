@@ -33,6 +33,12 @@ def save_lookup(folder, size):
     save_model(folder, "int32", [None], lambda v1, x: {"y": v1.gather(v1.range(float(size)), x)})
 
 
+def save_binary(folder, threshold):
+    save_model(
+        folder, "float32", [None, 1], lambda v1, x: {"p": v1.sigmoid(x - threshold), "y": x / threshold}
+    )
+
+
 class Managed(Client):
     def manage(self, name, action, body=None, status=200, method="POST"):
         response = self.http(method, f"/v2/repository/models/{name}/{action}", json.dumps(body or {}))
@@ -73,6 +79,7 @@ def models(tmp_path_factory):
         save_colours(root / "colours" / number, labels)
         save_lookup(root / "lookup" / number, size)
         save_counter(root / "counter" / number)
+        save_binary(root / "binary" / number, int(number))
         save_churn(root / "churn" / number)
         shutil.copytree(
             next(CORPUS.glob("estimator_classifier/**/saved_model.pb")).parent, root / "estimator" / number
@@ -294,3 +301,23 @@ def test_a_restart_keeps_the_rollout_and_what_was_rolled_back(models, tmp_path):
         assert 'promote it with {"version": 2}' in server.post("m:predict", ONE, 404)["error"]
         server.manage("m", "promote", {"version": 2})
         assert server.answer("m") == 2
+
+
+def test_a_binary_classifier_has_a_top_label_and_a_regression_has_none(fleet, models):
+    rows = [0.8, 1.5, 3]  # only the second changes its class, and only the first takes y across 0.5
+    for row in rows:
+        fleet.post("binary:predict", {"instances": [[row]]})
+    assert fleet.report("binary", 3)["top_label"] == {"count": 1, "of": 3, "share": 1 / 3}
+    compared = sigserve.compare(
+        models / "binary/1", models / "binary/2", requests=[{"x": [[row]]} for row in rows], count=0
+    )
+    assert str(compared.requests.top_label) == "1 of 3 (33.3%)"
+
+
+def test_a_load_test_is_no_evidence(fleet):
+    before = fleet.rollout("binary")["report"]["answered"]
+    found = sigserve.bench(
+        f"http://127.0.0.1:{fleet.rest_port}/v1/models/binary", concurrency=[1], seconds=0.01
+    )
+    assert found.best.answered and not found.failed
+    assert fleet.rollout("binary")["report"]["answered"] == before

@@ -1,13 +1,14 @@
 """How often two models answer differently: the shares that differ, and whose top label or top k changed.
 
 A row is one vector along the last axis. Floats are scores, and are ranked. Integers, booleans and strings are
-labels: one for each row, or a list with the best first. A lone float has no label.
+labels: one for each row, or a list with the best first. A lone float has a label only if it is known to
+be a probability: whether it is above 0.5.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -68,10 +69,19 @@ class Tally:
     rows: dict[str, Shares] = field(default_factory=dict)
 
     def add(
-        self, first: Outputs, second: Outputs, rtol: float = RTOL, atol: float = ATOL
+        self,
+        first: Outputs,
+        second: Outputs,
+        rtol: float = RTOL,
+        atol: float = ATOL,
+        probabilities: Container[str] = (),
     ) -> dict[str, Shares]:
         """Count two answers to one request, by the outputs that both have. Returns this request's rows."""
-        found = {key: of_rows(first[key], second[key], rtol, atol) for key in first if key in second}
+        found = {
+            key: of_rows(first[key], second[key], rtol, atol, key in probabilities)
+            for key in first
+            if key in second
+        }
         for key, shares in found.items():
             self.rows[key] = self.rows.get(key, Shares()) + shares
         whole = sum(found.values(), Shares())
@@ -95,13 +105,17 @@ class Marks(NamedTuple):
     """The largest finite difference of all."""
 
 
-def of_rows(first: Array, second: Array, rtol: float = RTOL, atol: float = ATOL) -> Shares:
+def of_rows(
+    first: Array, second: Array, rtol: float = RTOL, atol: float = ATOL, is_probability: bool = False
+) -> Shares:
     """One output of one request."""
-    marks = marks_of([first], [second], rtol, atol)
+    marks = marks_of([first], [second], rtol, atol, is_probability)
     return Shares(_share(marks.differ), _share(marks.top_label), _share(marks.top_k), marks.largest)
 
 
-def marks_of(firsts: Sequence[Array], seconds: Sequence[Array], rtol: float, atol: float) -> Marks:
+def marks_of(
+    firsts: Sequence[Array], seconds: Sequence[Array], rtol: float, atol: float, is_probability: bool = False
+) -> Marks:
     """One output of requests that are alike in shape and type.
 
     A row that agrees within the tolerances has not changed, even if it lies on a tie.
@@ -124,6 +138,8 @@ def marks_of(firsts: Sequence[Array], seconds: Sequence[Array], rtol: float, ato
         if kinds == {"float"} and width > 1:
             changed = np.zeros((requests, rows, min(width, TOP_K)), bool)
             changed[differ] = _best(one[differ]) != _best(other[differ])  # no other row is worth sorting
+        elif kinds == {"float"} and width == 1 and is_probability:
+            changed = ~close & (((one > 0.5) != (other > 0.5)) | np.isinf(gaps))
     if changed is None:
         return marks
     top_k = np.asarray(changed.any(axis=2)) if width > 1 else None

@@ -22,6 +22,7 @@ from sigserve.model.signature import TensorSpec
 from sigserve.probing import agreement
 from sigserve.probing.feeds import fit_calls, made_up
 from sigserve.probing.shares import Shares, Tally
+from sigserve.recipes.discovery.ends import sigmoid_outputs
 from sigserve.scoring.threads import overlapped
 from sigserve.serving.rollouts import examples
 from sigserve.text import shorten
@@ -89,6 +90,8 @@ class Pair:
         self._old, self._new = (side.model.signatures[key] for side in sides)
         self._inputs = _partners(self._old.dense_inputs, self._new.dense_inputs)
         self._outputs = _partners(self._old.dense_outputs, self._new.dense_outputs)
+        of_old, of_new = (sigmoid_outputs(side.model, side.model.signatures[key]) for side in sides)
+        self._probabilities = {old for old, new in self._outputs.items() if old in of_old or new in of_new}
         self.tally = Tally()
         self.failed = self.rejected = 0
         self._examples: dict[str, tuple[float, Example]] = {}
@@ -131,7 +134,7 @@ class Pair:
         differing = [key for key in found.first if not found.differences[key].same]
         # An output that agrees by a wider tolerance than the plain one has not changed.
         second = {**found.first, **{key: found.second[key] for key in differing}}
-        for key, rows in self.tally.add(found.first, second, *self._tolerances).items():
+        for key, rows in self.tally.add(found.first, second, *self._tolerances, self._probabilities).items():
             size = rows.largest or 0
             is_largest = key not in self._examples or size > self._examples[key][0]
             if key in differing and is_largest and found.first[key].shape == second[key].shape:

@@ -14,9 +14,11 @@ import numpy as np
 from sigserve.formats.rollout_plan import Plan
 from sigserve.probing import shares
 from sigserve.probing.agreement import ATOL, RTOL
+from sigserve.recipes.discovery.ends import sigmoid_outputs
 from sigserve.serving.metrics import Labels, Metrics
 from sigserve.serving.rollouts import examples
 from sigserve.serving.rollouts.replay import Named, Sample
+from sigserve.serving.versions.servable import Servable
 
 SETTLED, CHOOSING = "settled", "choosing"
 """Whether both versions had their final engines when they were timed."""
@@ -36,12 +38,20 @@ def labels_of(name: str, old: int, new: int, run: int) -> Labels:
 
 
 class Evidence:
-    """Counts for one pair of versions, in one run. Only `compare` may be called off the event loop."""
+    """Counts for one pair of versions, in one run. `examine` and `compare` may run off the event loop."""
 
     def __init__(self, metrics: Metrics, labels: Labels, plan: Plan) -> None:
         self._metrics, self._labels = metrics, labels
         self._rtol = RTOL if plan.rtol is None else plan.rtol
         self._atol = ATOL if plan.atol is None else plan.atol
+        self._probabilities: dict[str, set[str]] = {}
+        """By signature, the outputs that end in a sigmoid."""
+
+    def examine(self, old: Servable, key: str) -> None:
+        """Before the first answers of a signature are compared. It reads the graph, so it is for a thread."""
+        if key not in self._probabilities and (signature := old.signatures.get(key)):
+            self._probabilities[key] = set()  # should it fail, the later samples are compared all the same
+            self._probabilities[key] = sigmoid_outputs(old.model, signature)
 
     def count(self, event: str, times: int = 1) -> None:
         self._metrics.rollout_events.add((*self._labels, event), times)
@@ -61,7 +71,7 @@ class Evidence:
         for each in answers:
             pairs = ((name, old, each.new[name]) for name, old in each.old.items() if name in each.new)
             layout = tuple((name, old.shape, old.dtype, new.shape, new.dtype) for name, old, new in pairs)
-            alike[layout].append(each)
+            alike[each.sample.key, layout].append(each)
         findings = Findings(defaultdict(int), [])
         for group in alike.values():
             self._compare_alike(group, findings)
@@ -69,9 +79,10 @@ class Evidence:
 
     def _compare_alike(self, group: list[Answers], findings: Findings) -> None:
         marked: dict[str, Any] = {}
+        probabilities = self._probabilities.get(group[0].sample.key, ())
         for name in group[0].old.keys() & group[0].new.keys():
             olds, news = [each.old[name] for each in group], [each.new[name] for each in group]
-            marks = shares.marks_of(olds, news, self._rtol, self._atol)
+            marks = shares.marks_of(olds, news, self._rtol, self._atol, name in probabilities)
             for event, rows in (
                 ("differ", marks.differ),
                 ("top_label", marks.top_label),

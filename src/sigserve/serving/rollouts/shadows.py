@@ -177,6 +177,7 @@ class Shadows:
         may_be_quick = is_small and self._quick_up_to.get(layout) != 0
 
         def work() -> tuple[Outcome, Findings | None, bool]:
+            self._evidence.examine(canary.old, sample.key)
             outcome = self._calls.attempt(sample, versions, run)
             assert outcome
             answers, times = outcome.answers, outcome.seconds.values()

@@ -54,3 +54,10 @@ def ends_of(model: Model, signature: Signature) -> Ends:
     from sigserve.recipes.discovery.ends.graph import graph_ends
 
     return graph_ends(model, signature)
+
+
+def sigmoid_outputs(model: Model, signature: Signature) -> set[str]:
+    """Their keys. There are none for a model on a server, which tells nothing of its graph."""
+    if not (model.format.engine or model.graph.nodes):
+        return set()
+    return {key for key, ending in ends_of(model, signature).endings.items() if ending == "sigmoid"}
