@@ -158,3 +158,13 @@ def test_any_options_are_taken_or_refused(samples, quantiles, seed):
         assert error.message.startswith("`")
     else:
         assert sampling is None or all(0 <= share <= 1 for share in sampling.quantiles)
+
+
+@pytest.mark.parametrize("shape", [(2,), (101, 3), (50, 2, 0), (7, 2, 2)])
+def test_quantiles_are_numpys(shape):
+    draws = np.random.default_rng(0).normal(size=shape)
+    draws[0, ...].flat[1:2] = np.nan
+    sampling = sampling_of(len(draws), [0, 0.025, 0.5, 0.999, 1])
+    found = sampling.distribution(sampling.statistics({"y": draws}), "y").quantiles
+    for share, values in found.items():
+        np.testing.assert_allclose(values, np.quantile(draws, share, axis=0), atol=1e-12)

@@ -6,6 +6,7 @@ import numbers
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Sampling:
     quantiles: tuple[float, ...] = QUANTILES
     seed: int | None = None
 
-    @property
+    @cached_property
     def suffixes(self) -> list[str]:
         """Of the names of an output's statistics, such as `q05` and `q97.5`."""
         return ["mean", "stddev", *(f"q{round(100 * share, 10):02.12g}" for share in self.quantiles)]
@@ -48,10 +49,19 @@ class Sampling:
         found: dict[str, Array] = {}
         for key, stack in stacks.items():
             with np.errstate(all="ignore"):  # infinite draws give NaN, which needs no warning
-                values = [stack.mean(0), stack.std(0, ddof=1), *np.quantile(stack, self.quantiles, axis=0)]
+                values = [stack.mean(0), stack.std(0, ddof=1), *self._quantiles(stack)]
             # asarray, because NumPy reduces the draws of a scalar output to a number and not to an array.
             found |= {f"{key}_{name}": np.asarray(x) for name, x in zip(self.suffixes, values, strict=True)}
         return found
+
+    def _quantiles(self, stack: Array) -> Array:
+        """As `np.quantile`, which on one row takes half as long as drawing it did."""
+        last, ordered = len(stack) - 1, np.sort(stack, axis=0)
+        rests, places = np.modf(np.array(self.quantiles) * last)
+        below = ordered[places.astype(int)]
+        above = ordered[np.minimum(places.astype(int) + 1, last)]
+        between = below + (above - below) * rests.reshape(-1, *[1] * (stack.ndim - 1))
+        return np.where(np.isnan(ordered[-1]), np.nan, between)
 
     def distribution(self, statistics: Mapping[str, Array], key: str) -> Distribution:
         mean, stddev, *rest = (statistics[f"{key}_{suffix}"] for suffix in self.suffixes)
