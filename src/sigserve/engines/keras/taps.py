@@ -141,21 +141,30 @@ def _in_place_of(output: Any, value: Any) -> Any:
 def watching(model: Any, replacements: Mapping[tuple[Place, int], Any] | None = None) -> Iterator[Watch]:
     """Use this within `explaining`. Keras has no hooks, so the `__call__` of all layers is wrapped."""
     watch = Watch(model, replacements or {})
-    base = next((each for each in reversed(type(model).__mro__) if each.__name__ == "Layer"), None)
-    if base is None:  # a stand-in for a model, which has no layers
+    bases = {each.__name__: each for each in type(model).__mro__}  # a stand-in for a model has neither
+    with contextlib.ExitStack() as stack:
+        if layer_class := bases.get("Layer"):
+            stack.enter_context(_wrapped(layer_class, watch))
+        if layer_class and "Operation" in bases:  # such as `x / 2` among the layers of Keras 3
+            stack.enter_context(_wrapped(bases["Operation"], watch, apart_from=(layer_class,)))
         yield watch
-        return
+
+
+@contextlib.contextmanager
+def _wrapped(base: Any, watch: Watch, apart_from: tuple[type, ...] = ()) -> Iterator[None]:
     original = vars(base)["__call__"]
 
     @functools.wraps(original)  # which also keeps AutoGraph from converting it
-    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        return watch.call(layer, lambda: original(layer, *args, **kwargs), (args, kwargs))
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self, apart_from):
+            return original(self, *args, **kwargs)
+        return watch.call(self, lambda: original(self, *args, **kwargs), (args, kwargs))
 
-    base.__call__ = call  # type: ignore[method-assign]
+    base.__call__ = call
     try:
-        yield watch
+        yield
     finally:
-        base.__call__ = original  # type: ignore[method-assign]
+        base.__call__ = original
 
 
 def call_part(built: Built, choices: Choices, given: Mapping[str, Array]) -> dict[str, Any]:
