@@ -1,6 +1,7 @@
 """Cutting a model at its layers, renaming its keys, and lifting its batch size."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -105,6 +106,13 @@ def test_show_lists_the_layers_and_keeps_only_the_inputs_that_are_needed():
         }
     signature = sigserve.show(TOWERS / "model.h5", at("shared@0")).signatures["serving_default"]
     assert list(signature.inputs) == ["left"]
+
+
+def test_the_labels_of_a_model_are_not_put_on_a_hidden_layer(tmp_path):
+    shutil.copy(TEXT / "model.keras", tmp_path)
+    (tmp_path / "labels.txt").write_text("cat\ndog\n")
+    assert sigserve.show(tmp_path / "model.keras").recipe.after
+    assert sigserve.show(tmp_path / "model.keras", at("scores")).recipe is None
 
 
 @settings(derandomize=True, max_examples=50, database=None)

@@ -183,6 +183,9 @@ class Model:
     """Why each of these cannot be run."""
     decisions: list[Decision] = field(default_factory=list)
     """What the readers chose, where the files can be read in more than one way."""
+    starts_at_layer: bool = False
+    """A flag has cut off its first layers, so the steps that were meant to come before them do not apply."""
+    ends_at_layer: bool = False
     packed_recipe: bytes | None = None
     """The JSON of the recipe that `convert` has put into the model's own file."""
 

@@ -25,7 +25,7 @@ from sigserve.doctor.findings import BrokenModel, Finding, as_dict, blocks
 from sigserve.doctor.overrides import Overrides
 from sigserve.doctor.rules.loading.training_leftovers import keep_essentials
 from sigserve.errors import ModelError
-from sigserve.formats import object_graph, repair_record, write
+from sigserve.formats import baked_signature, object_graph, repair_record, write
 from sigserve.formats.finding.folder import MODEL_PARTS
 from sigserve.formats.finding.locate import PathLike, as_path, locate
 from sigserve.formats.finding.versions import new_version
@@ -200,6 +200,8 @@ def write_model(diagnosis: Diagnosis, folder: Path) -> None:
     source = model.location.folder
     if (source / "assets.extra").is_dir():
         write.copy_files(source / "assets.extra", folder / "assets.extra")
+    if model.starts_at_layer or model.ends_at_layer:  # the original's recipe is for the whole model
+        (folder / baked_signature.RECIPE_PATH).unlink(missing_ok=True)
     if is_unchanged(diagnosis):
         for part in MODEL_PARTS:
             if (source / part).is_dir():

@@ -17,6 +17,8 @@ from sigserve.doctor.findings import Finding
 from sigserve.errors import InputError, ModelError, SigserveError
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature
+from sigserve.recipes.discovery import Discovery
+from sigserve.recipes.summary import summarise
 from sigserve.text import count, quoted
 
 if TYPE_CHECKING:
@@ -128,7 +130,14 @@ def follow_recipe(plan: RecipePlan | None, edits: Edits, diagnosis: Diagnosis) -
     if plan is None or plan.pipeline is None or edits.before is diagnosis:
         return plan
     pipeline = renaming.rename_in_recipe(plan.pipeline, edits.renames, diagnosis.model)
-    return dataclasses.replace(plan, pipeline=pipeline)
+    found = summarise(Discovery(takes="tensor", pipeline=pipeline))
+    summary = dataclasses.replace(
+        found,
+        takes=plan.outcome.summary.takes,
+        guesses=plan.outcome.summary.guesses,
+        idle_flags=plan.outcome.summary.idle_flags,
+    )
+    return RecipePlan(dataclasses.replace(plan.outcome, summary=summary), pipeline)
 
 
 def prove_batch_sizes(

@@ -100,6 +100,11 @@ def _from_file(case: Case) -> Recipe | None:
         return _from_evidence(case, kept)
     path = path or case.model.location.file
     case.used.append(path)
+    if not case.choices.recipe:  # a file that was only found is for the whole model
+        stored = replace(stored, before=stored.before if _has_start(case) else ())
+        stored = replace(stored, after=stored.after if _has_end(case) else ())
+        if not (stored.before or stored.after or (_has_start(case) and _has_end(case))):
+            return None
     recipe = edits.with_flags(stored, case)
     if case.choices.scaled:
         recipe = replace(recipe, before=())
@@ -117,8 +122,10 @@ def _from_evidence(case: Case, known_after: tuple[Step, ...] = ()) -> Recipe | N
     layout = images.picture_layout(case)
     takes_text = any(spec.dtype is dtypes.STRING for spec in case.signature.inputs.values())
     has_words = any(file.clues.tokenizer and file.clues.labels is None for file in case.files)
-    after = known_after or results.result_steps(case, may_be_table=not (layout or takes_text or has_words))
-    if case.choices.scaled or takes_text:
+    after = known_after
+    if not after and _has_end(case):
+        after = results.result_steps(case, may_be_table=not (layout or takes_text or has_words))
+    if case.choices.scaled or takes_text or not _has_start(case):
         return Recipe(after=after) if after else None
     if series.are_windows_asked_for(case):
         before = tables.table_steps(case)
@@ -128,8 +135,19 @@ def _from_evidence(case: Case, known_after: tuple[Step, ...] = ()) -> Recipe | N
         before = texts.text_steps(case) or tables.table_steps(case)
     else:
         before = tables.table_steps(case) or texts.text_steps(case)
-    after = after or series.forecast_steps(case, before)
+    if not after and _has_end(case):
+        after = series.forecast_steps(case, before)
     return Recipe(before=before, after=after) if before or after else None
+
+
+def _has_start(case: Case) -> bool:
+    """Whether the inputs are those that the model's side files are about, or a flag says what they need."""
+    return not case.model.starts_at_layer or bool(case.choices.scaler or case.choices.tokenizer)
+
+
+def _has_end(case: Case) -> bool:
+    choices = case.choices
+    return not case.model.ends_at_layer or bool(choices.labels or choices.target_scaler or choices.top)
 
 
 def _prefers_text(case: Case) -> bool:

@@ -190,7 +190,8 @@ def _overrides(exam: Examination) -> Iterator[Fault]:
             needs="other flags",
         )
     if exam.overrides.inputs or exam.overrides.outputs:
-        yield Fault(overridden.describe_cut(exam.overrides), "", already_done, severity="note")
+        cause = overridden.describe_cut(exam.overrides)
+        yield Fault(cause, "", partial(overridden.note_cut, exam), severity="note")
 
 
 # The usual checks of these rules look at a graph, which a Keras file does not have yet.

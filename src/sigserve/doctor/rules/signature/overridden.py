@@ -80,9 +80,15 @@ def _at_layers(exam: Examination) -> Fault | None:
         found = layers_of(model, current)
         assert found
         cut(found, current, given.inputs, given.outputs).apply(model)
+        note_cut(exam)
         exam.signature_was_inferred = True
 
     return Fault(describe_cut(given), "", repair, severity="note")
+
+
+def note_cut(exam: Examination) -> None:
+    exam.model.starts_at_layer = bool(exam.overrides.inputs)
+    exam.model.ends_at_layer = bool(exam.overrides.outputs)
 
 
 def describe_cut(given: Overrides) -> str:

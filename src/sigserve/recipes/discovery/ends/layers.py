@@ -37,8 +37,9 @@ def layer_ends(model: Model, signature: Signature) -> Ends | None:
     if not isinstance(model, KerasModel) or not model.source.config or model.interpretation.choices.builder:
         return None
     try:
-        ends = Ends(endings=dict(_endings(model.source.config, signature)), is_keras=True)
-        return _with_start(ends, model) if len(signature.inputs) == 1 else ends
+        endings = {} if model.ends_at_layer else dict(_endings(model.source.config, signature))
+        ends = Ends(endings=endings, is_keras=True)
+        return _with_start(ends, model) if len(signature.inputs) == 1 and not model.starts_at_layer else ends
     except (*MISFITS, RecursionError):  # the doctor reports a malformed architecture
         return None
 
