@@ -2,7 +2,7 @@
 
 This module opens and repairs the model, and hands a `job.Job` to the target's own module.
 `onnx_file` and `tflite_file` each describe a `file_format` to `single_file`, which does the work with
-`requests`, `recipe`, `output`, `report` and `advice`.
+`requests`, `recipe`, `output`, `report` and `advice`. `keras_file` rebuilds the layers for Keras 3.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ class Target:
 TARGETS = {
     "onnx": Target("sigserve.api.convert.onnx_file:convert", ("opset", "quantize")),
     "tflite": Target("sigserve.api.convert.tflite_file:convert", ("quantize",)),
+    "keras": Target("sigserve.api.convert.keras_file:convert"),
     "bundle": Target("sigserve.api.convert.bundle:convert", is_served=True),
 }
 

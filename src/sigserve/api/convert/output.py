@@ -12,7 +12,7 @@ from sigserve.api.convert.job import Job
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.formats.finding.versions import staging_prefix
 
-_SUFFIXES = (".onnx", ".tflite")
+_SUFFIXES = (".onnx", ".tflite", ".keras")
 
 
 def file_path(job: Job) -> Path:

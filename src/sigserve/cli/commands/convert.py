@@ -33,12 +33,13 @@ def command(
     as_json: bool,
     overrides: Overrides,
 ) -> None:
-    """Convert a model to run without TensorFlow, and test the result against TensorFlow.
+    """Convert a model to ONNX, TF Lite or Keras 3, and test the result against TensorFlow.
 
     The model is repaired first, as by `fix`. If the result disagrees, nothing is written.
 
     \b
     sigserve convert model.h5 --to onnx --output model.onnx
+    sigserve convert model.h5 --to keras --output model.keras
     sigserve convert model.h5 --to bundle --output models/name
     sigserve convert saved_model/ --to tflite --output model.tflite --quantize int8 --request real.jsonl
     """

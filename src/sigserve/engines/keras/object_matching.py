@@ -139,6 +139,8 @@ class Matching:
         subject = quoted([name_of(variable)])
         if earlier is not stored:
             self.conflicts.append(f"it has both {quoted([earlier.path, stored.path])} for {subject}")
+        elif None in tuple(variable.shape):  # it takes any size, as the idf weights of a vocabulary do
+            return
         elif _shape(stored) != tuple(variable.shape):
             shapes = f"{_shape(stored)}, where {subject} has {tuple(variable.shape)}"
             self.conflicts.append(f"its {quoted([stored.path])} has the shape {shapes}")

@@ -37,7 +37,7 @@ from sigserve.protos.wire import walk_fields
 _MOST_MODELS = 20
 _MOST_FOLDERS = 200
 _KERAS_METADATA = "keras_metadata.pb"
-_METADATA_FIELD = 5
+_PATH_FIELD, _METADATA_FIELD = 3, 5
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def _lent(whole: Whole, weights: Source) -> Found | None:
     try:
         saved = read_model(Location(whole.path, graph))
         if not weights.index.objects:
-            config = _keras_config(saved)
+            config = keras_config(saved)
             return Found(config=config, files=(graph,)) if config else None
     except (ModelError, OSError, ValueError):
         return None
@@ -167,22 +167,29 @@ def _lent(whole: Whole, weights: Source) -> Found | None:
     return Found(saved_model=signature, files=(graph, *saved.files_to_load()))
 
 
-def _keras_config(saved: Model) -> Entry | None:
-    """Keras 2 stored it with the root object until TensorFlow 2.4, and then in a file of its own."""
-    objects = saved.meta_graph.object_graph_def.nodes
-    stored: str | bytes = objects[0].user_object.metadata if objects else ""
+def keras_metadata(saved: Model) -> Iterator[tuple[str, Entry]]:
+    """What Keras 2 stored about each object, with its path. The model comes first, as `root`."""
     if (file := saved.location.folder / _KERAS_METADATA).is_file():
         data = file.read_bytes()
-        root = next((data[field.start : field.end] for field in walk_fields(data)), b"")
-        texts = (root[each.start : each.end] for each in walk_fields(root) if each.number == _METADATA_FIELD)
-        stored = next(texts, b"")
-    if not stored:
-        return None
-    metadata = architecture.parse_architecture(stored, saved.location)
-    config = metadata.get("model_config")
-    if not isinstance(config, dict) or "layers" not in (config.get("config") or ()):
-        return None  # a subclassed model
-    return {**config, "keras_version": metadata.get("keras_version")}
+        for node in (data[field.start : field.end] for field in walk_fields(data)):
+            fields = {each.number: node[each.start : each.end] for each in walk_fields(node)}
+            if stored := fields.get(_METADATA_FIELD):
+                path = fields.get(_PATH_FIELD, b"").decode(errors="replace")
+                yield path, architecture.parse_architecture(stored, saved.location)
+        return
+    objects = saved.meta_graph.object_graph_def.nodes  # until TensorFlow 2.4
+    if objects and objects[0].user_object.metadata:
+        yield "root", architecture.parse_architecture(objects[0].user_object.metadata, saved.location)
+
+
+def keras_config(saved: Model) -> Entry | None:
+    """None for a subclassed model, and for one that Keras 2 did not save."""
+    _, metadata = next(keras_metadata(saved), ("", {}))
+    for config in (metadata.get("model_config"), metadata):
+        if isinstance(config, dict) and "layers" in (config.get("config") or ()):
+            own = {key: config.get(key) for key in ("class_name", "config")}
+            return {**own, "keras_version": metadata.get("keras_version")}
+    return None
 
 
 def _essence(config: Entry | None) -> str:
