@@ -69,8 +69,9 @@ def convert(job: Job) -> Converted:
         step = _write(layered, model, settings, staged, helper, example)
         file = StockFile(helper, keras_runtime(list(recording.inputs)), staged, list(recording.outputs))
         proof = _prove(cases, file, recording)
-        has_state = _has_state(reference)
-        repair_proof = report.prove_repairs(job, cases) if reference is job.model and not has_state else None
+        repair_proof = None
+        if reference is job.model and not _has_state(reference):
+            repair_proof = report.prove_repairs(job, tensorflow, given or [cases.example.inputs])
         size = staged.stat().st_size
         output.publish(staged, path, job)
     if reference is not job.model:
@@ -173,7 +174,8 @@ def _prove(cases: Cases, file: StockFile, recording: Recording) -> Proof:
         cases.signature.inputs[key].tensor: tuple(-1 if size is None else size for size in each.shape)
         for key, each in recording.inputs.items()
     }
-    return FileProver(cases, file, random, lambda inputs: False).prove(cases.fitting(shapes))
+    prover = FileProver(cases, file, random, lambda inputs: False)
+    return prover.prove(cases.fitting(shapes), cases.of_zeros())
 
 
 def _prove_in_sequence(cases: Cases, file: StockFile) -> Proof:

@@ -94,7 +94,7 @@ def _changes(assembly: Assembly) -> Iterator[str]:
 
 def _losses(assembly: Assembly, model: Any) -> Iterator[str]:
     recording = assembly.recording
-    if any(kinds.library_class(call.layer).__name__ == "AddLoss" for call in recording.calls):
+    if any(kinds.library_class(call.layer).__name__ == "AddLoss" for call in recording.idle):
         yield "The terms of add_loss() are not carried over: a model of Keras 3 cannot store them."
     pairs = zip(recording.outputs.items(), model.outputs, strict=True)
     if unmasked := [key for (key, old), new in pairs if mask_of(old) is not None and mask_of(new) is None]:

@@ -12,13 +12,12 @@ from sigserve.formats.checkpoint.object_tree import read_tree
 from sigserve.formats.keras import OBJECT_CHECKPOINT, checkpoints, hdf5, is_keras, topology, whole_models
 from sigserve.formats.keras.era import dictionaries_in
 from sigserve.formats.keras.lambdas.stored import plain
-from sigserve.formats.keras.model import Choices, KerasModel, interpret
+from sigserve.formats.keras.model import KerasModel, from_source
 from sigserve.formats.keras.source import source_of
 from sigserve.formats.keras.topology import Entry
 from sigserve.formats.read import read_model
 from sigserve.formats.saved_model import SAVED_MODEL, weights_prefix
-from sigserve.model.model import SERVE_TAG, Location, Model
-from sigserve.protos.core import MetaGraphDef
+from sigserve.model.model import Location, Model
 
 _LOOKUPS = ("IntegerLookup", "StringLookup", "TextVectorization")
 
@@ -49,13 +48,7 @@ def with_layers(model: Model, has_builder: bool, tables: Tables) -> KerasModel |
         tree = read_tree(weights_prefix(saved.location.folder))
         file, index = tree.checkpoint.files[0], checkpoints.index_of(tree, tree.root)
     source = source_of("checkpoint", file, index, config, saved.location.file)
-    graph, reading = MetaGraphDef(meta_info_def={"tags": [SERVE_TAG]}), interpret(source, Choices())
-    layered = KerasModel(
-        model.location, OBJECT_CHECKPOINT, [graph], graph, source=source, interpretation=reading
-    )
-    layered.decisions = layered.own_decisions()
-    layered.update_signature()
-    return layered
+    return from_source(model.location, source, OBJECT_CHECKPOINT)
 
 
 def _drop_uncalled(config: Entry) -> None:

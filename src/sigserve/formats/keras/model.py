@@ -194,7 +194,10 @@ class KerasModel(Model):
 
 
 def read(location: Location, stored_as: Format = KERAS) -> KerasModel:
-    source = read_source(location.file)
+    return from_source(location, read_source(location.file), stored_as)
+
+
+def from_source(location: Location, source: Source, stored_as: Format) -> KerasModel:
     interpretation = interpret(source, Choices())
     graph = MetaGraphDef(meta_info_def={"tags": [SERVE_TAG]})
     model = KerasModel(location, stored_as, [graph], graph, source=source, interpretation=interpretation)

@@ -40,6 +40,7 @@ class _Loader:
         import keras
         import tensorflow as tf
 
+        keras.config.disable_traceback_filtering()  # it pads and colours every error
         model = keras.saving.load_model(path, compile=False)
         # As `predict` runs it, but traced only once.
         specs = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), _structure(model))

@@ -65,12 +65,32 @@ class Assembly:
             return keras.Sequential(model.layers, name=model.name)
         return model
 
+    def nested(self, call: Call, shapes: Sequence[Any]) -> Any:
+        """The model for a call that `stays_nested`, or the TimeDistributed around one."""
+        if id(call.layer) in self.models:
+            return self.models[id(call.layer)]
+        if kinds.library_class(call.layer).__name__ == "TimeDistributed" and call.inner:
+            step = self.nested(call.inner[0], [(None, *shape[2:]) for shape in shapes])
+            made = keras.layers.TimeDistributed(step, name=self.layers.names.allowed(call.layer.name))
+        else:
+            starts = {}
+            for traced, shape in zip(call.inputs, shapes, strict=True):
+                name = self.layers.names.free(f"{call.layer.name}_input")
+                starts[key_of(traced)] = keras.Input(batch_shape=shape, dtype=traced.dtype.name, name=name)
+            made = self.model_of(call, starts)
+        self.models[id(call.layer)] = made
+        return made
+
     def stays_nested(self, call: Call) -> bool:
         """Otherwise its layers join those around it. No mask enters a model, and none shares a layer."""
         if call.is_stock or call.is_masked or tensors_in((call.args[1:], call.kwargs)):
             return False
         if not all(map(is_traced, tf.nest.flatten((call.args[:1], call.outputs)))) or not call.args:
             return False
+        if kinds.library_class(call.layer).__name__ == "TimeDistributed" and call.inner:
+            step = call.inner[0]
+            is_traced_here = step.inputs[0].graph is self.recording.graph  # and not in a loop
+            return is_traced_here and kinds.is_model(step.layer) and self.stays_nested(step)
         if not kinds.is_model(call.layer) and not call.layer.weights:
             return False
         own = [each for each in self.recording.calls if each.layer is call.layer]
@@ -177,9 +197,9 @@ class _Graph:
 
     def _chosen(self, op: Any, condition: Any) -> list[Any]:
         """Keras 3 cannot store a branch, so both sides are computed."""
-        sides = [self._results_of(op, name, op.inputs[1:]) for name in ("then_branch", "else_branch")]
         if is_known(condition):
-            return sides[0] if condition else sides[1]
+            return self._results_of(op, "then_branch" if condition else "else_branch", op.inputs[1:])
+        sides = [self._results_of(op, name, op.inputs[1:]) for name in ("then_branch", "else_branch")]
         if any(first.shape != second.shape for first, second in zip(*sides, strict=True)):
             raise Inexpressible("chooses between tensors of different shapes")
         return [ops.where(condition, *pair) for pair in zip(*sides, strict=True)]
@@ -191,14 +211,9 @@ class _Graph:
                 call, self._placed(assembly.layers.counterpart(call.layer)), self.tensor_for
             )
         inputs = tf.nest.map_structure(self.tensor_for, call.args[0])
-        if id(call.layer) not in assembly.models:
-            starts = {}
-            for traced, tensor in zip(call.inputs, tf.nest.flatten(inputs), strict=True):
-                name = assembly.layers.names.free(f"{call.layer.name}_input")
-                starts[key_of(traced)] = keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype, name=name)
-            assembly.models[id(call.layer)] = assembly.model_of(call, starts)
+        nested = assembly.nested(call, [each.shape for each in tf.nest.flatten(inputs)])
         mode = {} if call.training is None else {"training": call.training}
-        return self._placed(assembly.models[id(call.layer)])(_unwrapped(inputs), **mode)
+        return self._placed(nested)(_unwrapped(inputs), **mode)
 
     def _placed(self, layer: Any) -> Any:
         """The layers of models that are no longer nested may have had the same names."""

@@ -55,6 +55,8 @@ def is_stock(layer: Any, is_masked: bool = False) -> bool:
         return False
     if isinstance(layer, old.CornerUpSampling):
         return bool(layer.interpolation == "nearest")
+    if name == "RandomCrop":  # outside training, Keras 2 resized the centre
+        return isinstance(layer, keras_3().Layer)
     if name == "Activation":
         return has_stock_activation(layer)
     if name == "Bidirectional":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,8 @@ def _local_response(op: Any, x: Any) -> Any:
     return x / ops.power(sums * op.get_attr("alpha") + op.get_attr("bias"), op.get_attr("beta"))
 
 
-_OTHERS: dict[str, Callable[..., Any]] = {
+# Each takes the op and its inputs.
+_OTHERS: dict[str, Any] = {
     "AddN": lambda op, *terms: functools.reduce(ops.add, terms),
     "ArgMax": lambda op, x, axis: ops.argmax(x, known(axis)),
     "ArgMin": lambda op, x, axis: ops.argmin(x, known(axis)),
@@ -143,8 +144,6 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "TopKV2": lambda op, x, k: list(ops.top_k(x, known(k))),
     "Transpose": lambda op, x, order: ops.transpose(x, known(order)),
     "Unpack": shaping.unpack,
-}
-_OTHERS |= {
     **dict.fromkeys(("AvgPool", "MaxPool"), _pool),
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "MatMul"), _matmul),
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative"), _convolve),

@@ -89,6 +89,7 @@ class Recording:
                 undo.callback(vars(layer).pop, method)
             function = tf.function(run, autograph=False).get_concrete_function(*built.inputs.values())
         self.graph = function.graph
+        self._forget_idle_calls()
         self.uses = Counter(id(call.layer) for call in self.calls)
         handles = {id(each.handle): each for each in self.graph.variables}
         self.variables = {
@@ -101,6 +102,26 @@ class Recording:
             for outside, inside in self.graph.captures
             if outside.dtype not in (tf.resource, tf.variant)
         }
+
+    def _forget_idle_calls(self) -> None:
+        """Keras calls some layers once more, only to learn the masks or the shapes of their outputs."""
+        needed: set[Hashable] = set()
+        pending = tensors_in(self.outputs)
+        while pending:
+            tensor = pending.pop()
+            if key_of(tensor) not in needed:
+                needed.add(key_of(tensor))
+                parts = tf.nest.flatten(tensor, expand_composites=True)
+                pending += [source for part in parts for source in part.op.inputs]
+
+        def is_needed(call: Call) -> bool:
+            outputs = tf.nest.flatten(tensors_in(call.outputs), expand_composites=True)
+            return call.parent is None or any(key_of(each) in needed for each in outputs)
+
+        self.idle = [call for call in self.calls if not is_needed(call)]
+        self.calls = list(filter(is_needed, self.calls))
+        for call in self.calls:
+            call.inner = list(filter(is_needed, call.inner))
 
     def owner(self, op: Any) -> Call:
         """The innermost call during which the op was made."""
