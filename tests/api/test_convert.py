@@ -344,6 +344,14 @@ def test_bad_input_that_aborts_tensorflow_is_survived(tmp_path):
     assert "batches from 1 to" in converted.proofs[0].detail
 
 
+def test_a_signature_that_saves_a_checkpoint_is_refused(tf, saved, tmp_path):
+    def save(path):
+        with tf.control_dependencies([tf.raw_ops.Save(filename=path, tensor_names=["w"], data=[TABLE])]):
+            return {"saved": tf.identity(path)}
+
+    assert "changes its state" in refusal(saved(save, path=("string", [])), tmp_path / "m.onnx")
+
+
 def test_a_model_with_state_is_refused(tmp_path):
     result = invoke(model_path("tf2_counter"), "--to", "onnx", "--output", tmp_path, "--json")
     assert "each call changes its state" in json.loads(result.stdout)["error"]

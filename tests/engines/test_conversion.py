@@ -103,6 +103,7 @@ BOTH_FORMATS = {
     "block LSTM": (lambda x: block_lstm(x, use_peephole=True), [SEQUENCES, SEQUENCES[:3]]),
     "functions": (lambda x: [tf.nn.softplus(x), tf.math.erf(x), tf.math.log1p(abs(x))], [EDGES]),
     "new axes": (lambda x: (x[:, :1] > x[:, 0])[None, None, 1:, ..., None], [ROWS, ROWS[:2]]),
+    "bins": (lambda x: [x // 0.1, x // (x * 0 + 0.1), x // 0.3], [np.arange(-40, 40, dtype=np.float32) / 10]),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
 }
 ONNX_ONLY = {
@@ -123,6 +124,7 @@ ONNX_ONLY = {
     "sparse": (sparse, [ROWS * np.float32([[1], [0], [1]])]),
     "division": (lambda i: [i // -2, -7 // i, -7 % i, tf.truncatemod(-7, i)], [ints(-7, 2, -1, 3), ints(0)]),
     "large ids": (lambda i: [tf.maximum(i, 0), tf.sort(i)], [np.array([2**40, 2**40 + 1])]),
+    "log probability": (lambda x: tf.math.log(tf.sigmoid(x * 8) + 1e-12), [EDGES]),
     "selection": (lambda x: tf.where(x > 0, tf.math.log(x), 0.0), [EDGES]),
     "buckets": (lambda x: ops.Bucketize(input=x, boundaries=[-1, 0, 0.5]), [EDGES, EDGES * np.nan]),
     "fake quantization": (lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1, 2), [EDGES]),

@@ -16,7 +16,7 @@ _WRITING = re.compile(
     r"Assign.*|(Resource)?(Sparse)?Apply[A-Z].*|(Resource)?Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update)"
     r"|(Resource)?CountUpTo"
     r"|(Resource)?StridedSliceAssign|LookupTable(Insert|Import|Remove).*|Queue(De|En)queue.*"
-    r"|IteratorGetNext.*|WriteFile"
+    r"|IteratorGetNext.*|WriteFile|Save(V2|Slices)?"
 )
 
 

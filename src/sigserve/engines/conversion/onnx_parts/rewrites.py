@@ -64,6 +64,16 @@ def _power(call: Call) -> None:
         call.notes.require(call.inputs[1] >= 0, "negative_power")
 
 
+def _logarithm(call: Call) -> Symbol | None:
+    """Of a probability, perhaps plus a small number. ONNX Runtime's sigmoid has few right digits near 0."""
+    (x,) = call.inputs
+    terms = list(x.op.inputs) if x.op.type in ("Add", "AddV2") else [x]
+    if all(term.op.type != "Sigmoid" for term in terms):
+        return None
+    exact = [1 / (1 + tf.exp(-term.op.inputs[0])) if term.op.type == "Sigmoid" else term for term in terms]
+    return tf.math.log(sum(exact[1:], exact[0]))
+
+
 def _transposed_convolution(natives: Natives, call: Call) -> Symbol | None:
     """tf2onnx cannot give a result that is larger than what the filter reaches."""
     shape, kernel, x = call.inputs
@@ -145,6 +155,7 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "FloorDiv": functools.partial(_floor_divide, natives),
         "TruncateDiv": _truncate_divide,
         "Pow": _power,
+        "Log": _logarithm,
         "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
         "RandomStandardNormal": functools.partial(_normal_draws, natives),
         "Round": lambda call: call.values[0] if call.attr("T").is_integer else None,

@@ -21,6 +21,15 @@ def _product(call: Call) -> Symbol | None:
     return tf.zeros(tf.shape(call.inputs[0] + call.inputs[1]), call.attr("T")) if has_zeros else None
 
 
+def _floor_divide(call: Call) -> Symbol | None:
+    """TF Lite divides floats as doubles, where 1.0 // 0.1 is 9 and not TensorFlow's 10."""
+    x, y = call.inputs
+    if not x.dtype.is_floating:
+        return None
+    # The converter would multiply by the reciprocal of a constant, which also rounds otherwise.
+    return tf.floor(x / tf.where(tf.equal(x, x), y, x))
+
+
 def _reverse_sequence(call: Call) -> None:
     x, lengths = call.inputs
     longest = tf.shape(x, lengths.dtype)[call.attr("seq_dim")]
@@ -92,6 +101,7 @@ def _with_new_axes(call: Call) -> Symbol | None:
 
 REWRITES: Rewrites = {
     "Mul": _product,
+    "FloorDiv": _floor_divide,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
     "ReverseSequence": _reverse_sequence,
     # The converter's own formula overflows.
