@@ -27,7 +27,7 @@ from sigserve.doctor.overrides import Overrides
 from sigserve.errors import Code, InputError
 from sigserve.protos.serving import PredictResponse
 from sigserve.server.options import ServerOptions
-from sigserve.transports.grpc import options
+from sigserve.transports.grpc import intake, options
 from sigserve.transports.grpc.framing import MessageReader
 from sigserve.transports.tf_serving import grpc_fast_path
 
@@ -184,6 +184,10 @@ def test_a_server_that_stops_ends_each_watch_and_answers_each_call_that_has_begu
         assert values_of(client.response(first)) == [2, 3]
         client.socket.close()
         stopping.join()
+
+
+def test_the_installed_grpcio_can_take_many_calls_in_a_turn():
+    assert intake.is_available()
 
 
 def test_the_status_says_which_server_answers_and_why(model, native, grpcio):

@@ -20,7 +20,8 @@ from sigserve.serving.calls import advice
 from sigserve.serving.service import Service
 from sigserve.transports.grpc import methods, options
 from sigserve.transports.grpc.accepting import Turns
-from sigserve.transports.grpc.methods import Offer, Role, Stream
+from sigserve.transports.grpc.intake import Intake, wake_ups_in_bulk
+from sigserve.transports.grpc.methods import Offer, Stream
 from sigserve.transports.grpc.relay import Relay
 from sigserve.transports.grpc.services import Services
 from sigserve.transports.http import request_ids
@@ -28,9 +29,8 @@ from sigserve.transports.listening import Listening
 from sigserve.transports.tls import BAD_PAIR
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-Received = bytes | AsyncIterator[bytes]
-"""A request, or the stream that it is yet to be read from."""
 _POLL_SECONDS = 0.02
+_BUSIEST_METHODS = ("Predict", "ModelInfer")
 
 
 class GrpcioServer:
@@ -39,16 +39,16 @@ class GrpcioServer:
     def __init__(self, service: Service, listening: Listening) -> None:
         self._listening = listening
         self._services = Services(service, listening)
-        self._server = grpc.aio.server(
-            options=options.for_grpcio(service.settings.limits, listening.grpc_options)
-        )
+        with wake_ups_in_bulk():
+            self._server = grpc.aio.server(
+                options=options.for_grpcio(service.settings.limits, listening.grpc_options)
+            )
+        self._intakes: list[Intake] = []
         for path, offer in self._services.unary.items():
             is_logged = listening.logs_requests and not path.startswith("/grpc.health.")
             handle = functools.partial(self._handle, offer, path.rpartition("/")[2] if is_logged else None)
-            if offer.role is Role.CALLER and not listening.access.tokens:
-                self._add(path, grpc.unary_unary_rpc_method_handler(handle))
-            else:  # a stream costs more, but grpcio would read a single request before the token is checked
-                self._add(path, grpc.stream_unary_rpc_method_handler(handle))
+            # As a stream of requests, since grpcio would read a single one before the token is checked.
+            self._add(path, grpc.stream_unary_rpc_method_handler(handle))
         for path, stream in self._services.streaming.items():
             self._add(path, grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, stream)))
         self._relay = Relay(self._listen_privately())
@@ -58,6 +58,8 @@ class GrpcioServer:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service, {name: handler})]
         )
+        if name in _BUSIEST_METHODS:
+            self._intakes.append(Intake(self._server, service, name, handler))
 
     def _listen_privately(self) -> str:
         name = f"sigserve-{os.urandom(8).hex()}"
@@ -84,6 +86,8 @@ class GrpcioServer:
 
     async def start(self, listeners: Sequence[socket.socket], turns: Turns | None) -> None:
         await self._server.start()
+        for intake in self._intakes:
+            intake.start()
         for listener in listeners:
             await self._relay.listen(listener, turns)
 
@@ -92,16 +96,18 @@ class GrpcioServer:
         deadline = perf_counter() + seconds
         await self._services.announce_stop()
         self._relay.stop_listening()
+        for intake in self._intakes:
+            intake.stop()
         await self._server.stop(seconds)
         while self._relay.is_busy and perf_counter() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _handle(
-        self, offer: Offer, logged_as: str | None, request: Received, context: Context
+        self, offer: Offer, logged_as: str | None, requests: AsyncIterator[bytes], context: Context
     ) -> bytes:
         metadata = _metadata(context)
         caller = Caller(metadata.get)
-        answering = self._answer(offer, request, metadata.get(b"authorization"), caller, context)
+        answering = self._answer(offer, metadata.get(b"authorization"), caller, context)
         if not logged_as:
             return await answering
         started = perf_counter()
@@ -116,11 +122,11 @@ class GrpcioServer:
             request_ids.record(request_id, "grpc", logged_as, status, perf_counter() - started, caller)
 
     async def _answer(
-        self, offer: Offer, received: Received, authorization: bytes | None, caller: Caller, context: Context
+        self, offer: Offer, authorization: bytes | None, caller: Caller, context: Context
     ) -> bytes:
         try:
             self._services.admit(offer.role, authorization)
-            request = received if isinstance(received, bytes) else await context.read()
+            request = await context.read()
             if not isinstance(request, bytes):
                 raise SigserveError("This method takes one message, and got none.", Code.UNIMPLEMENTED)
             timeout: float | None = context.time_remaining()
