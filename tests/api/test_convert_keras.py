@@ -95,6 +95,19 @@ def test_keeps_what_training_needs(keras, old, tmp_path):
     assert 'Keras 3 lacks the metric "<lambda>", which it is compiled without.' in report.notes
 
 
+def test_a_mode_that_one_call_forces_does_not_reach_the_others(keras, old, tmp_path):
+    x = old.Input((None, 3))
+    steps = old.layers.TimeDistributed(old.layers.Dense(4, activation=old.layers.LeakyReLU()))(x)
+    held = old.layers.BatchNormalization(name="held")(steps, training=False)
+    original = old.Model(x, old.layers.Dropout(0.5)(held))
+    original.save(tmp_path / "old.h5")
+    model, _ = rebuilt(keras, tmp_path / "old.h5", tmp_path)
+    values = np.random.default_rng(0).normal(size=(2, 9, 3)).astype("float32")
+    np.testing.assert_allclose(model(values), original(values), atol=1e-6)
+    assert not np.allclose(model(values, training=True), model(values))
+    assert not model.get_layer("held").moving_mean.numpy().any()
+
+
 def test_takes_the_training_settings_of_keras_1(keras, tmp_path):
     settings = {
         "init": "he_uniform",

@@ -28,6 +28,7 @@ def notes(
     yield _gradients(step)
     yield from _compiled(settings, step)
     yield from _changes(assembly)
+    yield from _modes(assembly)
     yield from _losses(assembly, model)
     if _lacks_training_settings(layered):
         yield (
@@ -90,6 +91,21 @@ def _changes(assembly: Assembly) -> Iterator[str]:
         yield f"Keras 3 allows no / in a name, so {quoted(layers.names.changed, 3)} has _ in its place."
     for key, names in layers.lost.items():
         yield f"The {key} of {quoted(names, _LISTED)} is not carried over: Keras 3 lacks it."
+
+
+def _modes(assembly: Assembly) -> Iterator[str]:
+    calls = [call for call in assembly.recording.calls if call.is_stock and kinds.heeds_mode(call.layer)]
+    if held := {call.layer.name: None for call in calls if call.training is False}:
+        yield (
+            f"The model calls {quoted(held, _LISTED)} with training=False. Dropout and noise layers "
+            "among them are left out, and each BatchNormalization is frozen."
+        )
+    others = {call.layer.name: None for call in calls if assembly.stored_mode(call) is False}
+    if others:
+        yield (
+            f"{quoted(others, _LISTED)} stays in inference mode even in "
+            "fit(). Keras 3 would otherwise give it the training=True with which another layer is called."
+        )
 
 
 def _losses(assembly: Assembly, model: Any) -> Iterator[str]:

@@ -31,6 +31,9 @@ class Assembly:
         """The nested models, by the id of the live layer."""
         self.holders: dict[int, Any] = {}
         """The Embedding that keeps each weight of a custom layer, by the id of the variable."""
+        self._forces_training = any(
+            call.training and call.is_stock and kinds.heeds_mode(call.layer) for call in recording.calls
+        )
         self.followed: dict[str, Any] = {}
         """The live layers that became operations, by name."""
         layers.names.reserved |= {*recording.inputs, *(call.layer.name for call in recording.calls)}
@@ -65,6 +68,16 @@ class Assembly:
             return keras.Sequential(model.layers, name=model.name)
         return model
 
+    def stored_mode(self, call: Call) -> bool | None:
+        """In Keras 3.16, the mode that is stored with one call also holds for the calls after it.
+
+        So inference mode is not stored: such noise is left out, and such a BatchNormalization is frozen.
+        Training mode must be, and then every other layer that heeds the mode needs its own.
+        """
+        if not kinds.heeds_mode(call.layer) or not self._forces_training:
+            return None
+        return bool(call.training)
+
     def nested(self, call: Call, shapes: Sequence[Any]) -> Any:
         """The model for a call that `stays_nested`, or the TimeDistributed around one."""
         if id(call.layer) in self.models:
@@ -88,6 +101,8 @@ class Assembly:
         if not all(map(is_traced, tf.nest.flatten((call.args[:1], call.outputs)))) or not call.args:
             return False
         if kinds.library_class(call.layer).__name__ == "TimeDistributed" and call.inner:
+            if kinds.has_open_steps(call.layer, call.args):
+                return False
             step = call.inner[0]
             is_traced_here = step.inputs[0].graph is self.recording.graph  # and not in a loop
             return is_traced_here and kinds.is_model(step.layer) and self.stays_nested(step)
@@ -106,6 +121,9 @@ class Assembly:
             if id(call.layer) in self.models and not call.layer.trainable:
                 self.models[id(call.layer)].trainable = False
             is_frozen = not all(each.layer.trainable for each in call.around())
+            is_frozen |= (
+                call.training is False and kinds.library_class(call.layer).__name__ == "BatchNormalization"
+            )
             for layer in call.layer._flatten_layers() if call.is_stock else ():
                 if id(layer) in self.layers.made and (is_frozen or not layer.trainable):
                     self.layers.made[id(layer)][1].trainable = False
@@ -207,13 +225,13 @@ class _Graph:
     def _call(self, call: Call) -> Any:
         assembly = self._assembly
         if call.is_stock:
-            return calls.call_again(
-                call, self._placed(assembly.layers.counterpart(call.layer)), self.tensor_for
-            )
+            if call.training is False and kinds.is_noise(call.layer):
+                return self.tensor_for(call.args[0])
+            made = self._placed(assembly.layers.counterpart(call.layer))
+            return calls.call_again(call, made, self.tensor_for, assembly.stored_mode(call))
         inputs = tf.nest.map_structure(self.tensor_for, call.args[0])
         nested = assembly.nested(call, [each.shape for each in tf.nest.flatten(inputs)])
-        mode = {} if call.training is None else {"training": call.training}
-        return self._placed(nested)(_unwrapped(inputs), **mode)
+        return self._placed(nested)(_unwrapped(inputs))
 
     def _placed(self, layer: Any) -> Any:
         """The layers of models that are no longer nested may have had the same names."""

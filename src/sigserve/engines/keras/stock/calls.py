@@ -38,8 +38,8 @@ def _is_empty(value: Any) -> bool:
     return all(each is None for each in tf.nest.flatten(value))
 
 
-def call_again(call: Call, made: Any, value_of: Callable[[Any], Any]) -> Any:
-    """`value_of` gives the new tensor for a traced one."""
+def call_again(call: Call, made: Any, value_of: Callable[[Any], Any], training: bool | None) -> Any:
+    """`value_of` gives the new tensor for a traced one. `training` is stored with the call, unless None."""
     keras = keras_3()
     args, kwargs = arguments(call)
     takes = inspect.signature(made.call).parameters
@@ -61,8 +61,8 @@ def call_again(call: Call, made: Any, value_of: Callable[[Any], Any]) -> Any:
         rows = keras.ops.expand_dims(kwargs.pop("query_mask"), -1)
         given = kwargs.get("attention_mask")
         kwargs["attention_mask"] = rows if given is None else keras.ops.logical_and(rows, given)
-    if call.training is not None and "training" in takes:
-        kwargs["training"] = call.training
+    if training is not None and "training" in takes:
+        kwargs["training"] = training
     if isinstance(call.layer, DropPath):
         made.noise_shape = (None, *[1] * (len(args[0].shape) - 1))
     outputs = made(*args, **kwargs)

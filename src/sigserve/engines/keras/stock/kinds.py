@@ -57,6 +57,8 @@ def is_stock(layer: Any, is_masked: bool = False) -> bool:
         return bool(layer.interpolation == "nearest")
     if name == "RandomCrop":  # outside training, Keras 2 resized the centre
         return isinstance(layer, keras_3().Layer)
+    if is_masked and not isinstance(layer, keras_3().Layer) and _differs_in_masked_rows(layer, name):
+        return False
     if name == "Activation":
         return has_stock_activation(layer)
     if name == "Bidirectional":
@@ -67,6 +69,36 @@ def is_stock(layer: Any, is_masked: bool = False) -> bool:
     if name == "RNN":
         return all(map(is_stock, getattr(layer.cell, "cells", [layer.cell])))
     return not getattr(layer, "time_major", False)
+
+
+def _differs_in_masked_rows(layer: Any, name: str) -> bool:
+    """For a row that is all masked, Keras 2's softmax gave equal shares, and that of Keras 3 gives zeros.
+
+    Attention uses that softmax only if it has dropout.
+    """
+    return name == "Softmax" or (name == "MultiHeadAttention" and layer._dropout > 0)
+
+
+def is_noise(layer: Any) -> bool:
+    """Whether it only perturbs its input, and only in training."""
+    name = library_class(layer).__name__
+    is_random = name.startswith(("Gaussian", "Random")) and name != "RandomCrop"
+    return is_random or "Dropout" in name or isinstance(layer, DROPOUTS)
+
+
+def heeds_mode(layer: Any) -> bool:
+    """Whether it computes something else in training."""
+    if library_class(layer).__name__ == "BatchNormalization":
+        return bool(layer.trainable)
+    if not is_operation(layer) and any(map(heeds_mode, layer._flatten_layers(include_self=False))):
+        return True
+    rates = (getattr(layer, name, 0) for name in ("dropout", "_dropout", "recurrent_dropout"))
+    return is_noise(layer) or any(isinstance(rate, float) and rate > 0 for rate in rates)
+
+
+def has_open_steps(layer: Any, inputs: Any) -> bool:
+    """Then the TimeDistributed of Keras 3 takes the batch size for the number of steps."""
+    return library_class(layer).__name__ == "TimeDistributed" and tf.nest.flatten(inputs)[0].shape[1] is None
 
 
 def _has_computed_kernel(layer: Any) -> bool:

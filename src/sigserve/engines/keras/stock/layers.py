@@ -88,15 +88,17 @@ class Layers:
         for layer, made in self.made.values():
             if kinds.is_operation(layer):
                 continue
-            is_wrapper = any(id(each) in self.made for each in layer._flatten_layers(include_self=False))
-            is_spectral = kinds.library_class(layer).__name__ == "SpectralNormalization"
-            if is_spectral:
+            # A layer may hold others that were made, as a wrapper does, or as its activation.
+            inner = [each for each in layer._flatten_layers(include_self=False) if id(each) in self.made]
+            theirs = {id(weight) for each in inner for weight in each.weights}
+            own = [weight for weight in layer.weights if id(weight) not in theirs]
+            if kinds.library_class(layer).__name__ == "SpectralNormalization":
                 made.vector_u.assign(layer.vector_u.numpy())
-            elif not is_wrapper and not hasattr(layer, "get_vocabulary") and made.weights:
-                self._copy(layer, made)
+            elif own and made.weights and not hasattr(layer, "get_vocabulary"):
+                self._copy(layer, own, made)
 
-    def _copy(self, layer: Any, made: Any) -> None:
-        values = [np.asarray(each.numpy()) for each in layer.weights]
+    def _copy(self, layer: Any, weights: list[Any], made: Any) -> None:
+        values = [np.asarray(each.numpy()) for each in weights]
         if kinds.is_old_hard_sigmoid(getattr(layer, "recurrent_activation", None)):
             gates = _GATES["GRU" if "GRU" in type(made).__name__ else "LSTM"]
             factors = np.repeat(np.where(gates, _SLOPE_RATIO, 1), values[0].shape[-1] // len(gates))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sigserve.engines.keras.stock import shaping
-from sigserve.engines.keras.stock.folding import Size, Sizes, is_known
+from sigserve.engines.keras.stock.folding import Size, Sizes, is_known, sizes_of
 from sigserve.engines.keras.stock.refusal import Inexpressible
 from sigserve.engines.keras.stock.shaping import keras, known, ops
 
@@ -70,14 +70,14 @@ def _pad(op: Any, x: Any, sides: Any, value: Any = None) -> Any:
     return ops.pad(x, known(sides), constant_values=0 if value is None else known(value))
 
 
-def _normal(op: Any, shape: Any) -> Any:
-    if is_known(shape):
-        raise Inexpressible("draws random numbers of a fixed shape")
-    return keras.layers.GaussianNoise(1.0)(shaping.zeros(shape, op.outputs[0].dtype.name), training=True)
-
-
-def _uniform(op: Any, shape: Any) -> Any:
-    return (1 + ops.erf(_normal(op, shape) * 0.5**0.5)) / 2
+def _random(op: Any, shape: Any) -> Any:
+    """`keras.random` has no operations, but safe mode loads a Lambda of one of Keras's own functions."""
+    sizes = sizes_of(shape)
+    if not isinstance(shape, Sizes) or not all(isinstance(size, int) for size in sizes[1:]):
+        raise Inexpressible("draws random numbers other than a fixed amount for each row")
+    draw = keras.random.uniform if op.type == "RandomUniform" else keras.random.normal
+    drawn = keras.layers.Lambda(draw, tuple(sizes[1:]))(_operand(shape))
+    return ops.reshape(drawn, (-1, *sizes[1:]))  # the Lambda takes the rank for the number of rows
 
 
 def _window(op: Any, attribute: str) -> tuple[int, ...]:
@@ -128,8 +128,8 @@ _OTHERS: dict[str, Any] = {
     "LeakyRelu": lambda op, x: ops.leaky_relu(x, op.get_attr("alpha")),
     "OneHot": _one_hot,
     "Pack": lambda op, *inputs: ops.stack(list(inputs), op.get_attr("axis")),
-    "RandomStandardNormal": _normal,
-    "RandomUniform": _uniform,
+    "RandomStandardNormal": _random,
+    "RandomUniform": _random,
     "Range": shaping.arange,
     "Reshape": shaping.reshape,
     "ReverseV2": lambda op, x, axes: functools.reduce(ops.flip, known(axes), x),
@@ -183,5 +183,6 @@ def translate(op: Any, inputs: Sequence[Any]) -> list[Any]:
 def _operand(value: Any) -> Any:
     if isinstance(value, Sizes):
         items = [ops.sum(each.ones("int32")) if isinstance(each, Size) else each for each in value.items()]
-        return ops.stack(items) if value.marked.ndim else items[0]
+        zero = next(each for each in items if not isinstance(each, int)) * 0
+        return ops.stack([zero + each for each in items]) if value.marked.ndim else items[0]
     return value.item() if is_known(value) and not np.ndim(value) else value

@@ -165,7 +165,8 @@ class Recording:
         if self._is_kept_in_inference(layer) or (parent and parent.training is False):
             training = False
         named = {key: value for key, value in kwargs.items() if key != "training" and value is not None}
-        is_stock = kinds.is_stock(layer, is_masked)
+        is_stock = kinds.is_stock(layer, is_masked or _is_given_mask(layer, args, kwargs))
+        is_stock = is_stock and not kinds.has_open_steps(layer, args)
         if not is_stock:  # so that each input is a tensor of its own, at which a nested model can start
             args = tf.nest.map_structure(_copy, args)
         call = Call(layer, args, named, parent, is_stock, is_masked, training)
@@ -187,6 +188,11 @@ class Recording:
             stored = [node.arguments.kwargs for node in nodes] if kinds.is_model(layer) else []
             return self._era.release >= (3, 16) and any(each.get("training") is False for each in stored)
         return any(node.call_kwargs.get("training") is False for node in nodes)
+
+
+def _is_given_mask(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    is_softmax = kinds.library_class(layer).__name__ == "Softmax"
+    return bool(tensors_in(args[1:] if is_softmax else kwargs.get("attention_mask")))
 
 
 def _steps_of(model: Any) -> list[Any]:

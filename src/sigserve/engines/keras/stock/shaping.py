@@ -35,6 +35,14 @@ def reshape(op: Any, x: Any, shape: Any) -> Any:
         return ops.reshape(x, tuple(wanted))
     if keeps_rows and wanted.count(-1) == 2 and x.shape[0] is None:
         return keras.layers.Reshape(tuple(wanted[1:]))(x)
+    steps = sizes[1]
+    if -1 not in wanted[2:] and isinstance(steps, Size) and steps.tensor is not None and steps.axis == 1:
+        # Rows and steps are both open. So each step is looked up by its number.
+        corner = (..., *[0] * (len(steps.tensor.shape) - 2))
+        ones = ops.ones_like(steps.tensor[corner], "int32")
+        firsts = (ops.cumsum(ones, axis=0) - 1) * ops.sum(ones, axis=1, keepdims=True)
+        numbers = firsts + ops.cumsum(ones, axis=1) - 1
+        return ops.take(ops.reshape(x, (-1, *wanted[2:])), numbers, axis=0)
     raise Inexpressible(OPEN_SIZE)
 
 
