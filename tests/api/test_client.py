@@ -43,13 +43,17 @@ def root(tmp_path_factory, tf):
         [None, 8, 8, 3],
         lambda v1, x: {"y": v1.nn.softmax(v1.reduce_mean(x, [1, 2]))},
     )
+    save_model(root / "hooked/1", "float32", [None], lambda v1, x: {"y": 2 * x})
     (root / "examples").symlink_to(model_path("estimator_classifier"))
     return root
 
 
 @pytest.fixture(scope="module")
-def running(root):
-    with sigserve.serve(root, rest_port=0, grpc_port=0, engine="tensorflow") as server:
+def running(root, tmp_path_factory):
+    module = tmp_path_factory.mktemp("hooks") / "negate.py"
+    module.write_text("def postprocess(outputs):\n    return {'y': -outputs['y']}\n")
+    hooks = {"hooked": str(module)}
+    with sigserve.serve(root, rest_port=0, grpc_port=0, engine="tensorflow", hooks=hooks) as server:
         yield server
 
 
@@ -115,6 +119,14 @@ def test_a_model_with_state_gets_each_row_once_and_in_order(at):
     before = sigserve.run(f"{at}counter", [0])["total"]
     totals = sigserve.score(f"{at}counter", pa.table({"x": np.arange(300)})).table["total"].to_numpy()
     assert (totals == before + np.arange(300).cumsum()).all()
+
+
+def test_a_model_with_a_postprocess_hook_is_shown_and_not_called(at):
+    assert sigserve.show(f"{at}hooked").server.has_state is False
+    with pytest.raises(sigserve.ModelError, match="postprocess hook"):
+        sigserve.load(f"{at}hooked")
+    with pytest.raises(sigserve.ModelError, match="postprocess hook"):
+        sigserve.score(f"{at}hooked", pa.table({"x": [1.0]}))
 
 
 def test_the_server_follows_a_seed(at, root):

@@ -17,7 +17,6 @@ from sigserve import ClientOptions
 from sigserve.engines.remote import address, profile, retries
 
 X = np.arange(1, 1001, dtype=np.float32)
-IN_ORDER = {"batch_size": 1, "client": ClientOptions(concurrency=1)}
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +34,8 @@ def stock(running, monkeypatch):
     return running
 
 
-def scores(url, x=X, **choices):
-    return sigserve.score(url, pa.table({"x": x}), **choices).table["y"].to_numpy()
+def scores(url, x=X, batch_size=256, **choices):
+    return sigserve.score(url, pa.table({"x": x}), batch_size=batch_size, **choices).table["y"].to_numpy()
 
 
 @pytest.mark.parametrize("protocol", ["rest", "grpc"])
@@ -48,7 +47,7 @@ def test_rows_are_batched_after_a_trial_and_a_bad_one_is_rejected(stock, protoco
 
     stock.reset(double)
     stock.fault = lambda number: (503, {}) if number % 7 == 0 else None
-    done = sigserve.score(getattr(stock, protocol), pa.table({"x": X}))
+    done = sigserve.score(getattr(stock, protocol), pa.table({"x": X}), batch_size=256)
     assert done.table["y"].to_pylist() == [2 * x for x in X if x != 500]
     assert [reject.line for reject in done.rejects] == [500] and "500 is bad" in done.rejects[0].reason
     assert len(stock.calls) < 100
@@ -71,17 +70,18 @@ def test_rows_that_begin_to_affect_each_other_stop_the_job(stock):
     assert (scores(stock.rest, X[510:515], batch_size=1) == [511, 512, 514, 515, 516]).all()
 
 
-def test_state_is_found_by_one_row_and_the_remedy_sends_each_row_once(stock):
+def test_each_row_is_sent_once_unless_batches_are_asked_for(stock, caplog):
     def counting():
         calls = itertools.count()
         return lambda x: x + next(calls)
 
     stock.reset(counting())
-    with pytest.raises(sigserve.ModelError, match="--batch-size 1 --concurrency 1"):
+    with pytest.raises(sigserve.ModelError, match="leave out --batch-size"):
         scores(stock.rest, X[:20])
     assert stock.calls == [[1], [1]]
     stock.reset(counting())
-    assert (scores(stock.rest, X[:20], **IN_ORDER) == X[:20] + np.arange(20)).all()
+    assert (scores(stock.rest, X[:20], batch_size=None) == X[:20] + np.arange(20)).all()
+    assert len(stock.calls) == 20 and "--batch-size 256" in caplog.text
 
 
 def test_a_resumed_job_keeps_its_version_and_its_journal_has_no_token(stock, tmp_path):
@@ -89,6 +89,7 @@ def test_a_resumed_job_keeps_its_version_and_its_journal_has_no_token(stock, tmp
 
     def job(**choices):
         client = ClientOptions(token="hunter2", concurrency=1)
+        choices.setdefault("batch_size", 256)
         return sigserve.score(stock.rest, tmp_path / "rows.csv", tmp_path / "y.csv", client=client, **choices)
 
     def stop_halfway(number):
@@ -104,6 +105,9 @@ def test_a_resumed_job_keeps_its_version_and_its_journal_has_no_token(stock, tmp
     with pytest.raises(sigserve.ModelError, match="begun on version 1"):
         job(resume=True)
     stock.versions[1], stock.calls = first, []
+    with pytest.raises(sigserve.InputError, match="resume with --batch-size 256"):
+        job(resume=True, batch_size=None)
+    assert not stock.calls
     assert job(resume=True).scored == 1000 and not any(2 in call for call in stock.calls)
     assert pyarrow.csv.read_csv(tmp_path / "y.csv")["y"].to_pylist() == list(2 * X)
 
@@ -168,6 +172,21 @@ def test_a_redirect_is_not_followed(stock):
         with pytest.raises(sigserve.ModelError, match="follows no redirect"):
             sigserve.run(stock.rest, [4], client=ClientOptions(token="hunter2"))
         assert stock.tokens == {"Bearer hunter2"} and not other.tokens
+
+
+def test_compare_sends_a_token_only_to_its_own_host(stock, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("own")
+    monkeypatch.setenv("SIGSERVE_TOKEN", "shared")
+    with stand_in() as other:
+        places = stock.rest, other.rest.replace("127.0.0.1", "localhost")
+        for client in (None, ClientOptions(token_file=tmp_path / "token")):
+            with pytest.raises(sigserve.InputError, match="--second-token-file"):
+                sigserve.compare(*places, client=client)
+        assert not stock.tokens and not other.tokens
+        assert sigserve.compare(*places, second_token_file=tmp_path / "token").same
+        assert stock.tokens == {None} and other.tokens == {"Bearer own"}
+        monkeypatch.delenv("SIGSERVE_TOKEN")
+        assert sigserve.compare(*places).same
 
 
 def test_samples_take_a_call_each_and_a_seed_is_refused(stock):

@@ -126,6 +126,8 @@ class Job:
             raise InputError(
                 f"{_HAS_STATE}, which was lost when the job stopped. Start again with --overwrite."
             )
+        if output.last and isinstance(self._model, ServedModel):
+            served.require_resumable(self._model, self._plan)
         try:
             self._score_rest(output)
         except EngineMismatch as mismatch:

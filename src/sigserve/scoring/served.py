@@ -11,9 +11,11 @@ from sigserve.errors import InputError
 from sigserve.recipes.choices import RECIPE_KEY
 from sigserve.scoring import idle_flags
 from sigserve.scoring.calling import Caller, Calls
+from sigserve.scoring.chunks import Note
 from sigserve.scoring.plan import Plan
 
 _MOST_ROWS_IN_A_CALL = 256
+_UNTOLD = "The server does not say whether the model has state"
 
 
 def planned(plan: Plan) -> Plan:
@@ -24,15 +26,26 @@ def planned(plan: Plan) -> Plan:
     return replace(plan, batch_rows=rows, batches_per_piece=max(_MOST_ROWS_IN_A_CALL // rows, 1))
 
 
+def require_resumable(model: ServedModel, plan: Plan) -> None:
+    if model.connection.profile.has_state is None and not plan.is_batch_size_given:
+        raise InputError(
+            f"{_UNTOLD}, which the rows since the last checkpoint would change twice. If it has none, resume "
+            f"with --batch-size {_MOST_ROWS_IN_A_CALL}, or with --batch-size 1 if it draws random numbers."
+        )
+
+
 def calls_to(model: ServedModel, plan: Plan, engine: Runner) -> Calls:
     signature, connection = model.signatures[plan.signature], model.connection
     has_state, workers = connection.profile.has_state, connection.options.concurrency
-    if has_state is None and (plan.choices.samples or plan.batch_rows == workers == 1):
-        has_state = True  # nothing is tried, so it is called as if it had
-    elif has_state is None:
-        engine = batches.Watched(engine, model.location)
-    why = batches.why_not_batched(model, signature, plan.is_batch_size_given)
     notes = []
+    if has_state is None and plan.is_batch_size_given and plan.batch_rows > 1 and not plan.choices.samples:
+        engine = batches.Watched(engine, model.location)
+    elif has_state is None:
+        has_state = True  # any trial would change a state, and so the answers
+        if not (plan.is_batch_size_given or plan.choices.samples):
+            advice = f"If it has none, --batch-size {_MOST_ROWS_IN_A_CALL} is much faster."
+            notes.append(Note("state", f"{_UNTOLD}, so rows are sent one at a time, in order. {advice}"))
+    why = batches.why_not_batched(model, signature, plan.is_batch_size_given)
     if why and plan.is_batch_size_given and plan.batch_rows > 1:
         notes.append(idle_flags.idle("--batch-size", f"rows are sent one by one. {why.rstrip('.')}"))
     is_alone = why or has_state or plan.choices.samples

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from sigserve.api.compare.sides import Local, Side
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines.remote import address
 from sigserve.engines.remote.connection import Connection, connect
-from sigserve.engines.remote.options import ClientOptions
+from sigserve.engines.remote.options import TOKEN_VARIABLE, ClientOptions
 from sigserve.errors import Code, InputError
 from sigserve.formats.finding.locate import PathLike
 from sigserve.model.changes import changes
@@ -53,11 +53,14 @@ def compare(
     atol: float = agreement.ATOL,
     allow_state_changes: bool = False,
     client: ClientOptions | None = None,
+    first_token_file: PathLike | None = None,
+    second_token_file: PathLike | None = None,
 ) -> Comparison:
     """Compare two paths, or URLs such as `http://host:8501/v1/models/m` and `grpc://host:8500/m`.
 
     `requests` are inputs, or files, folders or patterns of JSON requests or PredictionLog records. With none,
     `count` are made up for each signature. `overrides` apply to the first model, and `client` to each server.
+    Its token is never sent to two hosts: those take `first_token_file` and `second_token_file`.
     Changes are those from the first to the second.
     A served model with state is called only with `allow_state_changes`, since its callers share that state.
     """
@@ -67,13 +70,11 @@ def compare(
             f"Overrides apply to the first model, and {first} is a server. Give the model's path first."
         )
     given, client = gather(requests), client or ClientOptions()
-    any_has_tls = any(address.uses_tls(str(place)) for place in (first, second))
+    clients = _client_for_each((first, second), client, (first_token_file, second_token_file))
     with contextlib.ExitStack() as stack:
         sides = [
-            stack.enter_context(contextlib.closing(_open(first, overrides, client, any_has_tls))),
-            stack.enter_context(
-                contextlib.closing(_open(second, _for_second(overrides), client, any_has_tls))
-            ),
+            stack.enter_context(contextlib.closing(_open(first, overrides, clients[0]))),
+            stack.enter_context(contextlib.closing(_open(second, _for_second(overrides), clients[1]))),
         ]
         has_state = any(side.has_state() for side in sides)
         servers = [side for side in sides if isinstance(side, Connection)]
@@ -119,9 +120,36 @@ def _for_second(overrides: Overrides) -> Overrides:
     return Overrides(op_libraries=overrides.op_libraries, strict=overrides.strict)
 
 
-def _open(place: PathLike, overrides: Overrides, client: ClientOptions, any_has_tls: bool) -> Side:
+def _client_for_each(
+    places: Sequence[PathLike], shared: ClientOptions, token_files: Sequence[PathLike | None]
+) -> list[ClientOptions]:
+    """Nothing shows which of two hosts a shared token is meant for, so neither gets it."""
+    hosts = sorted({address.parse(str(place)).host for place in places if address.is_url(place)})
+    if len(hosts) > 1:
+        if any(token_files):  # they take the place of the environment's token
+            has_token = bool(shared.token or shared.token_file)
+        else:
+            has_token = bool(shared.credentials(uses_tls=False).token)
+        if has_token:
+            raise InputError(
+                f"One token, of --token-file or {TOKEN_VARIABLE}, would go to both {hosts[0]} and "
+                f"{hosts[1]}. Nothing was sent. In its place, pass --first-token-file, --second-token-file "
+                f"or both. If neither server needs a token, unset {TOKEN_VARIABLE}."
+            )
+        shared = replace(shared, token="")
+    any_has_tls = any(address.uses_tls(str(place)) for place in places)
+    clients = []
+    for side, place, token_file in zip(("first", "second"), places, token_files, strict=True):
+        if token_file and not address.is_url(place):
+            raise InputError(f"--{side}-token-file is for a server's address, and {place} is a path.")
+        client = replace(shared, token=None, token_file=token_file) if token_file else shared
+        if any_has_tls and not address.uses_tls(str(place)):  # the certificates are for the other
+            client = replace(client, tls_ca=None, tls_cert=None, tls_key=None)
+        clients.append(client)
+    return clients
+
+
+def _open(place: PathLike, overrides: Overrides, client: ClientOptions) -> Side:
     if not address.is_url(place):
         return Local(place, overrides)
-    if any_has_tls and not address.uses_tls(str(place)):  # the certificates are for the other
-        client = replace(client, tls_ca=None, tls_cert=None, tls_key=None)
     return connect(str(place), client, replays=True).pinned()

@@ -30,6 +30,10 @@ class Address(NamedTuple):
         return self.root.startswith("grpc")
 
     @property
+    def host(self) -> str:
+        return urlsplit(self.root).hostname or ""
+
+    @property
     def path(self) -> str:
         """What follows the root."""
         path = f"/{self.name}" if self.is_grpc else f"/v1/models/{self.name}"

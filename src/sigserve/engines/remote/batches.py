@@ -19,7 +19,6 @@ from sigserve.probing import tolerance
 log = logging.getLogger("sigserve")
 Feeds = Mapping[str, Array]
 Fetches = tuple[str, ...]
-IN_ORDER = "To send each row once and in order, with no trial, pass --batch-size 1 --concurrency 1."
 _TRIAL_ROWS = 8
 _MOST_TRIALS = 32
 
@@ -41,7 +40,7 @@ def why_not_batched(model: ServedModel, signature: Signature, is_asked: bool) ->
 
 
 class Watched:
-    """For a server that does not say whether the model has state. It repeats the first call now and then."""
+    """For a model that only the user says has no state. It repeats the first call now and then."""
 
     def __init__(self, runner: Runner, place: object) -> None:
         self._runner, self._place = runner, place
@@ -64,7 +63,8 @@ class Watched:
         if is_due and (complaint := tolerance.disagreement(first[2], self._runner.run(*first[:2]))):
             raise ModelError(
                 f"{self._place} answered the same row with {complaint}, so the model has state or draws "
-                f"random numbers. If it has state, these calls have changed that. {IN_ORDER}",
+                "random numbers. If it has state, these calls have changed that. To send each row once and "
+                "in order, leave out --batch-size.",
                 Code.ABORTED,
             )
         return results

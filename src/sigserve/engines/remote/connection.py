@@ -13,7 +13,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
-from urllib.parse import urlsplit
 
 from sigserve.codecs.arrays import Array
 from sigserve.engines.remote import retries
@@ -79,8 +78,7 @@ class Connection(ABC):
         self._room = threading.BoundedSemaphore(options.concurrency)
         self._closed = threading.Event()
         self._was_reached = self._has_warned = False
-        host = urlsplit(address.root).hostname or ""
-        if self.credentials.token and not (uses_tls(address.root) or is_loopback(host)):
+        if self.credentials.token and not (uses_tls(address.root) or is_loopback(address.host)):
             log.warning("The token goes to %s unencrypted. If the server has TLS, use it.", address.root)
 
     def describe(self) -> None:

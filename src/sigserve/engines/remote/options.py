@@ -24,7 +24,7 @@ class ClientOptions:
     """How to call a model that is given by a server's address. A flag of the same name sets each field."""
 
     token: str | None = field(default=None, repr=False)
-    """A bearer token. By default that of `token_file`, or else of SIGSERVE_TOKEN. It has no flag."""
+    """A bearer token. By default that of `token_file`, or else of SIGSERVE_TOKEN. "" sends none."""
     token_file: File | None = None
     tls_ca: File | None = None
     """The PEM file of the authority to trust in place of the system's. By default SIGSERVE_CLIENT_CA."""
@@ -65,7 +65,7 @@ class ClientOptions:
 
     def _token(self) -> str | None:
         if self.token is not None:
-            return self.token
+            return self.token or None
         if not self.token_file:
             return _first_token(os.environ.get(TOKEN_VARIABLE, ""), TOKEN_VARIABLE)
         # The file is not named, since people put the token itself here by mistake.
