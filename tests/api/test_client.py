@@ -1,6 +1,8 @@
 """`show`, `run`, `score`, `load` and `compare` on a sigserve server."""
 
+import functools
 import json
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,7 @@ import sigserve
 from sigserve import ClientOptions, Overrides
 from sigserve.cli.group import sigserve as commands
 from sigserve.probing import requests
+from sigserve.server.options import ServerOptions
 
 BUNDLE = ROOT / "tests/engines/bundle_v1"
 
@@ -52,8 +55,10 @@ def root(tmp_path_factory, tf):
 def running(root, tmp_path_factory):
     module = tmp_path_factory.mktemp("hooks") / "negate.py"
     module.write_text("def postprocess(outputs):\n    return {'y': -outputs['y']}\n")
-    hooks = {"hooked": str(module)}
-    with sigserve.serve(root, rest_port=0, grpc_port=0, engine="tensorflow", hooks=hooks) as server:
+    with_hooks = functools.partial(ServerOptions, hooks=[f"hooked={module}"])
+    with mock.patch("sigserve.api.serve.ServerOptions", with_hooks):
+        server = sigserve.serve(root, rest_port=0, grpc_port=0, engine="tensorflow")
+    with server:
         yield server
 
 

@@ -80,6 +80,8 @@ def test_each_row_is_sent_once_unless_batches_are_asked_for(stock, caplog):
         scores(stock.rest, X[:20])
     assert stock.calls == [[1], [1]]
     stock.reset(counting())
+    with pytest.raises(sigserve.InputError, match="all groups would share"):
+        scores(stock.rest, batch_size=None, overrides=sigserve.Overrides(group_by="x"))
     assert (scores(stock.rest, X[:20], batch_size=None) == X[:20] + np.arange(20)).all()
     assert len(stock.calls) == 20 and "--batch-size 256" in caplog.text
 

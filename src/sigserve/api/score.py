@@ -43,6 +43,7 @@ from sigserve.scoring.pieces import Counts, Reject
 from sigserve.scoring.plan import Choices, Extras
 from sigserve.scoring.readers.arrow import pandas_names
 from sigserve.scoring.routes.route import Recipes
+from sigserve.scoring.served import require_no_state_for_groups
 from sigserve.scoring.sources import Source, find_sources
 from sigserve.scoring.writers.output import Output
 from sigserve.text import quoted
@@ -165,8 +166,8 @@ def score(
             diagnosis = Diagnosis(served, [])
         key = pick_signature(diagnosis.model, None).key
         _announce(diagnosis.findings, key, bool(samples) or seed is not None)
-        if overrides.group_by and diagnosis.model.shares_state:
-            raise InputError(f"{path} has one state for all rows, so --group needs the model's files.")
+        if overrides.group_by and isinstance(diagnosis.model, ServedModel):
+            require_no_state_for_groups(diagnosis.model, batch_size)
         if overrides.group_by and _has_state(diagnosis.model, key):
             if samples:
                 raise InputError(

@@ -102,7 +102,8 @@ class Job:
             if execution.ray:
                 raise InputError(f"{_HAS_STATE}, so its rows cannot be spread over Ray.")
             if not choices.sequence_by:
-                text = "so a row's score can depend on those before it. --group keeps series apart."
+                remedy = "With the model's files, --group" if model.shares_state else "--group"
+                text = f"so a row's score can depend on those before it. {remedy} keeps series apart."
                 notes.append(Note("state", f"{_HAS_STATE}, {text}"))
         try:
             self._plan = plan_job(model, signature, sources, choices, extras, execution.batch_rows, notes)

@@ -26,6 +26,17 @@ def planned(plan: Plan) -> Plan:
     return replace(plan, batch_rows=rows, batches_per_piece=max(_MOST_ROWS_IN_A_CALL // rows, 1))
 
 
+def require_no_state_for_groups(model: ServedModel, batch_rows: int | None) -> None:
+    """On a server, groups only keep windows apart. Whoever asks for batches says that there is no state."""
+    if model.shares_state:
+        raise InputError(f"{model.location} has one state for all rows, so --group needs the model's files.")
+    if model.connection.profile.has_state is None and (batch_rows or 1) == 1:
+        raise InputError(
+            f"{_UNTOLD}, which all groups would share. If it has, --group needs the model's files. If it has "
+            f"none and the groups are for windows, add --batch-size {_MOST_ROWS_IN_A_CALL}."
+        )
+
+
 def require_resumable(model: ServedModel, plan: Plan) -> None:
     if model.connection.profile.has_state is None and not plan.is_batch_size_given:
         raise InputError(

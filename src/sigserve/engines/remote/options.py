@@ -74,10 +74,10 @@ class ClientOptions:
                 content = text.decode(file.read(_LARGEST_TOKEN_FILE))
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", "it is not text")
-            raise InputError(f"The file of --token-file cannot be read: {reason}.") from None
-        if token := _first_token(content, "The file of --token-file"):
+            raise InputError(f"The token file cannot be read: {reason}.") from None
+        if token := _first_token(content, "The token file"):
             return token
-        raise InputError("The file of --token-file holds no token. Write one on its first line.")
+        raise InputError("The token file holds no token. Write one on its first line.")
 
 
 def _first_token(content: str, place: str) -> str | None:
