@@ -112,6 +112,8 @@ def _optimizer(stored: Any, made: Compilation) -> Any:
     if "inner_optimizer" in settings:  # Keras wraps it again for mixed precision
         return _optimizer(settings["inner_optimizer"], made)
     rate = settings.get("learning_rate", settings.get("lr"))
+    if isinstance(rate, int):  # Keras 3 takes only a float
+        rate = float(rate)
     if isinstance(rate, Mapping):
         schedule = library_object(keras.optimizers.schedules, rate)
         if schedule is None:
