@@ -85,8 +85,12 @@ class Recording:
         with contextlib.ExitStack() as undo:
             for layer in _steps_of(built.keras_model):
                 method = "unpadded_call" if kinds.pads_itself(layer) else "call"
-                vars(layer)[method] = self._watching(layer, getattr(layer, method))
-                undo.callback(vars(layer).pop, method)
+                own = vars(layer)
+                if method in own:  # as in a TFOpLambda
+                    undo.callback(own.__setitem__, method, own[method])
+                else:
+                    undo.callback(own.pop, method)
+                own[method] = self._watching(layer, getattr(layer, method))
             function = tf.function(run, autograph=False).get_concrete_function(*built.inputs.values())
         self.graph = function.graph
         self._forget_idle_calls()
