@@ -124,6 +124,11 @@ ONNX_ONLY = {
     "sparse": (sparse, [ROWS * np.float32([[1], [0], [1]])]),
     "division": (lambda i: [i // -2, -7 // i, -7 % i, tf.truncatemod(-7, i)], [ints(-7, 2, -1, 3), ints(0)]),
     "large ids": (lambda i: [tf.maximum(i, 0), tf.sort(i)], [np.array([2**40, 2**40 + 1])]),
+    "large sums": (lambda i: tf.reduce_sum(i, 0), [np.array([2**60 + 1, 2**40 + 2, -(2**33) - 5])]),
+    "float range": (
+        lambda x: tf.range(*tf.unstack(x, 3)),
+        [np.float32([start / 10, limit / 10, 0.1]) for start in range(4) for limit in range(4, 30)],
+    ),
     "log probability": (lambda x: tf.math.log(tf.sigmoid(x * 8) + 1e-12), [EDGES]),
     "selection": (lambda x: tf.where(x > 0, tf.math.log(x), 0.0), [EDGES]),
     "buckets": (lambda x: ops.Bucketize(input=x, boundaries=[-1, 0, 0.5]), [EDGES, EDGES * np.nan]),
@@ -191,6 +196,18 @@ def assert_same(run, calls):
         else:
             wanted = [as_onnx_input(np.asarray(each)) for each in expected]
             assert not tolerance.disagreement(wanted, list(map(np.asarray, run(values))))
+
+
+@pytest.mark.parametrize(
+    ("function", "fitting", "unfit"),
+    [
+        (lambda i: tf.reduce_prod(i, 0), np.array([2**20 + 1, 3]), np.array([2**60 + 1, 3])),
+        (lambda i: i[-3::-1], ints(1, 2, 3, 4), ints(1, 2)),
+    ],
+)
+def test_the_file_fails_where_it_would_give_another_answer(function, fitting, unfit):
+    frozen, (answered, (values, _)) = traced(function, [fitting, unfit])
+    assert_same(in_onnx(frozen)[0], [answered, (values, None)])
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -15,6 +15,7 @@ from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
 from sigserve.engines.conversion.values import Blocked, Constant, Symbol, known, sizes_of, symbol, tf
 
 Positions = Callable[[Constant, Symbol], Symbol]
+_HALF_OF_INT64 = 2**32
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -62,6 +63,36 @@ def _truncate_divide(call: Call) -> Symbol | None:
 def _power(call: Call) -> None:
     if call.attr("T").is_integer:
         call.notes.require(call.inputs[1] >= 0, "negative_power")
+
+
+def _sum(call: Call) -> Symbol | None:
+    """ONNX Runtime adds int64 as float64, which holds each half of such a number exactly."""
+    x, axes = call.inputs
+    if x.dtype != tf.int64 or not axes.shape.num_elements():
+        return None
+    high = tf.raw_ops.TruncateDiv(x=x, y=tf.constant(_HALF_OF_INT64, tf.int64))
+    highs, lows = (
+        tf.reduce_sum(half, axes, call.attr("keep_dims")) for half in (high, x - high * _HALF_OF_INT64)
+    )
+    return highs * _HALF_OF_INT64 + lows
+
+
+def _product(call: Call) -> None:
+    """It multiplies them as float64 too."""
+    x, axes = call.inputs
+    if x.dtype == tf.int64 and x.op.type != "Shape" and axes.shape.num_elements():
+        rounded = tf.reduce_prod(tf.cast(x, tf.float64), axes)
+        call.notes.require(tf.abs(rounded) < 2.0**53, "product_too_large")
+
+
+def _range(call: Call) -> Symbol | None:
+    """ONNX Runtime counts the steps in float64, and so may find one more."""
+    start, limit, step = call.inputs
+    if not start.dtype.is_floating:
+        return None
+    call.notes.require(tf.not_equal(step, 0) & ((limit - start) * step >= 0), "range_never_ends")
+    count = tf.cast(tf.math.ceil((limit - start) / step), tf.int32)
+    return start + tf.cast(tf.range(count), start.dtype) * step
 
 
 def _logarithm(call: Call) -> Symbol | None:
@@ -155,6 +186,9 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "FloorDiv": functools.partial(_floor_divide, natives),
         "TruncateDiv": _truncate_divide,
         "Pow": _power,
+        "Sum": _sum,
+        "Prod": _product,
+        "Range": _range,
         "Log": _logarithm,
         "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
         "RandomStandardNormal": functools.partial(_normal_draws, natives),

@@ -57,16 +57,21 @@ def _strided_slice(call: Call) -> Value:
     if x.op.type == "Shape" and (fixed := _fixed_sizes(call, x.op.inputs[0].shape)) is not None:
         return Constant(call.name, fixed, x.dtype)
     shrunk, new, ellipsis = map(call.attr, ("shrink_axis_mask", "new_axis_mask", "ellipsis_mask"))
-    entries = _entries(begin, begin.shape[0]) if shrunk and x.shape.rank and begin.shape[0] else []
+    steps, backwards = known(call.values[3]), 0
+    if steps is not None:
+        backwards = sum(1 << place for place, step in enumerate(steps) if step < 0) & ~call.attr("begin_mask")
+    is_checked = (shrunk or backwards) and x.shape.rank and begin.shape[0]
+    entries = _entries(begin, begin.shape[0]) if is_checked else []
     places = [place for place in range(len(entries)) if not new >> place & 1]
     for order, place in enumerate(places):
         index = entries[place]
-        if shrunk >> place & 1 and not (isinstance(index, int) and index >= -1):
+        if (shrunk | backwards) >> place & 1 and not (isinstance(index, int) and index >= -1):
             # The formats would take the first item for an index that lies before it.
             axis = order - len(places) if ellipsis & ((1 << place) - 1) else order
             size = sizes_of(x)[axis]
-            for holds in (index + size >= 0, index < size):
-                call.notes.require(holds, "index_out_of_range")
+            call.notes.require(index + size >= 0, "index_out_of_range")
+            if shrunk >> place & 1:
+                call.notes.require(index < size, "index_out_of_range")
     return None
 
 
