@@ -178,13 +178,13 @@ def rest(folder):
 
 
 def peers(folder):
-    measures = [("tiny", 1, 6), ("mlp", 1, 6), ("mobilenetv2", 1, 2.5)]
+    measures = [("tiny", 1, 6), ("mlp", 1, 7), ("mobilenetv2", 1, 3)]
     yield from against_peers(folder, measures, {"fastapi": [1], "kserve": [1], "mlserver": [1]})
 
 
 def crowd(folder):
     workers = sorted({1, CPUS})
-    measures = [("tiny", 64, 25), ("mlp", 64, 25)]
+    measures = [("tiny", 64, 25), ("mlp", 64, 30)]
     yield from against_peers(folder, measures, {"fastapi": workers, "kserve": workers, "mlserver": [1, 32]})
 
 
