@@ -15,7 +15,7 @@ from sigserve.cli.stock_server.flags import FLAGS
 BASE = f"--model_base_path={CORPUS}/tf2_keras/model"
 OWN_FLAGS = {"admin_token_file", "enable_ui", "engine", "hooks", "host", "limits", "log_format", "max_memory"}
 OWN_FLAGS |= {"refuse_breaking_changes", "roots", "tls_cert", "tls_client_ca", "tls_key", "token_file"}
-OWN_FLAGS |= {"allowed_hosts", "verbose", "version", "workers"}
+OWN_FLAGS |= {"allowed_hosts", "device", "rollout", "verbose", "version", "workers"}
 
 
 def start(*flags, cwd=None):
