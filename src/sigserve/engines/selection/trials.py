@@ -28,6 +28,7 @@ from sigserve.engines.tensorflow.session import SessionRunner
 from sigserve.engines.ties.inlining import NoMargin
 from sigserve.engines.ties.watching import NEAR_TIES, Watch, plain_copy, watch
 from sigserve.errors import SigserveError
+from sigserve.model.features import string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.probing import probes
@@ -222,9 +223,15 @@ class _Trial:
         copy = ties or plain_copy(model, signature, _SPLIT_LABEL)
         if (found := cut_out_core(model, copy, fetches, probes.free_axes(signature, feeds))) is None:
             raise _NoCore(_NO_CORE)
-        if flow.loops_on_values and found.loops_on_tensorflow:
+        # The length of a text bounds a loop, but a number may keep one going for hours.
+        if flow.loops_on_values and (found.loops_on_tensorflow or not _takes_only_text(model, signature)):
             raise Refused(_LOOPS)
         return found, ties is not None
+
+
+def _takes_only_text(model: Model, signature: Signature) -> bool:
+    has_features = any(content.features for content in string_contents(model, signature).values())
+    return not has_features and all(spec.dtype.kind == "string" for spec in signature.inputs.values())
 
 
 def _require_fit(flow: RowFlow) -> None:
