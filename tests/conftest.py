@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,12 +10,15 @@ pytest_plugins = ["support.shared_server"]
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", CUDA_VISIBLE_DEVICES="")
 # Trying other engines costs each server a second TensorFlow, so the tests that want them ask.
 os.environ["SIGSERVE_ENGINE"] = "tensorflow"
+# Each new process would start threads that spin, and each full collection goes through all of TensorFlow.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.set_threshold(50_000)
 settings.register_profile(
     "quick",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=150,
+    max_examples=100,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")

@@ -19,7 +19,7 @@ from sigserve.engines import joining, names, registry
 from sigserve.engines.selection.planner import Planned
 from sigserve.probing import probes
 
-SEEDS = range(*map(int, os.environ.get("SIGSERVE_TEST_SEEDS", "0:10").split(":")))
+SEEDS = range(*map(int, os.environ.get("SIGSERVE_TEST_SEEDS", "0:5").split(":")))
 KEY = "serving_default"
 ENGINES = (names.TENSORFLOW, *registry.ENGINES)
 

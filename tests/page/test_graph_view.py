@@ -87,7 +87,7 @@ def test_chosen_tensors_outlast_a_reload(site, tab):
     button(tab, "Remove probs:0").press("Enter")
     expect(tab.locator(".fix")).to_be_focused()
     tab.reload()
-    expect(tab.locator(".fix")).to_contain_text("Select a node")
+    expect(tab.locator(".fix")).to_contain_text("Use a layer, or a tensor")
 
 
 def chain(folder, ops, **fields):

@@ -23,7 +23,8 @@ STOCK_COMMANDS = {
 _BRIEF_COMMANDS = ("show", "check", "saved_model_cli")
 # The same goes for the imports of a server, whose workers set a threshold of their own after them.
 _SERVERS = ("serve", "tensorflow_model_server")
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
+_ALLOCATIONS_WITHOUT_GARBAGE = 500_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 # The statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -35,10 +36,10 @@ def main() -> NoReturn:
 
         sys.exit(complete())
     arguments = sys.argv[1:]
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     if arguments and arguments[0] in (*_BRIEF_COMMANDS, *_SERVERS):
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    if arguments and arguments[0] in _BRIEF_COMMANDS:
-        atexit.register(gc.freeze)  # nor is there any point in collecting at the end
+        gc.set_threshold(_ALLOCATIONS_WITHOUT_GARBAGE)
+    atexit.register(gc.freeze)  # collecting TensorFlow's modules at the end would take half a second
     if arguments and arguments[0] in STOCK_COMMANDS:
         _exit_after(lambda: importlib.import_module(STOCK_COMMANDS[arguments[0]]).main(arguments[1:]))
     from sigserve.cli.group import sigserve

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from time import perf_counter
+from typing import TYPE_CHECKING
 
-from sigserve.codecs.arrays import Array
+if TYPE_CHECKING:  # the supervisor passes metrics on, and stays small without NumPy
+    from sigserve.codecs.arrays import Array
 
 
 class Execution:

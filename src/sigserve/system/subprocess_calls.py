@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -163,6 +164,7 @@ def _serve(handle: int, yields: bool, parent: int) -> None:
         if yields:
             os.nice(10)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the server shares the GPU
+    gc.set_threshold(50_000)  # importing Keras and tracing graphs make many objects and little garbage
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     with contextlib.suppress(EOFError):
         while True:
