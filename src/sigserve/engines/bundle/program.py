@@ -25,8 +25,9 @@ _REPLAY_SECONDS = 600.0
 
 
 class LoadedProgram:
-    """The builds of the tiers are loaded at once, and the others when a request needs one.
+    """The build for small batches is loaded at once, and the others when a request needs one.
 
+    A second engine adds a quarter to a small server's memory, and few servers get a batch that needs it.
     None answers anybody before it has given TensorFlow's answers to the samples.
     """
 
@@ -49,7 +50,8 @@ class LoadedProgram:
                 values, expected = self._read(sample)
                 self._empty[tuple(value.shape for value in values)] = sample.error or expected
         for tier in program.tiers:
-            self._load((tier.build, self._threads if tier.is_threaded else 1), is_verified=True)
+            if tier.build == program.tiers[0].build:
+                self._load((tier.build, self._threads if tier.is_threaded else 1), is_verified=True)
 
     def _values(self, feeds: Mapping[str, Array]) -> list[Array]:
         if self._parser:
@@ -137,7 +139,8 @@ class LoadedProgram:
         values = self._values(feeds)
         shapes = tuple([value.shape for value in values])
         failure: Exception | None = None
-        for choice in self._choices.get(shapes) or self._choose(shapes):
+        choices = self._choices.get(shapes) or self._choose(shapes)
+        for choice in choices:
             build = self._program.builds[choice[0]]
             if builds.outside_values(build, values):
                 continue
@@ -146,7 +149,12 @@ class LoadedProgram:
                 if not may_wait:
                     return None
                 self._require_valid(feeds, values)
-                loaded = self._load(choice)
+                try:
+                    loaded = self._load(choice)
+                except ModelError:
+                    if choice == choices[-1]:
+                        raise
+                    continue
             try:
                 results = loaded(values, may_wait, self._limit(timeout))
             except SigserveError as error:

@@ -24,7 +24,8 @@ from sigserve.serving.stages import Execution, Stages
 from sigserve.serving.versions.servable import Fetches, Servable
 from sigserve.system import machine
 
-_QUICK_SECONDS = 0.005
+# A quick batch that had to wait for a processor lies between these two, and changes nothing.
+_QUICK_SECONDS, _SLOW_SECONDS = 0.005, 0.05
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Batcher:
         self._most_threads = settings.threads
         self._running: Counter[Servable] = Counter()
         self._quick: weakref.WeakSet[Servable] = weakref.WeakSet()
-        """The versions whose latest batch took no time to speak of."""
+        """The versions whose batches take no time to speak of."""
         self._pool_name = settings.pool_name
         self._metrics = metrics
         self._queues: dict[object, _Queue] = {}
@@ -161,9 +162,10 @@ class Batcher:
     def _free(self, pool: ThreadPoolExecutor, servable: Servable, started: float, _: object) -> None:
         self._free_threads[pool] += 1
         self._running -= Counter([servable])
-        if monotonic() - started < _QUICK_SECONDS:
+        seconds = monotonic() - started
+        if seconds < _QUICK_SECONDS:
             self._quick.add(servable)
-        else:
+        elif seconds > _SLOW_SECONDS:
             self._quick.discard(servable)
 
     def _finish(self, tasks: list[_Task], running: asyncio.Future[list[Outcome]]) -> None:
