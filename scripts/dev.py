@@ -131,7 +131,7 @@ def main(task="", *arguments):
         become("sigserve", "serve", "examples/relations", *arguments)
     elif task == "test":
         install_programs()
-        become("python", "-m", "pytest", f"--numprocesses={min((os.cpu_count() or 1) * 2, 4)}", *arguments)
+        become("python", "-m", "pytest", f"--numprocesses={min((os.cpu_count() or 1) + 1, 4)}", *arguments)
     elif task == "bench":
         become("python", "-m", "benchmarks", *arguments)
     elif task == "lock":
