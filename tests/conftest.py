@@ -3,6 +3,8 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal import constants_ast
+from hypothesis.internal.conjecture import providers
 
 pytest_plugins = ["support.shared_server"]
 
@@ -22,6 +24,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+# Hypothesis also draws the constants of whichever modules of ours are imported. A test's examples would
+# then depend on the tests that its worker ran before it, whatever the seed.
+providers._get_local_constants = constants_ast.Constants
 
 
 @pytest.fixture(scope="session", autouse=True)
