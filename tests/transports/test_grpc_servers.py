@@ -14,6 +14,7 @@ import grpc
 import ngh2
 import numpy as np
 import pytest
+import uvloop
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from hypothesis import given, settings
@@ -29,6 +30,7 @@ from sigserve.protos.serving import PredictResponse
 from sigserve.server.options import ServerOptions
 from sigserve.transports.grpc import intake, options
 from sigserve.transports.grpc.framing import MessageReader
+from sigserve.transports.grpc.relay import Relay
 from sigserve.transports.tf_serving import grpc_fast_path
 
 TOKEN = "for-callers"
@@ -180,11 +182,36 @@ def test_a_server_that_stops_ends_each_watch_and_answers_each_call_that_has_begu
         with refused("UNAVAILABLE", "The server is stopping."):
             next(watch)
         client.until(lambda: client.seen(ngh2.GoAwayReceived))
-        if kind == "native":  # grpcio sometimes drops a call whose message is still arriving
-            client.http2.send_data(first, data[9:], end_stream=True)
-            assert values_of(client.response(first)) == [2, 3]
+        client.http2.send_data(first, data[9:], end_stream=True)
+        assert values_of(client.response(first)) == [2, 3]
         client.socket.close()
         stopping.join()
+
+
+def test_the_relay_delivers_an_answer_though_the_client_writes_after_grpcio_has_closed(tmp_path):
+    async def exchange(inner, outer, turns):
+        loop, relay = asyncio.get_running_loop(), Relay(inner.getsockname())
+        await relay.listen(outer.dup(), None)
+        reader, writer = await asyncio.open_connection(*outer.getsockname())
+        writer.write(b"request")
+        accepted, _ = await loop.sock_accept(inner)
+        with accepted:
+            await loop.sock_recv(accepted, 1)  # the rest is unread, as a ping's reply would be
+            writer.write(b"late")
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            accepted.send(b"answer")
+        received = await reader.read()
+        writer.close()
+        relay.stop_listening()
+        return received
+
+    with socket.socket(socket.AF_UNIX) as inner, socket.create_server(("127.0.0.1", 0)) as outer:
+        inner.bind(str(tmp_path / "s"))
+        inner.listen()
+        inner.setblocking(False)
+        for turns in range(5):  # in one of these the relay writes between the close and its own read
+            assert uvloop.run(exchange(inner, outer, turns)) == b"answer"
 
 
 def test_the_installed_grpcio_can_take_many_calls_in_a_turn():

@@ -13,6 +13,10 @@ import sys
 from sigserve.transports.grpc.accepting import SharedAcceptor, Turns, is_shared
 from sigserve.transports.listening import BACKLOG
 
+_PIECE_BYTES = 2**18
+# For a client to hang up. Bytes that reach a closed socket reset it, which can cost the client its answers.
+_LINGER_SECONDS = 2.0
+
 
 class Relay:
     """Connects clients to `target`, the path of a UNIX socket, or on Windows a port on loopback."""
@@ -43,24 +47,46 @@ class Relay:
     async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._clients.add(writer)
         with contextlib.suppress(OSError, asyncio.CancelledError):
-            with contextlib.closing(writer):
-                inner_reader, inner_writer = await self._connect()
-                await asyncio.gather(_pump(reader, inner_writer), _pump(inner_reader, writer))
+            with contextlib.closing(writer), await self._connect() as inner:
+                requests = asyncio.create_task(_pass_requests(reader, inner))
+                try:
+                    await _pass_answers(inner, writer)
+                    await asyncio.wait([requests], timeout=_LINGER_SECONDS)
+                finally:
+                    requests.cancel()
+                    await asyncio.wait([requests])
             await writer.wait_closed()
         self._clients.discard(writer)
 
-    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _connect(self) -> socket.socket:
+        """A bare socket, since a transport whose write fails drops what it has not yet read."""
         if sys.platform == "win32":
-            return await asyncio.open_connection("127.0.0.1", int(self._target))
-        # uvloop would pad an abstract name, which makes it another name.
+            inner = await asyncio.to_thread(socket.create_connection, ("127.0.0.1", int(self._target)))
+            inner.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            inner.setblocking(False)
+            return inner
         inner = socket.socket(socket.AF_UNIX)
         inner.setblocking(False)
         inner.connect(self._target)
-        return await asyncio.open_unix_connection(sock=inner)
+        return inner
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.suppress(OSError, RuntimeError), contextlib.closing(writer):
-        while data := await reader.read(2**18):
-            writer.write(data)
-            await writer.drain()
+async def _pass_requests(client: asyncio.StreamReader, inner: socket.socket) -> None:
+    """Until the client hangs up. It may still send a ping's reply after grpcio has answered and closed."""
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(OSError):
+        while data := await client.read(_PIECE_BYTES):
+            with contextlib.suppress(OSError):
+                await loop.sock_sendall(inner, data)
+    with contextlib.suppress(OSError):
+        inner.shutdown(socket.SHUT_RDWR)
+
+
+async def _pass_answers(inner: socket.socket, client: asyncio.StreamWriter) -> None:
+    loop = asyncio.get_running_loop()
+    with contextlib.suppress(OSError, RuntimeError):
+        while data := await loop.sock_recv(inner, _PIECE_BYTES):
+            client.write(data)
+            await client.drain()
+    with contextlib.suppress(OSError, RuntimeError):
+        client.write_eof()
