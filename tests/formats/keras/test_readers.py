@@ -8,7 +8,7 @@ import time
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.fuzz_lambdas import recover
 from support.keras_files import FIXTURES, finding, stack, stored
@@ -21,7 +21,6 @@ from sigserve.formats.keras.lambdas.inference import Inference
 from sigserve.formats.keras.lambdas.recovery import Recipe, Surroundings
 from sigserve.formats.keras.lambdas.unmarshal import Layout, Malformed, read_code
 
-seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 BYTECODE = {
     path.name.removesuffix(".json.gz"): json.loads(gzip.decompress(path.read_bytes()))
     for path in (FIXTURES / "bytecode").glob("*.gz")
@@ -55,7 +54,6 @@ def evaluate(function):
     )
 
 
-@seeded
 @given(
     st.recursive(
         SCALARS | WORDS | st.binary() | st.complex_numbers(allow_nan=False),
@@ -67,14 +65,13 @@ def test_constants_are_read_as_python_wrote_them(value):
     assert repr(read_code(marshal.dumps(code), Layout.JOINT_LOCALS).constants) == repr((value, value))
 
 
-@seeded
 @given(st.sampled_from(SAMPLES), st.integers(0, 10**6), st.sampled_from(Layout))
 def test_code_that_is_cut_short_is_malformed(data, length, layout):
     with pytest.raises(Malformed):
         read_code(data[: length % len(data)], layout)
 
 
-@settings(seeded, max_examples=1000)
+@settings(max_examples=1000)
 @given(st.sampled_from(SAMPLES), EDITS)
 def test_damaged_code_is_recovered_or_refused(data, edits):
     recovery = recover(mutated(data, edits))
@@ -92,7 +89,7 @@ def arithmetic(inner):
     )
 
 
-@settings(seeded, max_examples=300)
+@settings(max_examples=300)
 @given(st.recursive(st.sampled_from(["a", "b", "0", "2", "300"]), arithmetic, max_leaves=12))
 def test_evaluation_agrees_with_python_on_constants(expression):
     source = f"f = lambda x, a=-7, b=3: {expression}"
@@ -129,7 +126,6 @@ def test_a_number_that_windows_altered_is_noticed(number, is_altered):
     assert recovery.may_be_altered == is_altered
 
 
-@seeded
 @given(
     DATA, st.sampled_from([json.dumps, yaml.dump, lambda value: yaml.dump(value, default_flow_style=True)])
 )
@@ -138,7 +134,7 @@ def test_architectures_are_read_as_written(value, dump):
     assert parse_architecture(dump(config).encode(), "place") == config
 
 
-@settings(seeded, max_examples=60)
+@settings(max_examples=60)
 @given(st.sampled_from(["tf2.4/nested/model.json", "keras1.2-theano/branches/model.yaml"]), EDITS)
 def test_a_damaged_architecture_is_read_or_refused(name, edits):
     try:
@@ -171,10 +167,11 @@ def places(value, path=()):
     return [place for key, item in items for place in [(*path, key), *places(item, (*path, key))]]
 
 
-@settings(seeded, max_examples=200)
+@settings(max_examples=200)
 @given(
     st.sampled_from(["tf2.4/nested", "keras3.3/nested", "keras1.0-theano/early"]), st.integers(0, 10**6), DATA
 )
+@example("keras1.0-theano/early", 30000, [False])  # as the shape of the input
 def test_any_value_anywhere_in_a_config_gives_a_report(tmp_path_factory, case, number, value):
     folder = tmp_path_factory.getbasetemp() / case.replace("/", "-")
     if not folder.exists():

@@ -90,7 +90,7 @@ class Outline:
 
 
 def as_spec(name: str, tensor: TensorType) -> TensorSpec:
-    sizes = [size if isinstance(size, int) and 0 <= size < 2**63 else -1 for size in tensor.shape or ()]
+    sizes = [size if type(size) is int and 0 <= size < 2**63 else -1 for size in tensor.shape or ()]
     dtype = dtypes.BY_NAME.get(str(tensor.dtype), dtypes.FLOAT32)
     return TensorSpec(name, dtype, None if tensor.shape is None else tuple(sizes))
 
