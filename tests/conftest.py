@@ -2,7 +2,7 @@ import gc
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 from hypothesis.internal import constants_ast
 from hypothesis.internal.conjecture import providers
 
@@ -15,9 +15,11 @@ os.environ["SIGSERVE_ENGINE"] = "tensorflow"
 # Each new process would start threads that spin, and each full collection goes through all of TensorFlow.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 gc.set_threshold(50_000)
+# How many times its usual examples each property test draws, and from a new seed. 0 is the seeded run of CI.
+SWEEP = int(os.environ.get("SIGSERVE_TEST_SWEEP", "0"))
 settings.register_profile(
     "quick",
-    derandomize=True,
+    derandomize=not SWEEP,
     database=None,
     deadline=None,
     max_examples=100,
@@ -40,6 +42,15 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+def pytest_collection_finish(session):
+    """A profile cannot widen a sweep, since a test's own `max_examples` overrides it."""
+    if not SWEEP:
+        return
+    for test in {item.function for item in session.items if is_hypothesis_test(item.function)}:
+        usual = test._hypothesis_internal_use_settings
+        test._hypothesis_internal_use_settings = settings(usual, max_examples=SWEEP * usual.max_examples)
 
 
 def pytest_collection_modifyitems(items):

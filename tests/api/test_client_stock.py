@@ -217,7 +217,7 @@ def test_what_is_no_address_is_refused(url, message):
     assert "hunter2" not in caught.value.message
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=40)
 @given(
     st.lists(
         st.sampled_from(["http://", "grpc://", "h", ":", "1", "/v1/models/m", "/", "/versions/", "[", "\n"])
@@ -229,7 +229,7 @@ def test_an_address_is_read_or_refused(parts):
         assert address.parse(str(found)) == found
 
 
-@settings(max_examples=20, derandomize=True, deadline=None)
+@settings(max_examples=20)
 @given(
     st.recursive(
         st.none() | st.integers(0, 1),

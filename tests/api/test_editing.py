@@ -115,7 +115,7 @@ def test_the_labels_of_a_model_are_not_put_on_a_hidden_layer(tmp_path):
     assert sigserve.show(tmp_path / "model.keras", at("scores")).recipe is None
 
 
-@settings(derandomize=True, max_examples=50, database=None)
+@settings(max_examples=50)
 @given(st.text(":@/01ab", max_size=8), st.binary(max_size=20))
 def test_any_name_is_found_or_refused_and_a_damaged_list_is_ignored(name, stored):
     outputs = [layer_outputs.LayerOutput(layer="a/b", call=call) for call in range(2)]

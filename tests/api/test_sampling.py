@@ -149,7 +149,7 @@ def test_fix_bakes_the_statistics(tmp_path, tf):
 values = st.none() | st.booleans() | st.integers() | st.floats() | st.text("0123456789.,-e[] na", max_size=8)
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.just(5) | values, values | st.lists(values, max_size=3), st.none() | values)
 def test_any_options_are_taken_or_refused(samples, quantiles, seed):
     try:

@@ -177,7 +177,6 @@ FEATURES = st.dictionaries(
 )
 
 
-@settings(max_examples=100)
 @given(st.lists(FEATURES, min_size=1, max_size=3), FEATURES, PIECE_BYTES)
 def test_examples(rows, context, piece_bytes):
     def parsed(document):
@@ -188,7 +187,6 @@ def test_examples(rows, context, piece_bytes):
     assert parsed(in_pieces(body, piece_bytes)) == parsed(json.loads(body))
 
 
-@settings(max_examples=100)
 @given(st.lists(TYPES, min_size=1, max_size=2), st.booleans(), st.integers(1, 9), st.data())
 def test_an_answer_in_pieces_is_the_same_text(types, by_row, piece_values, data):
     def output(name):

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sigserve.codecs import predict_wire, tensor_proto
 from sigserve.codecs.tensor_pattern import pattern_of
 from sigserve.protos.serving import PredictRequest
 
-SEEDED = settings(max_examples=100, derandomize=True, deadline=None)
 TENSORS = st.tuples(
     st.sampled_from(["float32", "float64", "float16", "int64", "uint8", "complex64"]),
     st.lists(st.integers(1, 3), min_size=1, max_size=3),
@@ -33,7 +32,6 @@ def drawn(forms, random):
     return request.SerializeToString(deterministic=True)
 
 
-@SEEDED
 @given(st.lists(TENSORS, min_size=1, max_size=3), st.integers(1, 3), st.integers(0, 999), st.integers(0, 255))
 def test_a_pattern_reads_and_writes_what_protobuf_does(forms, count, place, byte):
     random = np.random.default_rng(place)

@@ -110,7 +110,7 @@ def test_other_line_ends_and_encodings_are_no_damage(tmp_path, encoding):
     open_runner(opened(tmp_path / "b")).close()
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.sampled_from(FILES), st.floats(0, 0.99), st.sampled_from(["changed", "cut", "missing"]))
 def test_any_damage_is_refused_with_the_name_of_a_file(tmp_path_factory, name, share, damage):
     path = copied(tmp_path_factory.mktemp("damaged") / "b") / name
@@ -133,7 +133,7 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.integers(0, 10**6), st.sampled_from([None, -1, 99, "x", "../x", [], {}, [[]], 0.5, True]))
 def test_a_manifest_that_another_program_wrote_runs_or_is_refused(tmp_path_factory, choice, value):
     folder = copied(tmp_path_factory.mktemp("edited") / "b")
@@ -232,7 +232,7 @@ FEATURES = [
 ]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(st.sampled_from(FEATURES), st.lists(st.dictionaries(st.sampled_from("ffg"), LISTS), max_size=2))
 def test_examples_are_parsed_as_tensorflow_parses_them(tf, feature, rows):
     dtype, shape, default = feature

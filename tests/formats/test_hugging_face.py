@@ -8,7 +8,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.keras_files import assert_outputs, golden
 
@@ -128,7 +128,7 @@ LEAVES = st.none() | st.integers() | st.text(max_size=4) | st.sampled_from(["vit
 VALUES = LEAVES | st.lists(LEAVES, max_size=2) | st.dictionaries(st.text(max_size=2), LEAVES, max_size=2)
 
 
-@settings(derandomize=True, max_examples=12, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=12)
 @given(st.dictionaries(st.sampled_from(KEYS.split()), VALUES))
 def test_any_config_gives_a_report(tmp_path, changes):
     assert sigserve.check(copied("sharded_tagger", tmp_path, **changes))[0].findings

@@ -133,7 +133,7 @@ def test_an_empty_batch_does_not_reach_a_recurrent_op(tmp_path):
         sigserve.run(saved(model, tmp_path), np.zeros((2, 0, 1), np.float32))
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.integers(0, 2700), st.binary(max_size=3), st.booleans())
 def test_a_damaged_file_is_read_or_refused(tmp_path_factory, place, noise, is_cut):
     whole = dense().SerializeToString()

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support.builders import run_stock
 from support.common import ROOT, assert_golden, model_path, to_array
@@ -184,7 +184,6 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@settings(max_examples=100, derandomize=True)
 @given(
     name=st.sampled_from(["odd_sums", "tables_v2"]),
     place=st.integers(0, 10_000),

@@ -225,7 +225,7 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
+@settings(max_examples=50)
 @given(st.sampled_from(sorted(step_types())), st.dictionaries(SETTINGS, JSON, max_size=2))
 def test_any_settings_give_a_step_or_a_recipe_error(name, entries):
     with contextlib.suppress(RecipeError):

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support.scoring_jobs import saved, stop_after, write_recipe
 
@@ -108,7 +108,6 @@ def test_a_scaler_for_one_row_suggests_windows_and_serves_both_ends(model, tmp_p
     assert "--strict refuses" in sigserve.show(model, Overrides(strict=True)).recipe.problem
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.text("0123456789-/.:T Z+e", max_size=26), st.sampled_from([None, "%d/%m/%Y", "%d%d"]))
 def test_any_text_is_a_time_or_is_refused(text, form):
     try:

@@ -180,7 +180,7 @@ def test_the_first_form_of_the_op(tf, tmp_path):
     assert_same(answers(base, records=records), expected)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 255)), min_size=1, max_size=4))
 def test_a_damaged_file_is_read_or_refused(parsing, changes):
     content = bytearray((parsing / "1/model.tflite").read_bytes())

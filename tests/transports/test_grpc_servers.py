@@ -304,7 +304,7 @@ def test_http_1_is_told_that_it_has_the_wrong_port(native):
     assert b"This is the gRPC port" in caught.value.read()
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(changes=st.lists(st.tuples(st.integers(24, 999), st.integers(0, 255)), min_size=1, max_size=4))
 def test_damaged_frames_harm_no_other_client(native, changes):
     faults = []
@@ -397,7 +397,6 @@ def test_the_fast_path_joins_calls_and_changes_no_answer(grpcio, raw, wanted, mo
     assert raw.status(raw.begin(framed(other_model), True))[0] == Code.NOT_FOUND
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.binary(max_size=9), st.booleans()), max_size=4), st.integers(1, 12))
 def test_messages_are_read_whole_however_their_bytes_are_cut(messages, step):
     data, reader = b"".join(framed(*each) for each in messages), MessageReader(9)

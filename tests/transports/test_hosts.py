@@ -134,7 +134,7 @@ def test_on_every_address_only_connections_to_loopback_are_checked(arrival, is_r
         HostCheck((), False, None, False, "--allowed_hosts").admit(request, request.target)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.binary(max_size=20) | st.text("al1.:[]@/ \n", max_size=12).map(str.encode))
 def test_a_host_name_is_the_start_of_its_header(authority):
     name = host_name(authority)

@@ -82,7 +82,7 @@ def test_a_connection_that_the_server_closes_is_replaced():
     assert tally.messages == {"HTTP 429": "slow"}
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
+@settings(max_examples=30)
 @given(st.integers(0, 50), st.binary(max_size=20), st.booleans())
 def test_any_bytes_are_one_failure(kept, noise, is_grpc):
     tally = against([response(200, ANSWER)[:kept] + noise.replace(b":", b"")], is_grpc=is_grpc)

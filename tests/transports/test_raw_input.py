@@ -375,7 +375,7 @@ def test_the_drop_in_gives_each_version_its_own_recipe(server):
         assert server.post(f"colours/versions/{version}:predict", RED)["outputs"]["labels"][0][0] == label
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(
     st.lists(
         st.sampled_from(

@@ -341,7 +341,7 @@ _STATEMENTS = st.sampled_from(
 
 
 @given(st.lists(_STATEMENTS, max_size=8))
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 def test_a_slice_computes_what_the_whole_script_does(statements):
     source = "\n".join(["a, b, c = [1], [2, 2], []", "def f(): return 0", "def g(items): pass", *statements])
     exec(source, whole := {})

@@ -170,6 +170,6 @@ def test_looking_imports_no_tensorflow(tmp_path):
         st.lists(st.sampled_from([1, 3, 64, 3, 64, 512]), min_size=4, max_size=4), min_size=13, max_size=29
     )
 )
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=15)
 def test_other_shapes_match_no_network(shapes):
     assert not list(matches(list(map(tuple, shapes)), Clues(Index(list))))

@@ -208,7 +208,7 @@ EDGES = st.dictionaries(
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(EDGES, st.booleans()), min_size=6, max_size=7))
 def test_any_graph_of_objects_is_listed_or_refused(nodes):
     graph, checkpoint = TrackableObjectGraph(), Checkpoint("ckpt", 2, [])

@@ -1,7 +1,7 @@
 """Settings that a script loads from JSON or YAML count where no other file could have been meant."""
 
 import pytest
-from hypothesis import given, seed
+from hypothesis import given
 from hypothesis import settings as limits
 from hypothesis import strategies as st
 from support.script_projects import project, settings, stack
@@ -47,8 +47,7 @@ def test_a_file_outside_the_project_is_not_read(tmp_path):
     assert read_source(path).config is None
 
 
-@seed(0)
-@limits(max_examples=15, deadline=None)
+@limits(max_examples=15)
 @given(text=st.text("act:[]{}&*!?-,'\"\n 0", max_size=20))
 def test_any_other_text_gives_no_model_and_no_error(tmp_path_factory, text):
     folder = tmp_path_factory.mktemp("project")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import script_projects
 from support.keras_files import assert_outputs, golden, guesses, lambda_layer, run, stack
@@ -373,8 +373,7 @@ WORDS = words("x self self.d self.w tf K np layers.Dense super() len getattr ope
 FORMS = ("{}({})", "{}[{}]", "({} + {})", "({} % {})", "({}, {})", "({}).shape or {}", "f'{{{}}}' in {}")
 
 
-@seed(15)
-@settings(max_examples=30, deadline=None, database=None)
+@settings(max_examples=30)
 @given(
     st.recursive(
         st.sampled_from(sorted(WORDS)),

@@ -112,7 +112,7 @@ def test_the_keras_file_that_was_converted_in_its_folder_stays_the_model(tmp_pat
     assert sigserve.show(tmp_path).format == "keras"
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=40)
 @given(st.data())
 def test_any_damage_to_the_json_is_explained(tmp_path_factory, data):
     def spoil(document):

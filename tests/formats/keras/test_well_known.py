@@ -6,7 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.keras_files import FIXTURES, assert_outputs, edited, golden, guesses, run, stack
 
@@ -117,7 +117,7 @@ VALUES = (
 )
 
 
-@settings(derandomize=True, max_examples=20, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20)
 @given(st.sampled_from(["addons_layers", "quantized"]), st.data())
 def test_any_setting_gives_a_report(tmp_path, case, data):
     def spoil(layers):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sigserve.formats.keras.era import Era
@@ -197,7 +197,6 @@ def filled(forms, parts):
 EXPRESSIONS = st.recursive(st.sampled_from(ATOMS), lambda parts: filled(FORMS, parts), max_leaves=5)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(filled(STATEMENTS, EXPRESSIONS), max_size=6))
 def test_no_script_makes_the_reader_fail(statements):
     header = "import tensorflow as tf\nfrom keras import *\nfrom keras.layers import *\n"

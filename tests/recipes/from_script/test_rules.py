@@ -357,24 +357,20 @@ expressions = st.recursive(
 statements = st.builds(
     "{} = {}\n".format, st.sampled_from(["x", "x", "y", "x['age']", "x[:, 0]"]), expressions
 )
+STARTS = {"generator": PHOTO, "by_hand": TABLE, "tokenizer_lost": TEXTS + "texts = df.review\n" + TOKENIZE}
 
 
-def test_no_script_ends_in_a_traceback(projects, tmp_path):
-    starts = {
-        "generator": PHOTO,
-        "by_hand": TABLE,
-        "tokenizer_lost": TEXTS + "texts = df.review\n" + TOKENIZE,
-    }
-    made = {name: Project(projects / name, tmp_path / name) for name in starts}
+@pytest.fixture(scope="module")
+def made(projects, tmp_path_factory):
+    return {name: Project(projects / name, tmp_path_factory.mktemp("made") / name) for name in STARTS}
 
-    @settings(max_examples=120, deadline=None, derandomize=True, database=None)
-    @given(st.sampled_from(list(starts)), st.lists(statements, max_size=3), st.booleans())
-    def check(name, lines, fits):
-        project = made[name].write(starts[name] + "".join(lines) + TRAIN)
-        found = project.find(fit_on=next(project.folder.glob("*.csv"), None) if fits else None)
-        assert found is None or bool(found.problem) != bool(found.pipeline)
 
-    check()
+@settings(max_examples=120)
+@given(st.sampled_from(list(STARTS)), st.lists(statements, max_size=3), st.booleans())
+def test_no_script_ends_in_a_traceback(made, name, lines, fits):
+    project = made[name].write(STARTS[name] + "".join(lines) + TRAIN)
+    found = project.find(fit_on=next(project.folder.glob("*.csv"), None) if fits else None)
+    assert found is None or bool(found.problem) != bool(found.pipeline)
 
 
 @pytest.mark.parametrize("line", ["x = x + x", "x = [x, x]", "x = x.mean() * x.mean() - x"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support.saved_side_files import SAVED
 
@@ -130,7 +130,6 @@ def test_a_broken_side_file_is_refused(name, content, message, tmp_path):
         found_in(tmp_path)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*"{}[]\"':, \n\\#01", "item", "id", "name", "cat"]), max_size=20))
 def test_any_text_is_read_or_refused(tmp_path_factory, parts):
     path = tmp_path_factory.getbasetemp() / "any_labels.txt"

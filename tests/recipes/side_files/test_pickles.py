@@ -19,7 +19,6 @@ from sigserve.recipes.side_files.pickles.records import BadPickle
 from sigserve.recipes.step import RecipeError
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
-QUICK = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats(allow_nan=False) | st.text(),
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
@@ -27,7 +26,7 @@ PLAIN = st.recursive(
 )
 
 
-@settings(QUICK, max_examples=50)
+@settings(max_examples=50)
 @given(PLAIN, st.sampled_from(PROTOCOLS))
 def test_plain_values_come_back(value, protocol):
     assert files.load(pickle.dumps(value, protocol)) == value
@@ -84,7 +83,7 @@ def saved(tmp_path_factory):
     return folder, [path.read_bytes() for path in sorted(folder.iterdir()) if path.is_file()]
 
 
-@QUICK
+@settings(max_examples=150)
 @given(st.data())
 def test_a_damaged_file_is_read_or_refused(saved, data):
     folder, contents = saved
