@@ -193,10 +193,10 @@ def calls(graph: Graph, roots: Iterable[str], known: Known, certain: bool = Fals
     """As `effective`, call by call: a function comes once for each distinct set of known arguments."""
     pending: list[tuple[Body, list[str], Known]] = [(graph, list(roots), known)]
     analysed: dict[str, list[Known]] = defaultdict(list)
-    # A node always runs if it runs both when all unknown conditions are false and when all are true.
-    assumptions = (False, True) if certain else (None,)
     while pending:
         body, starts, values = pending.pop()
+        # A node always runs if it runs both when all unknown conditions are false and when all are true.
+        assumptions = (False, True) if certain and body.with_op(SWITCH_OPS | SELECT_OPS) else (None,)
         live = set.intersection(*(_effective_in(body, starts, values, assumed) for assumed in assumptions))
         call = Call(body, values, [node for name, node in body.nodes.items() if name in live])
         yield call
@@ -213,7 +213,7 @@ def calls(graph: Graph, roots: Iterable[str], known: Known, certain: bool = Fals
 
 
 def _callees(graph: Graph, call: Call, node: NodeDef, certain: bool) -> list[str]:
-    if node.op not in IF_OPS | CASE_OPS:
+    if node.op not in IF_OPS and node.op not in CASE_OPS:
         return graph.functions_of(node)
     taken = evaluate(call.body, node.input[0], call.known)
     if taken is None:

@@ -68,7 +68,7 @@ class ValueFlow:
     def __init__(self, graph: Graph, running: Collection[str]) -> None:
         self._graph = graph
         self._running = running
-        self._readers: dict[Body, Mapping[Tensor, list[tuple[NodeDef, int]]]] = {}
+        self._readers: dict[tuple[Body, str], Mapping[Tensor, list[tuple[NodeDef, int]]]] = {}
 
     def body(self, calls: tuple[Call, ...]) -> Body:
         return self._graph.body(calls[-1].function) if calls else self._graph
@@ -81,7 +81,7 @@ class ValueFlow:
         while pending:
             value = pending.pop()
             onward = list(self._returned(value))
-            for node, slot in self._readers_in(self.body(value.calls)).get(value.tensor, ()):
+            for node, slot in self._readers_of(self.body(value.calls), value.tensor):
                 moved = None if node.op in stop_at else self._moved(value, node, slot)
                 if moved is None:
                     found.append(Reading(value, node, slot))
@@ -112,15 +112,14 @@ class ValueFlow:
         source = self.origin(calls, reference)
         return tensors.constant(self.body(source.calls), source.tensor.node)
 
-    def _readers_in(self, body: Body) -> Mapping[Tensor, list[tuple[NodeDef, int]]]:
-        if body not in self._readers:
+    def _readers_of(self, body: Body, tensor: Tensor) -> list[tuple[NodeDef, int]]:
+        if (body, tensor.node) not in self._readers:
             found = defaultdict(list)
-            for node in body.nodes.values():
+            for node, slot, _ in body.uses(tensor.node):
                 if body is not self._graph or node.name in self._running:
-                    for slot, name in enumerate(data_inputs(node)):
-                        found[self._numbered(body, name)].append((node, slot))
-            self._readers[body] = found
-        return self._readers[body]
+                    found[self._numbered(body, node.input[slot])].append((node, slot))
+            self._readers[body, tensor.node] = found
+        return self._readers[body, tensor.node].get(tensor, [])
 
     def _numbered(self, body: Body, reference: str) -> Tensor:
         """A function counts a node's outputs within named groups. This counts through all of them."""

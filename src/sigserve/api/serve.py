@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from sigserve.api.show import show
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError, ModelError
 from sigserve.formats.finding.locate import PathLike
@@ -27,6 +26,7 @@ from sigserve.transports.hosts import allowed_names, is_loopback
 from sigserve.transports.listening import Listening, PageSettings, address
 
 if TYPE_CHECKING:
+    from sigserve.api.show import Summary
     from sigserve.server.endpoints import Endpoints
     from sigserve.serving.service import Service
     from sigserve.serving.versions.servable import Servable
@@ -162,10 +162,16 @@ def arrange(
         grpc_port=grpc_port,
         access=access,
         metrics_path=METRICS_PATH,
-        page=PageSettings(show),
+        page=PageSettings(_show),
     )
     # With two, a model that takes long to load holds up no other.
     return Settings(overrides=overrides, load_threads=2), listening
+
+
+def _show(path: PathLike, overrides: Overrides) -> Summary:
+    from sigserve.api.show import show  # only for the page, and slow to import
+
+    return show(path, overrides)
 
 
 def for_fleet(

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-import json
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from sigserve.analysis import effects
+from sigserve.api.sample_request import SampleRequest, sample_request
 from sigserve.doctor import keras_flags
 from sigserve.doctor.diagnosis import diagnose
 from sigserve.doctor.findings import BrokenModel, Finding, Verdict, verdict
@@ -26,7 +24,6 @@ from sigserve.formats.repair_record import read_record
 from sigserve.model.features import Content, string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import DEFAULT_KEY, Signature, TensorSpec
-from sigserve.probing.samples import MOST_ELEMENTS, Sampler
 from sigserve.recipes.discovery import find_recipe
 
 if TYPE_CHECKING:
@@ -36,7 +33,6 @@ if TYPE_CHECKING:
 
 # The first GraphDef version that each release wrote, for files that do not name theirs.
 _ERAS = ((716, "2.5 or later"), (175, "2.1 to 2.4"), (27, "1.13 to 2.0"), (21, "1.0 to 1.12"), (1, "0.x"))
-_LONGEST_INLINE_BODY = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,14 +67,6 @@ class SignatureSummary:
     outputs: Mapping[str, TensorSummary]
     repaired: bool
     """Whether sigserve made or changed it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SampleRequest:
-    """The URL path and the JSON body of a REST request."""
-
-    path: str
-    body: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,6 +144,13 @@ def show(
         if write_recipe is not None:
             raise InputError("--write-recipe needs the model's files, and a server does not give them out.")
         return _show_served(str(path), overrides, client)
+    return show_stored(path, overrides, write_recipe)
+
+
+def show_stored(
+    path: PathLike, overrides: Overrides, write_recipe: PathLike | None, only_for_curl: bool = False
+) -> Summary:
+    """`show` for a model's files. `only_for_curl` is that of `sample_request`."""
     location = locate(path)
     model = read_model(location, overrides.tags)
     stored = model.signatures
@@ -173,7 +168,7 @@ def show(
     diagnosis = diagnose(model, replace(overrides, no_recipe=True), reads_weights=False)
     try:
         diagnosis.require_usable()
-        request = sample_request(model, model_name(location))
+        request = sample_request(model, model_name(location), only_for_curl=only_for_curl)
     except BrokenModel:
         request = None
     found = find_recipe(model, overrides, overrides.strict)
@@ -296,27 +291,3 @@ def _tensor(spec: TensorSpec, content: Content) -> TensorSummary:
             for f in content.features
         },
     )
-
-
-def sample_request(model: Model, name: str, *, only_for_curl: bool = False) -> SampleRequest | None:
-    """With `only_for_curl`, a body that `curl_command` would not show is left empty, and costs no time."""
-    working = [s for key, s in model.signatures.items() if s.inputs and key not in model.broken_signatures]
-    for signature in sorted(working, key=lambda s: s.key != DEFAULT_KEY):
-        try:
-            sampler = Sampler(model, signature)
-            is_unshown = only_for_curl and _LONGEST_INLINE_BODY < sampler.largest_input() <= MOST_ELEMENTS
-            verb, body = ("predict", {}) if is_unshown else sampler.request()
-        except InputError:
-            continue
-        return SampleRequest(path=f"/v1/models/{quote(name, safe='')}:{verb}", body=body)
-    return None
-
-
-def curl_command(request: SampleRequest, origin: str, show_arguments: list[str]) -> str:
-    """A shell line. A body too long to read is piped in from `sigserve show --request`."""
-    pieces = json.JSONEncoder(separators=(",", ":")).iterencode(request.body)
-    body = "".join(itertools.islice(pieces, _LONGEST_INLINE_BODY + 1))  # a photo has 150,000 pieces
-    url = shlex.quote(origin + request.path)
-    if request.body and len(body) <= _LONGEST_INLINE_BODY:
-        return f"curl -d {shlex.quote(body)} {url}"
-    return f"{shlex.join(['sigserve', 'show', *show_arguments, '--request'])} | curl -d @- {url}"

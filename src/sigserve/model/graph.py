@@ -26,6 +26,10 @@ _CALLERS = {
     **dict.fromkeys(WHILE_OPS, (("cond", "body"), 0)),
     **dict.fromkeys(("Case", "StatelessCase"), (("branches",), 1)),
 }
+# Most nodes of a SavedModel have one of these ops. None takes a function, so their attributes need no search.
+_WITHOUT_FUNCTIONS = frozenset(
+    {"AssignVariableOp", "Const", "DisableCopyOnRead", "Identity", "ReadVariableOp", "VarHandleOp"}
+)
 
 
 class Tensor(NamedTuple):
@@ -171,9 +175,10 @@ class Graph(Body):
 
     def functions_of(self, node: NodeDef) -> list[str]:
         """Every function that `node` may run: calls, branches, loop bodies, dataset maps."""
-        if not self.functions:
+        op = node.op
+        if not self.functions or (op in _WITHOUT_FUNCTIONS and op not in self.functions):
             return []
-        names = [node.op]
+        names = [op]
         attributes = node.attr
         for key in attributes:
             value = attributes[key]
@@ -218,15 +223,23 @@ class Graph(Body):
         return {op for body in self.bodies() for op in body.ops.values()} - self.functions.keys()
 
     def follow(
-        self, tensor: Tensor, through: Collection[str] = PASS_THROUGH_OPS, body: Body | None = None
+        self,
+        tensor: Tensor,
+        through: Collection[str] = PASS_THROUGH_OPS,
+        body: Body | None = None,
+        running: Collection[str] | None = None,
     ) -> Iterator[tuple[Body, Use]]:
-        """The real readers of `tensor`, looking past copies and into the functions that it is passed to."""
+        """The real readers of `tensor`, looking past copies and into the functions that it is passed to.
+
+        `running` limits the top-level nodes to follow.
+        """
         pending = [(body or self, tensor)]
         seen = set(pending)
         while pending:
             place, source = pending.pop()
             for use in place.uses(source.node):
-                if use.output != source.output:
+                is_run = running is None or place is not self or use.node.name in running
+                if not is_run or use.output != source.output:
                     continue
                 onward = self.arguments_bound(use.node, use.slot)
                 if use.node.op in through and use.slot == 0:
@@ -245,6 +258,8 @@ class Graph(Body):
             values = [node.attr[key] for key in keys if key in node.attr]
             names = [f.name for value in values for f in (value.list.func or [value.func])]
             slot -= skipped
+        elif node.op not in self.functions:
+            return []
         signatures = [self.functions[name].signature for name in names if name in self.functions]
         return [
             (self.body(signature.name), Tensor(signature.input_arg[slot].name))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from sigserve.model import dtypes, tensors
 from sigserve.model.editing import add_constant, add_node, type_attr, types_attr
@@ -28,26 +29,22 @@ def restored_variables(model: Model, restore_op: str | None = None) -> dict[str,
     """The variables that the restore op assigns; with None for one whose source is not a plain entry."""
     graph = model.graph
     restoring = graph.upstream(filter(None, [restore_op or model.restore_op]))
-    functions = graph.functions_under(restoring)
+    constant = functools.cache(tensors.constant)  # one constant lists the keys of all variables
     found: dict[str, Binding | None] = {}
     for variable in graph.with_op(VARIABLE_OPS, restoring):
-        for body, use in graph.follow(Tensor(variable.name)):
-            if body.function is None:
-                runs = use.node.name in restoring
-            else:
-                runs = body.function.signature.name in functions
-            if runs and use.node.op in ASSIGN_OPS and use.slot == 0:
-                found[variable.name] = _binding(body, use.node.input[1])
+        for body, use in graph.follow(Tensor(variable.name), running=restoring):
+            if use.node.op in ASSIGN_OPS and use.slot == 0:
+                found[variable.name] = _binding(body, use.node.input[1], constant)
     return found
 
 
-def _binding(body: Body, value: str) -> Binding | None:
+def _binding(body: Body, value: str, constant: Callable[[Body, str], list[Any] | None]) -> Binding | None:
     source = body.origin(value, PASS_THROUGH_OPS | {"_CopyFromHostToGpu"})
     node = body.nodes.get(source.node)
     if node is None or node.op not in RESTORE_OPS or len(node.input) < 2:
         return None
-    keys = tensors.constant(body, node.input[1])
-    slices = [b""] if node.op == "Restore" else tensors.constant(body, node.input[2])
+    keys = constant(body, node.input[1])
+    slices = [b""] if node.op == "Restore" else constant(body, node.input[2])
     if not keys or not slices or source.output >= min(len(keys), len(slices)):
         return None
     key, part = keys[source.output], slices[source.output]

@@ -131,7 +131,7 @@ def command(
 
 def _greeting(service: Service, endpoints: Endpoints, listening: Listening) -> Iterator[str]:
     from sigserve.api import serve
-    from sigserve.api.show import curl_command, sample_request
+    from sigserve.api.sample_request import curl_command, sample_request
     from sigserve.serving.calls.advice import model_url
     from sigserve.serving.raw_input.examples import raw_arguments
 

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 
 import click
 
-from sigserve.api.show import ServerSummary, Summary, TensorSummary, builder_template, curl_command, show
+from sigserve.api.sample_request import curl_command
+from sigserve.api.show import ServerSummary, Summary, TensorSummary, builder_template, show, show_stored
 from sigserve.cli import console, options
 from sigserve.cli.console import say, table
 from sigserve.cli.reports.findings import print_findings
@@ -99,7 +100,10 @@ def command(
     if template:
         print(builder_template(model, overrides), end="")
         return
-    summary = show(model, overrides, write_recipe=write_recipe, client=client)
+    if is_address(model):
+        summary = show(model, overrides, write_recipe=write_recipe, client=client)
+    else:
+        summary = show_stored(model, overrides, write_recipe, only_for_curl=not (request or as_json))
     if write_recipe:
         console.note(f"Wrote {write_recipe}")
     if request:

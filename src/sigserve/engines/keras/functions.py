@@ -13,7 +13,7 @@ import numpy as np
 from sigserve.engines.keras.libraries import keras_2, keras_3, tf
 from sigserve.formats.keras.era import DATA_FORMATS, Era
 from sigserve.formats.keras.lambdas import allowed
-from sigserve.formats.keras.lambdas.builtin_functions import NUMERIC
+from sigserve.formats.keras.lambdas.arithmetic import NUMERIC
 
 # Names that Keras, NumPy and TensorFlow have dropped, and what does the same today.
 _RENAMED = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 import re
@@ -59,6 +60,12 @@ def read_checkpoint(prefix: str) -> Checkpoint | None:
 
 def v2_entries(checkpoint: Checkpoint) -> Iterator[Entry]:
     shards = 1
+
+    @functools.cache
+    def shard_path(number: int, total: int) -> Path:
+        path = Path(f"{checkpoint.prefix}.data-{number:05d}-of-{total:05d}")
+        return checkpoint.renamed.get(path, path)
+
     for key, value in sstable.read_entries(checkpoint.files[0]):
         if not key:  # the header, which sorts first
             shards = BundleHeader.FromString(value).num_shards
@@ -68,8 +75,7 @@ def v2_entries(checkpoint: Checkpoint) -> Iterator[Entry]:
         proto = BundleEntry.FromString(value)
         # The slices of a partitioned variable have keys of the form 00 name 00 01 extents.
         name = key[1:].partition(b"\0\1")[0] if key.startswith(b"\0") else key
-        shard = Path(f"{checkpoint.prefix}.data-{proto.shard_id:05d}-of-{shards:05d}")
-        yield Entry(name.decode(errors="replace"), checkpoint.renamed.get(shard, shard), proto)
+        yield Entry(name.decode(errors="replace"), shard_path(proto.shard_id, shards), proto)
 
 
 def _read_v2(prefix: str, index: Path) -> Checkpoint:

@@ -93,7 +93,9 @@ def _faults(exam: Examination, rule_name: str, remedy: str, needs: str = "") -> 
         return
     every = [*model.checkpoint.damage, *exam.survey.damage]
     own = [damage for damage in every if damage.rule == rule_name]
-    bindings = needed_bindings(model) if own and model.signatures else None
+    if not own:
+        return
+    bindings = needed_bindings(model) if model.signatures else None
     needed = keys_read(model) if bindings is None else {binding.key for binding in bindings.values()}
     for damage in own:
         fault = Fault(f"{damage.file} {damage.description}.", remedy)

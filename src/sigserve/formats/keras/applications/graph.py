@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from sigserve.formats.keras import layer_types
 from sigserve.formats.keras.from_script import layer_weights
 from sigserve.formats.keras.lambdas.expression import TensorType
-from sigserve.formats.keras.topology import Entry
+
+if TYPE_CHECKING:
+    from sigserve.formats.keras.topology import Entry
 
 Shape = tuple[int, ...]
 

@@ -9,6 +9,8 @@ from typing import Any
 from sigserve.formats.keras.lambdas.refusal import Refused
 
 MOST_ITEMS = 10_000
+NUMERIC: dict[str, Callable[..., Any]] = {f.__name__: f for f in (abs, float, int, len, max, min, round)}
+"""The built-in functions that can remain in an expression."""
 _MOST_BITS = 1024
 _SEQUENCES = (tuple, list, str, bytes)
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 from sigserve.formats.keras.lambdas import allowed, conditions
+from sigserve.formats.keras.lambdas.arithmetic import NUMERIC
 from sigserve.formats.keras.lambdas.expression import EACH, MAP, Expression, Listed, expressions_in
 from sigserve.formats.keras.lambdas.refusal import Refused
 from sigserve.formats.keras.lambdas.semantics import Caller, Semantics
 
-NUMERIC: dict[str, Callable[..., Any]] = {f.__name__: f for f in (abs, float, int, len, max, min, round)}
-"""The built-in functions that can remain in an expression."""
 _TYPES: dict[str, type] = {each.__name__: each for each in (bool, dict, float, int, list, tuple)}
 
 

@@ -11,8 +11,7 @@ from itertools import zip_longest
 from typing import Any
 
 from sigserve.formats.keras.lambdas import allowed, products
-from sigserve.formats.keras.lambdas.arithmetic import MOST_ITEMS, operate
-from sigserve.formats.keras.lambdas.builtin_functions import NUMERIC
+from sigserve.formats.keras.lambdas.arithmetic import MOST_ITEMS, NUMERIC, operate
 from sigserve.formats.keras.lambdas.expression import (
     EACH,
     MAP,

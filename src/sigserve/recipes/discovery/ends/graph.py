@@ -74,6 +74,8 @@ def _first_readings(flow: ValueFlow, start: Value) -> Iterator[Reading]:
         passed = [each for each in readings if each.node.op in _KEEPS_RANGE and each.slot == 0]
         yield from (each for each in readings if each not in passed and each.node.op not in SHAPE_OPS)
         values = [Value(each.value.calls, Tensor(each.node.name)) for each in passed]
+        if not values:
+            return
 
 
 def _with_arithmetic(ends: Ends, flow: ValueFlow, reading: Reading) -> Ends:
