@@ -15,6 +15,7 @@ from support.stand_in import stand_in
 import sigserve
 from sigserve import ClientOptions
 from sigserve.engines.remote import address, profile, retries
+from sigserve.probing import agreement
 
 X = np.arange(1, 1001, dtype=np.float32)
 
@@ -84,6 +85,23 @@ def test_each_row_is_sent_once_unless_batches_are_asked_for(stock, caplog):
         scores(stock.rest, batch_size=None, overrides=sigserve.Overrides(group_by="x"))
     assert (scores(stock.rest, X[:20], batch_size=None) == X[:20] + np.arange(20)).all()
     assert len(stock.calls) == 20 and "--batch-size 256" in caplog.text
+
+
+@pytest.mark.parametrize("varying", [[1], [2], [1, 2]])
+def test_compare_does_not_take_a_state_for_randomness(stock, varying):
+    calls = itertools.count(1)
+    stock.versions = {1: lambda x: x, 2: lambda x: x} | dict.fromkeys(varying, lambda x: x + next(calls) % 3)
+    with pytest.raises(sigserve.ModelError, match=r"has state or draws.*--stateless"):
+        sigserve.compare(f"{stock.rest}/versions/1", f"{stock.rest}/versions/2")
+    assert len(stock.calls) <= 12
+
+
+def test_compare_draws_from_servers_that_are_said_to_have_no_state(stock, monkeypatch):
+    monkeypatch.setattr(agreement, "DRAWS", 30)
+    random = np.random.default_rng(0)
+    stock.reset(lambda x: x + random.normal(size=x.shape))
+    (output,) = sigserve.compare(stock.rest, stock.rest, count=1, stateless=True).outputs
+    assert output.same and "it is random" in output.detail
 
 
 def test_a_resumed_job_keeps_its_version_and_its_journal_has_no_token(stock, tmp_path):

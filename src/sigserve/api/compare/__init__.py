@@ -52,6 +52,7 @@ def compare(
     rtol: float = agreement.RTOL,
     atol: float = agreement.ATOL,
     allow_state_changes: bool = False,
+    stateless: bool = False,
     client: ClientOptions | None = None,
     first_token_file: PathLike | None = None,
     second_token_file: PathLike | None = None,
@@ -63,6 +64,7 @@ def compare(
     Its token is never sent to two hosts: those take `first_token_file` and `second_token_file`.
     Changes are those from the first to the second.
     A served model with state is called only with `allow_state_changes`, since its callers share that state.
+    `stateless` says that a server which does not tell has none, so that its varying answers are random.
     """
     overrides = overrides or Overrides()
     if address.is_url(first) and overrides != _for_second(overrides):
@@ -85,9 +87,11 @@ def compare(
                 "nobody else uses that server.",
                 Code.FAILED_PRECONDITION,
             )
-        if has_state:  # a stock server does not know, and a retry could run a call twice
-            for server in servers:
+        for server in servers:
+            if has_state:  # a stock server does not know, and a retry could run a call twice
                 server.profile = replace(server.profile, has_state=True)
+            elif stateless:
+                server.profile = replace(server.profile, has_state=False)
         may_overlap = servers and all(server.profile.has_state is False for server in servers)
         workers = client.concurrency if may_overlap else 1
         old, new = (side.model.signatures for side in sides)

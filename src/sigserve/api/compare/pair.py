@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from sigserve.api.compare.sides import Side
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.files.request_files import Request
-from sigserve.errors import InputError
+from sigserve.engines.remote.connection import Connection
+from sigserve.errors import Code, InputError, ModelError
 from sigserve.model.model import Model
 from sigserve.model.signature import TensorSpec
 from sigserve.probing import agreement
@@ -26,6 +27,8 @@ from sigserve.recipes.discovery.ends import sigmoid_outputs
 from sigserve.scoring.threads import overlapped
 from sigserve.serving.rollouts import examples
 from sigserve.text import shorten
+
+_REPEATS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +80,12 @@ def _partners(first: Mapping[str, TensorSpec], second: Mapping[str, TensorSpec])
         elif len(free) == len(first) - len(pairs) == 1:
             pairs[key] = free[0]
     return pairs
+
+
+def _varies(call: Callable[[], agreement.Outputs], answer: agreement.Outputs, keys: Sequence[str]) -> bool:
+    """Whether a few more calls give another value for one of these outputs."""
+    repeats = (call() for _ in range(_REPEATS))
+    return any(not agreement.difference(answer[key], again[key]).same for again in repeats for key in keys)
 
 
 class Pair:
@@ -182,14 +191,41 @@ class Pair:
         found = agreement.differences(answers[0], answers[1], *self._tolerances)
         steady = {key: answers[0][key] for key in found}
         if not self._changes_state():  # else a second call's other answer would pass for randomness
+            may_be_random = self._may_be_random(found, answers, (first, second))
             if self._tolerances == (agreement.RTOL, agreement.ATOL):  # a user's own tolerances are exact
                 reference = functools.partial(self._sides[0].call, self._old)
                 found = agreement.differences_on(reference, inputs, answers[0], answers[1])
             for key in [key for key, item in found.items() if not item.same]:
-                if any(not agreement.difference(answers[0][key], first()[key]).same for _ in range(5)):
+                if may_be_random and _varies(first, answers[0], [key]):
                     found[key] = agreement.in_distribution(first, second, key)
                     del steady[key]
         return _Answered(found, steady, answers[1])
+
+    def _may_be_random(
+        self,
+        found: Mapping[str, agreement.Difference],
+        answers: Sequence[agreement.Outputs],
+        calls: Sequence[Callable[[], agreement.Outputs]],
+    ) -> bool:
+        """Where a server does not tell, an answer that varies may come of state as well as of chance."""
+        differing = [key for key, item in found.items() if not item.same]
+        silent = [isinstance(side, Connection) and side.profile.has_state is None for side in self._sides]
+        if not differing or not any(silent):
+            return True
+        # A side that has no state and varies shows that the model is random.
+        for place in sorted(range(2), key=silent.__getitem__):
+            if not _varies(calls[place], answers[place], differing):
+                continue
+            if not silent[place]:
+                return True
+            raise ModelError(
+                f"The {'second' if place else 'first'} server gave two answers to the same request, so its "
+                "model has state or draws random numbers, and it does not say which. If it has state, these "
+                "calls have changed that. Give that model's files as one side, or pass --stateless if you "
+                "know that it has none.",
+                Code.FAILED_PRECONDITION,
+            )
+        return False
 
     def _changes_state(self) -> bool:
         graphs = [side.model for side in self._sides if side.model.graph.nodes]

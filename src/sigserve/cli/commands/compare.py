@@ -41,6 +41,11 @@ _EXAMPLES = 5
     is_flag=True,
     help="Send requests to a stateful model on a server, although they change its state for other callers.",
 )
+@click.option(
+    "--stateless",
+    is_flag=True,
+    help="The model on TensorFlow Serving has no state, so an answer that varies is random.",
+)
 @click.option("--first-token-file", metavar="FILE", help="The bearer token for FIRST alone.")
 @click.option("--second-token-file", metavar="FILE", help="The bearer token for SECOND alone.")
 @options.concurrent_client
