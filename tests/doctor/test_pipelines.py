@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.builders import run_stock, save_v1, v1_session, weights
-from support.common import opened
+from support.common import model_path, opened
 
 import sigserve
 from sigserve import Overrides
@@ -174,6 +174,10 @@ def test_steps_and_layers_that_spell_out_the_batch_size_take_any(tmp_path):
     wanted = save_with_signature(tmp_path / "plain", PIPELINES["map"])
     save_with_signature(tmp_path / "fixed", pipeline, lambda v1, b: v1.reshape(b, [2, 4]) @ weights(v1, 4, 3))
     assert_answers(tmp_path / "fixed", {"x": X}, wanted)
+    for path in (tmp_path / "fixed", model_path("checkpoint_fixed_batch")):
+        summary = sigserve.show(path)
+        assert [each.shape for each in summary.signatures["serving_default"].outputs.values()] == [(-1, 3)]
+        assert "not-batchable" not in [finding.rule for finding in summary.findings]
 
 
 def test_a_model_that_is_built_for_one_batch_size_refuses_another(tmp_path):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from sigserve.doctor.pipelines import carrying, cutting, readers
 from sigserve.doctor.pipelines.plan import Plan, plan_for
 from sigserve.doctor.pipelines.steps import Obstacle
 from sigserve.doctor.signatures.naming import keys_for
+from sigserve.model import shapes, tensors
 from sigserve.model.editing import become, put_signature
 from sigserve.model.graph import PLACEHOLDER_OPS, Graph, Tensor
 from sigserve.model.model import Model
+from sigserve.model.shapes import Shape
 from sigserve.model.signature import PREPROCESSED_KEY, Signature, spec_of, tensor_info
 from sigserve.protos.core import NodeDef
 
@@ -109,6 +111,8 @@ def _bypass(model: Model, name: str, is_shared: bool, done: Bypass) -> set[str]:
     fillers = readers.fillers(graph, readers.handle_of(graph, reader))
     done.was_started_by_each_call |= any(node.name in model.serving_nodes() for node in fillers)
     running = model.serving_nodes() | model.init_nodes()
+    recorded = _output_shapes(model)
+    batch_sizes = {shape[0] for each in outputs if (shape := cutting.delivered_shape(graph, reader, each))}
     if isinstance(plan, Obstacle):
         done.obstacles.append(plan.reason)
         moves = cutting.cut(graph, reader, outputs)
@@ -125,9 +129,32 @@ def _bypass(model: Model, name: str, is_shared: bool, done: Bypass) -> set[str]:
             if Tensor.parse(info.name) in moves:
                 info.name = str(moves[Tensor.parse(info.name)])
     model.changed()
+    _free_outputs(model, recorded, batch_sizes)
     if isinstance(plan, Obstacle):
         return {tensor.node for tensor in moves.values()}
     return _inputs_behind(model.graph, plan, moves.values(), fed)
+
+
+def _output_shapes(model: Model) -> dict[tuple[str, str], Shape]:
+    """As the graph records them, by the keys of the signature and the output."""
+    return {
+        (key, name): tensors.shape_of(model.graph, Tensor.parse(spec.tensor))
+        for key, signature in model.signatures.items()
+        for name, spec in signature.outputs.items()
+        if spec.tensor
+    }
+
+
+def _free_outputs(
+    model: Model, before: Mapping[tuple[str, str], Shape], batch_sizes: Collection[int]
+) -> None:
+    """Where the graph has lost the training batch size, the signatures must not declare it either."""
+    for (key, name), shape in _output_shapes(model).items():
+        old = before.get((key, name))
+        if old and shape != old:
+            free = shape or (-1, *(-1 if size in batch_sizes else size for size in old[1:]))
+            model.meta_graph.signature_def[key].outputs[name].tensor_shape.CopyFrom(shapes.to_proto(free))
+    model.changed()
 
 
 def _drop_unread_datasets(model: Model) -> None:
