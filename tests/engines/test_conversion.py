@@ -210,6 +210,16 @@ def test_the_file_fails_where_it_would_give_another_answer(function, fitting, un
     assert_same(in_onnx(frozen)[0], [answered, (values, None)])
 
 
+def test_small_logarithms_keep_their_digits():
+    def logarithms(x):
+        return [tf.nn.softplus(x), tf.math.log1p(tf.exp(x)), tf.math.log1p(-tf.sigmoid(x) / 2)]
+
+    frozen, [(values, expected)] = traced(logarithms, [np.linspace(-16, 20, 721, dtype=np.float32)])
+    for run in (in_onnx(frozen)[0], LiteRTBackend(to_tflite(frozen).content, 1)):
+        np.testing.assert_allclose(run(values)[:2], expected[:2], rtol=1e-5)
+        np.testing.assert_allclose(run(values)[2], expected[2], rtol=1e-5, atol=1e-7)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_rewritten_op_answers_and_refuses_as_tensorflow_does(name):
     frozen, calls = traced(*CASES[name])

@@ -7,10 +7,16 @@ from sigserve.engines.conversion.values import Symbol, tf
 
 
 def log1p(x: Symbol) -> Symbol:
-    """The last factor undoes the rounding of `1 + x`."""
-    total = 1 + x
-    corrected = tf.math.log(total) * (x / (total - 1))
-    return tf.where(tf.equal(total, 1) | (x > x.dtype.max), x, corrected)
+    """Near zero it is the series of `2 * atanh(x / (2 + x))`.
+
+    The usual correction for the rounding of `1 + x` needs `(1 + x) - 1`, which LiteRT takes for `x`.
+    """
+    ratio = x / (2 + x)
+    square, terms = ratio * ratio, 10 if x.dtype == tf.float64 else 4
+    series = tf.constant(2 / (2 * terms - 1), x.dtype)
+    for power in reversed(range(terms - 1)):
+        series = series * square + 2 / (2 * power + 1)
+    return tf.where(tf.abs(x) < 0.25, ratio * series, tf.math.log(1 + x))
 
 
 def expm1(x: Symbol) -> Symbol:
