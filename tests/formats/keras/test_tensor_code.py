@@ -188,6 +188,17 @@ def test_a_model_that_always_gets_a_further_argument_is_refused(tmp_path, parame
     assert f'always called with a value for "{name}"' in refusal(called_model(tmp_path, parameters, calls))
 
 
+def test_a_builder_does_not_run_a_model_without_the_mask_that_it_always_gets(tmp_path):
+    path = called_model(tmp_path, "mask=None", "model(x, mask=x > 1)")
+    script = tmp_path / "train.py"
+    code = script.read_text().replace("dense(x)", "dense(x if mask is None else tf.where(mask, x, 0.0))")
+    script.write_text(code)
+    with pytest.raises(sigserve.ModelError, match=r'value for "mask".*class Served\(Mine\)'):
+        sigserve.run(path, [[1, 2, 3]], sigserve.Overrides(builder=f"{script}:model"))
+    script.write_text(f"{code}\nclass Served(Mine):\n  def call(self, x): return super().call(x, mask=x > 1)")
+    assert sigserve.run(path, [[1, 2, 3]], sigserve.Overrides(builder=f"{script}:Served"))["output_1"] == 6
+
+
 def test_a_base_class_without_layers_is_not_offered_as_a_builder(tmp_path):
     code = "class Base(Model):\n  def load(self): pass\nclass Mine(Model):\n  def call(self, x): return x"
     found = builders_for(script_projects.project(tmp_path, train=code))

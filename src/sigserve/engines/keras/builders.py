@@ -23,6 +23,7 @@ from sigserve.engines.keras.training_scripts.slicing import Slicer, is_main_bloc
 from sigserve.engines.keras.user_code import UserModule
 from sigserve.errors import Code, ModelError
 from sigserve.formats.keras.era import Era
+from sigserve.formats.keras.from_script.tensor_code.scripts import Scripts
 from sigserve.formats.keras.model import KerasModel
 from sigserve.formats.scripts.parsing import Script
 from sigserve.formats.scripts.statements import called_name, root_of
@@ -50,6 +51,7 @@ def make(model: KerasModel) -> Made:
         if _is_graph(built):
             made = Made(built, None, [])
         else:
+            builder.require_plain_call(built)
             made = Made(*subclass_inputs.call_once(builder.make, built, choices.input_shapes, index))
     source = builder.module.script.text if builder.module.script else ""
     made.decisions.extend([*builder.decisions, *old_defaults.doubts(made.keras_model, model, source)])
@@ -92,6 +94,20 @@ class _Builder:
             found = self._called(found)
         self.is_used = True
         return self._model_in(found)
+
+    def require_plain_call(self, built: Any) -> None:
+        """The model will get only its inputs, so its script must not always give it more, such as a mask."""
+        name = type(built).__name__
+        files = [self.model.source.file, *([self.module.script.path] if self.module.script else [])]
+        sites = [site for file in files for site in Scripts(file).sites([name]) if site.instance]
+        uses = [site.call_arguments for site in sites if site.subject.name == name]
+        given = [each.always_given for each in uses if each.is_called]
+        if given and all(given):
+            raise ModelError(
+                f"its script always calls {name} with a value for {quoted(given[0])}, and without that it "
+                f"computes something else. Add a class that passes the value, and give that to {_FLAG}: "
+                f"class Served({name}): def call(self, x): return super().call(x, {given[0][0]}=...)"
+            )
 
     def _called(self, function: Any) -> Any:
         args = [self._value(each) for each in self.call.args] if self.call else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from sigserve.formats.keras.from_script.tensor_code.base_layer import MODEL, method_name
 from sigserve.formats.scripts import values as script
@@ -11,13 +11,16 @@ from sigserve.formats.scripts import values as script
 _PASS_ONLY_INPUTS = ("evaluate", "fit", "predict", "predict_on_batch", "train_on_batch")
 
 
-class CallArguments(NamedTuple):
+@dataclass(frozen=True)
+class CallArguments:
     """Names of parameters of the model's `call`."""
 
     always_none: tuple[str, ...] = ()
     """They have no default, and the script passes None each time."""
     always_given: tuple[str, ...] = ()
     """The script never leaves them at their defaults, so the model without them computes something else."""
+    is_called: bool = field(default=False, repr=False)
+    """Whether the script calls the model at all. Two sites that differ only in this are the same."""
 
 
 def call_arguments(instance: script.Instance | None, calls: Sequence[script.Call]) -> CallArguments:
@@ -42,7 +45,7 @@ def call_arguments(instance: script.Instance | None, calls: Sequence[script.Call
             always_none.append(name)
         elif _changes_result(name, default) and not any(_is_same(value, default) for value in values):
             always_given.append(name)
-    return CallArguments(tuple(always_none), tuple(always_given))
+    return CallArguments(tuple(always_none), tuple(always_given), bool(uses))
 
 
 def _changes_result(name: str, default: script.Value) -> bool:
