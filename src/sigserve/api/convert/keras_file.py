@@ -76,14 +76,8 @@ def convert(job: Job) -> Converted:
         output.publish(staged, path, job)
     if reference is not job.model:
         proof = dataclasses.replace(proof, result="ran", detail=f"{proof.detail} {keras_notes.OWN_SIGNATURE}")
-    return Converted(
-        source=str(job.model.location),
-        to=job.to,
-        output=path,
-        size=size,
-        findings=tuple(report.findings(job)),
-        proofs=(proof,),
-        repair_proof=repair_proof,
+    return dataclasses.replace(
+        report.of_file(job, path, size, proof, repair_proof),
         notes=tuple(keras_notes.notes(job, layered, assembly, model, settings, step)),
     )
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from sigserve.api.convert.job import Job
+from sigserve.api.convert.job import Converted, Job
 from sigserve.api.fix import is_unchanged, reference_for
 from sigserve.codecs.arrays import Array
 from sigserve.doctor.findings import Finding
@@ -22,6 +22,19 @@ from sigserve.recipes import recipe_file
 from sigserve.text import quoted
 
 _MOST_REPAIR_CASES = 8
+
+
+def of_file(job: Job, path: Path, size: int, proof: Proof, repair_proof: Proof | None) -> Converted:
+    """What every written file reports. Its format adds the rest."""
+    return Converted(
+        source=str(job.model.location),
+        to=job.to,
+        output=path,
+        size=size,
+        findings=tuple(findings(job)),
+        proofs=(proof,),
+        repair_proof=repair_proof,
+    )
 
 
 def findings(job: Job) -> list[Finding]:

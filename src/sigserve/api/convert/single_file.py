@@ -69,14 +69,8 @@ def convert(job: Job, file_format: FileFormat) -> Converted:
         departures = conversion.departures(written)
         size = _size(written.path)
         output.publish(written.path, path, job)
-    return Converted(
-        source=str(job.model.location),
-        to=job.to,
-        output=path,
-        size=size,
-        findings=tuple(report.findings(job)),
-        proofs=(proof,),
-        repair_proof=repair_proof,
+    return dataclasses.replace(
+        report.of_file(job, path, size, proof, repair_proof),
         recipe=recipe.outcome,
         departures=tuple(departures),
         quantization=measured,

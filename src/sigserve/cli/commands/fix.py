@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from sigserve.api.check import Report, subjects
-from sigserve.api.fix import Fixed, FixOptions, fix
+from sigserve.api.fix import Fixed, FixOptions, fix_location
 from sigserve.api.fix.recipe import FixedRecipe
 from sigserve.api.fix.tree import fix_each
 from sigserve.cli import console, options
@@ -15,7 +15,7 @@ from sigserve.cli.reports.recipes import print_recipe
 from sigserve.doctor.findings import BrokenModel, blocks
 from sigserve.doctor.overrides import Overrides
 from sigserve.formats.baked_signature import RECIPE_PATH
-from sigserve.formats.finding.locate import as_path, holds_several
+from sigserve.formats.finding.locate import as_path, holds_several, locate
 from sigserve.recipes.choices import RECIPE_KEY
 from sigserve.text import count, one_line
 
@@ -75,35 +75,22 @@ def command(
     if output is None:  # a dry run, which then has no folder to look into
         output = "repaired"
         force = True
-    rename = _new_names(renames)
+    chosen = FixOptions(
+        dry_run=dry_run,
+        warmup=warmup,
+        force=force,
+        samples=samples,
+        quantiles=quantiles,
+        rename=_new_names(renames),
+        any_batch=any_batch,
+    )
     if holds_several(model):
         if requests:
             raise click.UsageError("--request fits one model, and this is a tree of them.")
-        chosen = FixOptions(
-            dry_run=dry_run,
-            warmup=warmup,
-            force=force,
-            samples=samples,
-            quantiles=quantiles,
-            rename=rename,
-            any_batch=any_batch,
-        )
         _fix_tree(model, output, chosen, as_json, overrides)
         return
     try:
-        fixed = fix(
-            model,
-            output,
-            overrides,
-            dry_run=dry_run,
-            warmup=warmup,
-            requests=requests,
-            force=force,
-            samples=samples,
-            quantiles=quantiles,
-            rename=rename,
-            any_batch=any_batch,
-        )
+        fixed = fix_location(locate(model), as_path(output), overrides, chosen, requests)
     except BrokenModel as error:
         if as_json:
             console.print_json({"fixed": [], "failed": [{"path": model, "findings": error.findings}]})
