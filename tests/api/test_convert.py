@@ -222,6 +222,13 @@ def test_a_nan_is_reported_where_its_place_decides(tf, saved, tmp_path):
     assert 'If a NaN reaches Max at "raw"' in converted.departures[-1].text
 
 
+def test_a_nan_is_reported_in_whichever_column_the_file_loses_it(tf, saved, tmp_path):
+    source = saved(lambda x: {"y": tf.exp(x[:, 37])}, x=("float32", [None, 64]))
+    converted = sigserve.convert(source, tmp_path, to="tflite")
+    is_kept = np.isnan(stock(converted.output, x=ROWS[:1] * np.nan)["y"]).all()  # by this processor's kernel
+    assert any(each.text.startswith('Given NaN in "x", ') for each in converted.departures) != is_kept
+
+
 def test_an_index_that_only_tensorflow_refuses_is_reported(tf, saved, plain_tf2onnx, tmp_path):
     source = saved(lambda ids: {"y": tf.gather(TABLE, ids)}, ids=("int32", [None]))
     printed = invoke(source, "--to", "onnx", "--output", tmp_path).stdout

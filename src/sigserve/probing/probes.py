@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sigserve.codecs import values
 from sigserve.codecs.arrays import Array
 from sigserve.model.features import string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
+from sigserve.probing import variations
 from sigserve.probing.samples import Sampler
+from sigserve.probing.variations import Draw, as_type
 
 Feeds = Mapping[str, Array]
-Draw = Callable[[tuple[int, ...]], ArrayLike]
 
 
 def sampled(model: Model, signature: Signature, seed: int | None = None, rows: int = 1) -> dict[str, Array]:
@@ -103,24 +102,14 @@ class Prober:
     def filled(self, rows: int, draw: Draw) -> Iterator[dict[str, Array]]:
         """Ordinary inputs, with each in turn replaced by what `draw` gives for its shape."""
         for name in self._numeric():
-            feeds = self.ordinary(rows)
-            feeds[name] = as_type(draw(feeds[name].shape), feeds[name].dtype)
-            yield feeds
+            yield variations.filled(self.ordinary(rows), name, draw)
 
     def spiked(self, rows: int, value: float) -> Iterator[dict[str, Array]]:
         """Ordinary inputs, with one element of each in turn set to `value`."""
         for name in self._numeric():
             feeds = self.ordinary(rows)
             if feeds[name].size and (feeds[name].dtype.kind == "f" or np.isfinite(value)):
-                feeds[name].flat[self.random.integers(feeds[name].size)] = as_type(value, feeds[name].dtype)
-                yield feeds
+                yield variations.spiked(feeds, name, value, int(self.random.integers(feeds[name].size)))
 
     def _numeric(self) -> list[str]:
         return [name for name, value in self.example.items() if value.dtype.kind in "fiu"]
-
-
-def as_type(numbers: ArrayLike, dtype: np.dtype[Any]) -> Array:
-    """Whole numbers are clipped to their range, where a cast would wrap them around."""
-    if dtype.kind in "iu":
-        numbers = np.clip(numbers, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
-    return np.asarray(numbers).astype(dtype)

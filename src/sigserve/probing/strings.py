@@ -19,7 +19,8 @@ from sigserve.model import dtypes
 from sigserve.model.features import Content, Feature, string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
-from sigserve.probing.probes import Draw, Feeds, Prober, as_type, sampled
+from sigserve.probing.probes import Feeds, Prober, sampled
+from sigserve.probing.variations import Draw, as_type
 from sigserve.protos.core import Example
 
 _PLAIN_WORDS = b"the quick brown fox jumps over a lazy dog and it was not very good at all".split()

@@ -15,6 +15,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.engines.conversion.outcome import Difference, original_name
 from sigserve.engines.engine import Frozen
 from sigserve.model.graph import Graph
+from sigserve.probing import variations
 from sigserve.proving.conversion.cases import Case, Cases, Values
 from sigserve.proving.conversion.judge import Judge
 from sigserve.proving.conversion.stock_runtimes import Failure, StockFile
@@ -24,7 +25,6 @@ _MOST_INPUTS = 32
 _FAR = 1_000_000
 _WRONG_SHAPE = "a wrong shape"
 _ANY_NUMBER = {-1: "a negative value or index (-1)", _FAR: f"a value or index out of range ({_FAR:,})"}
-_ONLY_FLOATS = {math.nan: "NaN", math.inf: "infinity"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def departures(
             keys_by_finding.setdefault((what, found), []).append(key)
     listed = []
     for (what, found), keys in keys_by_finding.items():
-        place = f" in {quoted(keys)}" if any(keys) else ""
+        place = f" in {quoted(dict.fromkeys(keys))}" if any(keys) else ""
         listed.append(Departure(f"Given {what}{place}, {found.text}.", found.is_silent))
     first_of_each: dict[Departure, Case] = {}
     for case in outside:
@@ -136,9 +136,10 @@ def _bad_requests(cases: Cases) -> Iterator[_BadRequest]:
     for key in keys:
         value = example[key]
         for what, element in _bad_elements(value):
-            changed = value.copy()
-            changed.flat[0] = element
-            yield _BadRequest(what, key, {**example, key: changed})
+            yield _BadRequest(what, key, variations.spiked(example, key, element, 0))
+        if value.dtype.kind == "f":
+            for number, inputs in variations.non_finite(example, key, cases.prober.random):
+                yield _BadRequest("NaN" if math.isnan(number) else "infinity", key, inputs)
         if value.dtype.kind in "fiu":
             yield _BadRequest("nothing but zeros", key, {**example, key: np.zeros_like(value)})
         if (declared := specs[key].shape) and declared[-1] > 0:
@@ -147,7 +148,7 @@ def _bad_requests(cases: Cases) -> Iterator[_BadRequest]:
         yield _BadRequest("a batch of no rows", "", {key: value[:0] for key, value in example.items()})
 
 
-def _bad_elements(value: Array) -> Iterator[tuple[str, object]]:
+def _bad_elements(value: Array) -> Iterator[tuple[str, bytes | int]]:
     if not value.size:
         return
     if value.dtype.kind == "O":
@@ -155,10 +156,7 @@ def _bad_elements(value: Array) -> Iterator[tuple[str, object]]:
         yield "an unknown word", "unknöwn".encode()
         yield "bytes that are not UTF-8", b"\xff"
     elif value.dtype.kind == "f":
-        numbers = _ANY_NUMBER | _ONLY_FLOATS
-        yield from (
-            (what, number) for number, what in numbers.items() if number != _FAR or value.itemsize > 2
-        )
+        yield from ((what, n) for n, what in _ANY_NUMBER.items() if n != _FAR or value.itemsize > 2)
     elif value.dtype.kind in "iu":
         limits = np.iinfo(value.dtype)
         yield from ((what, n) for n, what in _ANY_NUMBER.items() if limits.min <= n <= limits.max)

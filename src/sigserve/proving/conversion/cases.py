@@ -19,7 +19,8 @@ from sigserve.model.model import Model
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import Signature
 from sigserve.probing.feeds import made_up
-from sigserve.probing.probes import Draw, Feeds, Prober
+from sigserve.probing.probes import Feeds, Prober
+from sigserve.probing.variations import everyday_fillings
 from sigserve.proving import trial
 from sigserve.proving.conversion.apart import PROBE_SECONDS, tensorflow_answers
 from sigserve.proving.proof import first_line
@@ -173,14 +174,9 @@ class Cases:
         changes = {*_LONGER, 1 - min(lengths), -(min(lengths) // 2)} - {0} if lengths else set()
         yield from (self._by_key(prober.ordinary(2, longer)) for longer in sorted(changes))
         yield from (self._by_key(prober.spread(2, limit, limit <= 8)) for limit in _VALUE_LIMITS)
-        draws: list[Draw] = [
-            lambda shape: random.integers(0, 2, shape),
-            lambda shape: random.integers(0, 8, shape),
-            lambda shape: random.integers(0, 256, shape),
-            lambda shape: random.integers(-16, 16, shape) / 2,  # these land on thresholds and ties
-        ]
-        for draw in draws:
-            yield from map(self._by_key, itertools.islice(prober.filled(2, draw), _MOST_PROBES_OF_A_KIND))
+        for filling in everyday_fillings(random):
+            requests = itertools.islice(prober.filled(2, filling.draw), _MOST_PROBES_OF_A_KIND)
+            yield from map(self._by_key, requests)
 
     def _find_free_axes(self) -> None:
         """For inputs with no declared shape: the axes that TensorFlow lets grow, together or each alone."""

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
@@ -18,17 +17,17 @@ from sigserve.engines import names
 from sigserve.engines.runner import Runner
 from sigserve.errors import Code, SigserveError
 from sigserve.model.signature import Signature
+from sigserve.probing import variations
 from sigserve.probing.probes import Feeds, fetches_of
+from sigserve.probing.variations import Draw, Shapes, resized, with_rows
 from sigserve.system.subprocess_calls import announce_stage
 
 Kind = Literal["ordinary", "float", "integer", "non-finite", "short", "empty", "unequal", "misshapen"]
-Shapes = Mapping[str, tuple[int, ...]]
 MAGNITUDES = (8.0, 256.0, 5000.0, 1e6, 2.0**31 - 1, 1e12, 1e30)
 SHORT_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 CALL_SECONDS = 20.0
 _LEAST_SECONDS = 1.0
 _MOST_VARIED_INPUTS = 24
-_PLACES = 5
 _FEW_VALUES = 100
 _ODD_STRINGS = (b"", b" ", "Ünïcode ✓ 語".encode(), b"Two  WORDS, and: more!", b"-1", b"7", b"x" * 300)
 _STRUCTURE = re.compile(r"(.*[/_])?(indices|dense_shape|row_splits_\d+)")
@@ -44,20 +43,6 @@ class Case:
     """The magnitude or the length that it tries."""
     expected: list[Array] | None = None
     error: str = ""
-
-
-def resized(value: Array, shape: Sequence[int]) -> Array:
-    """The same values in another shape, repeated or cut."""
-    if value.size:
-        return np.resize(value, shape)
-    return np.full(shape, b"" if value.dtype.kind == "O" else 0, value.dtype)
-
-
-def with_rows(feeds: Feeds, shapes: Shapes, rows: int) -> dict[str, Array]:
-    return {
-        name: resized(value, (rows, *value.shape[1:])) if shapes[name][:1] == (-1,) else value
-        for name, value in feeds.items()
-    }
 
 
 class CaseMaker:
@@ -125,47 +110,35 @@ class CaseMaker:
         is_small = not self.structure and sum(each.size for each in base.values()) <= _FEW_VALUES
         many = with_rows(base, shapes, 64) if is_small else base
 
-        def filled(feeds: Feeds, numbers: ArrayLike) -> Feeds:
-            if value.dtype.kind in "iu":
-                limits = np.iinfo(value.dtype)
-                numbers = np.clip(numbers, float(limits.min), float(limits.max) * (1 - 2**-52))
-            with np.errstate(over="ignore"):
-                return {**feeds, name: np.asarray(numbers).astype(value.dtype)}
+        def filled(feeds: Feeds, draw: Draw) -> Feeds:
+            return variations.filled(feeds, name, draw)
 
         def spiked(number: float) -> Feeds:
-            numbers = value.astype(np.float64)
-            numbers.flat[random.integers(value.size)] = number
-            return filled(base, numbers)
+            return variations.spiked(base, name, number, int(random.integers(value.size)))
 
         if not value.size:
             return
         if value.dtype.kind == "O":
             for feeds in (base, base, many, many):
-                yield self.case("ordinary", filled(feeds, random.choice(self._words, feeds[name].shape)))
+                yield self.case("ordinary", filled(feeds, partial(random.choice, self._words)))
         elif value.dtype.kind == "b":
             for share in (0, 0.5, 1):
-                yield self.case("ordinary", filled(base, random.random(value.shape) < share))
+                yield self.case("ordinary", filled(base, partial(random.binomial, 1, share)))
         elif value.dtype.kind in "fiu":
             kind: Kind = "float" if value.dtype.kind == "f" else "integer"
-            yield self.case(kind, filled(base, np.zeros(value.shape)), 0)
-            yield self.case(kind, filled(base, np.clip(random.normal(size=value.shape), -4, 4)), 8)
-            yield self.case(kind, filled(base, random.integers(0, 8, value.shape)), 8)
-            # Round numbers land on thresholds and ties, and switch whole layers off.
-            yield self.case(kind, filled(many, random.integers(-16, 16, many[name].shape) / 2), 8)
+            yield self.case(kind, filled(base, np.zeros), 0)
             yield self.case(kind, spiked(-1), 8)
-            yield self.case(kind, filled(base, random.integers(0, 256, value.shape)), 256)
+            for draw, magnitude, needs_many_rows in variations.everyday_fillings(random):
+                yield self.case(kind, filled(many if needs_many_rows else base, draw), magnitude)
             for magnitude in MAGNITUDES[1:]:
                 yield self.case(kind, spiked(magnitude * -0.8), magnitude)
                 yield (large := self.case(kind, spiked(magnitude * 0.99), magnitude))
                 if large.expected is None and not large.error:  # larger values would take longer still
                     return
-                spread = random.uniform(-1, 1, many[name].shape) * magnitude
-                yield self.case(kind, filled(many, spread), magnitude)
+                yield self.case(kind, filled(many, partial(random.uniform, -magnitude, magnitude)), magnitude)
             yield self.case(kind, spiked(2**32 + 1), 1e12)  # it is 1 where a converter has narrowed it
-            for number in (math.nan, math.inf, -math.inf) if kind == "float" else ():
-                # Whether a maximum or a comparison passes NaN on can depend on its place.
-                yield from (self.case("non-finite", spiked(number)) for _ in range(_PLACES))
-                yield self.case("non-finite", filled(base, np.full(value.shape, number)))
+            for _, feeds in variations.non_finite(base, name, random) if kind == "float" else ():
+                yield self.case("non-finite", feeds)
 
     def _other_sizes(self, base: Feeds, shapes: Shapes) -> Iterator[Case]:
         def lengths(size: int, only: str | None = None, more: int = 0) -> Feeds:
@@ -200,6 +173,4 @@ class CaseMaker:
         """Places outside a sparse or ragged value, which TensorFlow mostly refuses."""
         for name in sorted(self.structure):
             for number in (-1, 5000) if base[name].size else ():
-                value = base[name].copy()
-                value.flat[-1] = number
-                yield self.case("integer", {**base, name: value}, max(number, 8))
+                yield self.case("integer", variations.spiked(base, name, number, -1), max(number, 8))

@@ -9,7 +9,7 @@ import numpy as np
 
 from sigserve.analysis.lookups import tables_of
 from sigserve.codecs import arrays, examples
-from sigserve.engines.bundle.making.cases import CALL_SECONDS, CaseMaker, Shapes, resized, with_rows
+from sigserve.engines.bundle.making.cases import CALL_SECONDS, CaseMaker
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection.verification import Refused
 from sigserve.engines.table_keys import keys_of
@@ -22,6 +22,7 @@ from sigserve.model.shapes import compatible
 from sigserve.model.signature import Signature
 from sigserve.probing import probes
 from sigserve.probing.probes import Feeds
+from sigserve.probing.variations import Shapes, resized, with_rows
 from sigserve.text import one_line, shorten
 
 _MOST_WORDS = 200

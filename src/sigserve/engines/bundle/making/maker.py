@@ -13,7 +13,7 @@ from sigserve.engines import joining, names, registry
 from sigserve.engines.bundle import builds
 from sigserve.engines.bundle.builds import Loaded
 from sigserve.engines.bundle.making import forms, judging, messages, parsing, recording, tiers
-from sigserve.engines.bundle.making.cases import Case, CaseMaker, Shapes
+from sigserve.engines.bundle.making.cases import Case, CaseMaker
 from sigserve.engines.bundle.making.converting import CONVERTERS, may_crash_on_empty_input
 from sigserve.engines.engine import Frozen
 from sigserve.engines.selection.freezing import freeze
@@ -29,6 +29,7 @@ from sigserve.model.graph import Graph
 from sigserve.model.model import Model
 from sigserve.probing import probes
 from sigserve.probing.probes import Feeds
+from sigserve.probing.variations import Shapes
 from sigserve.system.subprocess_calls import announce_stage
 
 _MOST_BYTES_FOR_MORE_FORMS = 2**22  # each form is another copy of the weights

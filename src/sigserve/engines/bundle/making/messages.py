@@ -13,9 +13,10 @@ from string import Template
 
 from sigserve.engines.bundle import refusals
 from sigserve.engines.bundle.making import parsing
-from sigserve.engines.bundle.making.cases import CaseMaker, Shapes, resized, with_rows
+from sigserve.engines.bundle.making.cases import CaseMaker
 from sigserve.formats.bundle.manifest import IndexRange, ShapeError
 from sigserve.probing.probes import Feeds
+from sigserve.probing.variations import Shapes, resized, with_rows
 
 Numbers = Mapping[str, object]
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)

@@ -10,12 +10,13 @@ from pathlib import Path
 from sigserve.engines import names
 from sigserve.engines.bundle import builds
 from sigserve.engines.bundle.making import judging
-from sigserve.engines.bundle.making.cases import CaseMaker, Shapes, with_rows
+from sigserve.engines.bundle.making.cases import CaseMaker
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
 from sigserve.engines.selection.timing import MOST_TIMED_BYTES, seconds_of
 from sigserve.engines.selection.verification import Refused
 from sigserve.formats.bundle.manifest import Build, Tier
 from sigserve.probing import probes
+from sigserve.probing.variations import Shapes, with_rows
 from sigserve.system import machine
 
 _TIMED_ROWS = (1, 16, 256, 4096)
