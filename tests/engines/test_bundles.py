@@ -175,7 +175,8 @@ def test_a_new_bundle_answers_and_refuses_as_tensorflow_does(tf, tmp_path, monke
     ids, x = random.integers(0, WORDS, (300, 5)), random.normal(size=(300, 2)).astype(np.float32)
     valid = [(ids, x), (ids[:9, :1], x[:9] * 1e5), (ids[:0], x[:0]), (ids[:2, :0], x[:2]), (ids[:4], x[:1])]
     invalid = [(ids[:1] * 0 + [1, 2, 3, bad, 4], x[:1]) for bad in (WORDS, -1, 2**32 + 1)]
-    for number, values in enumerate([*valid, *invalid, (ids[:4], x[:6].reshape(4, 3)), (ids[:4], x[0])]):
+    invalid += [(ids[:4], x[:6].reshape(4, 3)), (ids[:4], x[0]), (ids[:4], x[0, 0, ...]), (ids[:4], x[:9])]
+    for number, values in enumerate([*valid, *invalid]):
         feeds = dict(zip((spec.tensor for spec in signature.inputs.values()), values, strict=True))
         expected, found = (response(each, feeds, fetches_of(signature)) for each in runners)
         assert isinstance(expected, list) == (number < len(valid))

@@ -168,6 +168,8 @@ class LoadedProgram:
                     results.append(np.ones(1, np.float32))
                 return results
         self._require_valid(feeds, values)
+        if message := refusals.rows_error(self._program, values, self._names):
+            raise InputError(message)
         if failure:
             raise InputError(refusals.engine_error(failure))
         return self._without_a_build(values, shapes, timeout) if may_wait else None

@@ -69,12 +69,16 @@ class Sample:
 
 @dataclass(kw_only=True)
 class ShapeError:
-    """TensorFlow's words for an input of this rank, or with this one axis wrong. `$` starts a size."""
+    """TensorFlow's words for an input of this rank, or with this axis wrong. `$` starts a size."""
 
     input: int
     rank: int
     axis: int | None
     message: str
+    more_axes: list[int] = field(default_factory=list)
+    """Further axes that are wrong with it."""
+    size: str = ""
+    """Set if the words hold only where the wrong size is "one", a "multiple" of the right one, or "other"."""
 
 
 @dataclass(kw_only=True)

@@ -6,6 +6,7 @@ message for other such requests too.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,8 +20,14 @@ from sigserve.probing.probes import Feeds
 from sigserve.probing.variations import Shapes, resized, with_rows
 
 Numbers = Mapping[str, object]
+_Try = tuple[tuple[int, ...], int]
+"""The shape of one input, and the rows of the others."""
 _PRIMES = (7, 11, 13, 17, 19, 23, 29, 31)
-_ROWS_OF_OTHERS = (37, 1, 2, 3)
+_ROWS = (37, 1, 2)
+# The rows of a request, and a wrong size as so many times the right one and so many more.
+_WRONG_SIZES = ((7, 1, 37), (7, 6, 0), (7, 0, 1), (2, 2, 0), (1, 1, -1), (2, 1, 1), (3, 0, 1))
+_UNEQUAL_ROWS = ((7, 37), (3, 2), (74, 37), (6, 2), (1, 37), (1, 2))
+_MOST_COMBINED_AXES = 3
 _MOST_INPUTS = 24
 _MOST_COLUMNS = 128
 _MOST_VALUES = 2**24
@@ -55,34 +62,59 @@ def _opening(messages: Sequence[str]) -> str:
 
 def shape_errors(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[ShapeError]:
     for index, name in enumerate(list(example)[:_MOST_INPUTS]):
-        for axis, tries in _wrong_shapes(example[name].shape, shapes[name]):
-            seen = []
-            for shape, rows in zip(tries, _ROWS_OF_OTHERS, strict=False):
-                if math.prod(shape) <= _MOST_VALUES:
-                    feeds = with_rows(example, shapes, shape[0] if axis else rows)
-                    feeds[name] = resized(example[name], shape)
-                    sizes = refusals.sizes_of(list(feeds.values()), index)
-                    seen.append((maker.case("misshapen", feeds).error, sizes))
-            if len(seen) > 1 and (message := _template(seen) or _opening([each for each, _ in seen])):
-                yield ShapeError(input=index, rank=len(tries[0]), axis=axis, message=message)
+        tries = [*_other_sizes(example[name].shape, shapes[name]), *_other_ranks(example[name].shape)]
+        if shapes[name][:1] == (-1,) and sum(shape[:1] == (-1,) for shape in shapes.values()) > 1:
+            tries += [((own, *example[name].shape[1:]), others) for own, others in _UNEQUAL_ROWS]
+        # By the rank with the wrong axes, and by the kind of their sizes.
+        faults: dict[tuple[int, ...], dict[str, list[tuple[str, Numbers]]]] = {}
+        for shape, rows in tries:
+            if math.prod(shape) > _MOST_VALUES:
+                continue
+            feeds = {**with_rows(example, shapes, rows), name: resized(example[name], shape)}
+            wanted = (rows, *shapes[name][1:]) if shapes[name][:1] == (-1,) else shapes[name]
+            kinds = faults.setdefault((len(shape), *refusals.wrong_axes(shape, wanted)), {})
+            seen = maker.case("misshapen", feeds).error, refusals.sizes_of(list(feeds.values()), index)
+            kinds.setdefault(refusals.kind_of_size(shape, wanted), []).append(seen)
+        for (rank, *axes), kinds in faults.items():
+            axis = axes[0] if axes else None
+            for size, message in _words_by_size(kinds).items():
+                yield ShapeError(
+                    input=index, rank=rank, axis=axis, more_axes=axes[1:], size=size, message=message
+                )
 
 
-def _wrong_shapes(
-    shape: tuple[int, ...], wanted: tuple[int, ...]
-) -> Iterator[tuple[int | None, list[tuple[int, ...]]]]:
-    """For each fixed axis and each nearby rank, some shapes. The sizes of the first are easy to find."""
-    has_rows = wanted[:1] == (-1,)
-    for axis, fixed in enumerate(wanted):
-        if fixed > 0:
-            tries = []
-            for rows, size in ((7, fixed + 37), (2, 2 * fixed), (1, max(fixed - 1, 1)), (3, 1)):
-                sizes = [rows, *shape[1:]] if has_rows else list(shape)
-                sizes[axis] = size
-                tries += [tuple(sizes)] * (size != fixed)
-            yield axis, tries
-    for natural in ([shape[1:], shape[:-1]], [(1, *shape), (*shape, 1)]):
-        if (rank := len(natural[0])) != len(shape) and rank < len(_PRIMES):
-            yield None, [_PRIMES[:rank], *natural]
+def _words_by_size(kinds: Mapping[str, Sequence[tuple[str, Numbers]]]) -> dict[str, str]:
+    """One message for all kinds of size if there is one, and else one for each kind that has one."""
+    everything = [seen for each in kinds.values() for seen in each]
+    if len(everything) > 1 and (message := _template(everything)):
+        return {"": message}
+    words = {
+        size: _template(seen) or _opening([message for message, _ in seen])
+        for size, seen in kinds.items()
+        if len(seen) > 1
+    }
+    return {size: message for size, message in words.items() if message}
+
+
+def _other_sizes(shape: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[_Try]:
+    """For each fixed axis, and for several at once. The sizes of the first of each kind are easy to find."""
+    fixed = [axis for axis, size in enumerate(wanted) if size > 0]
+    most = len(fixed) if len(fixed) <= _MOST_COMBINED_AXES else 1
+    for axes in (each for count in range(most) for each in itertools.combinations(fixed, count + 1)):
+        for rows, times, more in _WRONG_SIZES:
+            sizes = [rows, *shape[1:]] if wanted[0] == -1 else list(shape)
+            for place, axis in enumerate(axes):
+                sizes[axis] = max(wanted[axis] * (times and times + place) + more, 1)
+            if all(sizes[axis] != wanted[axis] for axis in axes):
+                yield tuple(sizes), rows
+
+
+def _other_ranks(shape: tuple[int, ...]) -> Iterator[_Try]:
+    for rank in range(min(len(shape) + 3, len(_PRIMES))):
+        if rank < len(shape):
+            yield from zip([_PRIMES[:rank], shape[len(shape) - rank :], shape[:rank]], _ROWS, strict=True)
+        elif ones := (1,) * (rank - len(shape)):
+            yield from zip([_PRIMES[:rank], (*ones, *shape), (*shape, *ones)], _ROWS, strict=True)
 
 
 def index_ranges(maker: CaseMaker, example: Feeds, shapes: Shapes) -> Iterator[IndexRange]:
