@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain, count, takewhile
 from typing import Any
 
+from sigserve.codecs.json.b64 import encoded
 from sigserve.errors import InputError
 from sigserve.model import dtypes, tensors
 from sigserve.model.dtypes import DType
@@ -163,7 +164,7 @@ class Sampler:
         if content.features:
             from sigserve.codecs import examples
 
-            return _encoded(examples.serialize(self._features(content), content.features))
+            return encoded(examples.serialize(self._features(content), content.features))
         if content.decodes_image or content.decodes_base64:
             return self._file(content)
         return self._element(dtypes.STRING)
@@ -172,7 +173,7 @@ class Sampler:
         data = _WORDS[0].encode()
         if content.decodes_image:
             data = _png(self._random.randrange(256) if self._random else 128)
-        return base64.urlsafe_b64encode(data).decode() if content.decodes_base64 else _encoded(data)
+        return base64.urlsafe_b64encode(data).decode() if content.decodes_base64 else encoded(data)
 
     def _features(self, content: Content) -> dict[str, Any]:
         texts = [feature.name for feature in content.features if feature.dtype is dtypes.STRING]
@@ -225,10 +226,6 @@ def _filled(shape: Sequence[int], element: object) -> object:
     if len(shape) == 2:
         return [[element] * shape[1] for _ in range(shape[0])]
     return [element] * shape[0] if shape else element
-
-
-def _encoded(data: bytes) -> dict[str, str]:
-    return {"b64": base64.b64encode(data).decode()}
 
 
 def _png(shade: int) -> bytes:

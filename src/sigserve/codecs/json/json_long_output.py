@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sigserve.codecs.arrays import Array
-from sigserve.codecs.json import json_output
+from sigserve.codecs.json import b64, json_output
 
 PIECE_VALUES = 2**14
 _BYTES_FOR_A_VALUE = 48  # a multiple of three, so that base64 needs no padding between pieces
@@ -67,7 +67,7 @@ def jsonable(array: Array, key: str = "") -> Any:
     if not array.dtype.hasobject:
         return json_output.jsonable(array, key)
     must_encode = key.endswith("_bytes")
-    convert = json_output.encoded if must_encode else json_output.text_or_encoded
+    convert = b64.encoded if must_encode else json_output.text_or_encoded
     return json_output.nested(
         array.tolist(),
         lambda data: _LongBytes(data, must_encode) if len(data) > _PIECE_BYTES else convert(data),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import math
 import operator
@@ -14,6 +13,7 @@ import orjson
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.json.b64 import encoded
 from sigserve.errors import InputError
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY
@@ -46,10 +46,6 @@ def text_or_encoded(data: bytes) -> str | dict[str, str]:
         return data.decode()
     except UnicodeDecodeError:
         return encoded(data)
-
-
-def encoded(data: bytes) -> dict[str, str]:
-    return {"b64": base64.b64encode(data).decode()}
 
 
 def nested(value: Any, convert: Callable[[Any], Any]) -> Any:
