@@ -37,7 +37,8 @@ from sigserve.engines.selection.choice import fastest_runner
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
 from sigserve.engines.selection.planner import Planner
 from sigserve.serving.metrics import Metrics
-from sigserve.serving.scheduling.lanes import Dispatcher, Job
+from sigserve.serving.scheduling.jobs import Job
+from sigserve.serving.scheduling.lanes import Dispatcher
 from sigserve.serving.settings import Settings
 from sigserve.serving.versions.servable import Servable
 from sigserve.system.subprocess_calls import Helper
@@ -313,7 +314,7 @@ def test_requests_are_joined_up_to_the_best_batch_of_the_device(tmp_path, tf):
         servable = Servable("m", 1, model, OnGpu(), 16)
         dispatcher = Dispatcher(Settings(), Metrics())
         lane = dispatcher.lane(servable, {fed: None}, servable.fetches["serving_default"])
-        while lane._joinable is None:
+        while lane.joinability.input_shapes is None:
             await ask(lane, 4)
         sizes.clear()
         return await ask(lane, 40)

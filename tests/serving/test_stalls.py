@@ -31,7 +31,8 @@ from sigserve.errors import SigserveError
 from sigserve.protos.open_inference import ModelInferRequest
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.scheduling import overload
-from sigserve.serving.scheduling.lanes import Dispatcher, Job
+from sigserve.serving.scheduling.jobs import Job
+from sigserve.serving.scheduling.lanes import Dispatcher
 from sigserve.serving.settings import Settings
 from sigserve.serving.versions.memory_budget import Budget, OnDemand
 from sigserve.serving.versions.servable import Servable

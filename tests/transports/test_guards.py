@@ -25,7 +25,8 @@ from support.servers import eventually, own_server, predict_request, refused, st
 from sigserve.engines.selection.choice import fastest_runner
 from sigserve.probing import probes
 from sigserve.serving.metrics import Metrics
-from sigserve.serving.scheduling.lanes import Dispatcher, Job
+from sigserve.serving.scheduling.jobs import Job
+from sigserve.serving.scheduling.lanes import Dispatcher
 from sigserve.serving.settings import Settings
 from sigserve.serving.versions.servable import Servable
 from sigserve.transports.tls import read_tls

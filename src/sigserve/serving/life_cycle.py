@@ -24,7 +24,7 @@ from sigserve.serving.raw_input import fitting
 from sigserve.serving.raw_input.served_recipe import ServedRecipe
 from sigserve.serving.rollouts.canary import Canary
 from sigserve.serving.scheduling.batch_arrays import Feeds
-from sigserve.serving.scheduling.lanes import Outcome
+from sigserve.serving.scheduling.jobs import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.scheduling.threads import on_thread, with_deadline
 from sigserve.serving.service import Service

@@ -26,7 +26,8 @@ from sigserve.serving.rollouts.canary import Canary
 from sigserve.serving.rollouts.control import Rollouts
 from sigserve.serving.scheduling.batch_arrays import Feeds, size_of
 from sigserve.serving.scheduling.codec_threads import CodecThreads
-from sigserve.serving.scheduling.lanes import Dispatcher, Job, Outcome
+from sigserve.serving.scheduling.jobs import Job, Outcome
+from sigserve.serving.scheduling.lanes import Dispatcher
 from sigserve.serving.scheduling.overload import Overloaded, Refusals
 from sigserve.serving.scheduling.stock_batcher import Batcher
 from sigserve.serving.settings import Settings

@@ -18,7 +18,8 @@ from sigserve.serving.life_cycle import ModelRequest
 from sigserve.serving.rollouts.canary import Canary
 from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
-from sigserve.serving.scheduling.lanes import Lane, Outcome
+from sigserve.serving.scheduling.jobs import Outcome
+from sigserve.serving.scheduling.lanes import Lane
 from sigserve.serving.settings import CPUS
 from sigserve.serving.stages import rows_of
 from sigserve.serving.versions.servable import Fetches, Servable

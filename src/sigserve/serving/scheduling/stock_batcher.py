@@ -16,7 +16,7 @@ from sigserve.errors import Code, InputError, SigserveError
 from sigserve.serving.metrics import Metrics
 from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
-from sigserve.serving.scheduling.lanes import Outcome
+from sigserve.serving.scheduling.jobs import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.scheduling.threads import cancel_soon, on_thread, with_deadline
 from sigserve.serving.settings import BatchSettings

@@ -24,7 +24,7 @@ from sigserve.serving.calls import advice, hooked
 from sigserve.serving.life_cycle import Api, ModelRequest, Target
 from sigserve.serving.profile import profile_of
 from sigserve.serving.scheduling.codec_threads import SMALL_BYTES
-from sigserve.serving.scheduling.lanes import Outcome
+from sigserve.serving.scheduling.jobs import Outcome
 from sigserve.serving.scheduling.overload import Overloaded
 from sigserve.serving.service import Cancellable, Service, signature_map
 from sigserve.serving.versions.loading import FilesReplaced
