@@ -1,8 +1,8 @@
-"""Which worker takes the next gRPC connection."""
+"""Which worker takes the next connection."""
 
 import array
 
-from sigserve.transports.grpc.accepting import Turns
+from sigserve.transports.accepting import ConnectionCounts, Turns
 
 
 def two_workers():
@@ -26,3 +26,14 @@ def test_a_worker_that_takes_none_is_not_waited_for_long():
     ours.count(5)
     assert [ours.is_ours(now) for now in (0, 0.06, 0.12, 0.13)] == [False, False, True, True]
     assert not ours.is_ours(10)  # by the next burst, it may be back
+
+
+def test_a_worker_that_has_died_or_not_begun_is_not_waited_for():
+    counts = ConnectionCounts(2)
+    ours = counts.join(0)
+    ours.count(5)
+    assert ours.is_ours(0)
+    counts.join(1)
+    assert not ours.is_ours(1)
+    counts.leave(1)
+    assert ours.is_ours(1)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Protocol
 from sigserve.engines.tensorflow.runtime import is_verbose
 from sigserve.server.ports import DRAIN_SECONDS, Ports, unix_listener
 from sigserve.serving.service import Service
+from sigserve.transports.accepting import Turns
 from sigserve.transports.grpc import options
-from sigserve.transports.grpc.accepting import Turns
 from sigserve.transports.http.connection import HttpServer
 from sigserve.transports.listening import Listening, PageSettings
 from sigserve.transports.router import Router
@@ -73,7 +73,8 @@ class Endpoints:
         if self._choice:
             await self._open_grpc(self._choice)
         if self._ports.rest:
-            await self._http.start(self._ports.rest, self._listening.rest_tls)
+            turns = self._ports.rest_counts.join(self._service.peers.number)
+            await self._http.start(self._ports.rest, self._listening.rest_tls, turns)
 
     async def _open_grpc(self, choice: options.Choice) -> None:
         self._grpc = _server_class(choice)(self._service, self._listening)
@@ -84,9 +85,7 @@ class Endpoints:
             if self._listening.grpc_socket:  # a path can be bound only once
                 listeners.append(unix_listener(self._listening.grpc_socket))
                 self._socket_path = self._listening.grpc_socket
-        workers, counts = self._service.settings.workers, self._ports.grpc_counts
-        turns = Turns(counts[:workers], self._service.peers.number) if 1 < workers <= len(counts) else None
-        await self._grpc.start(listeners, turns)
+        await self._grpc.start(listeners, self._ports.grpc_counts.join(self._service.peers.number))
 
     async def drain(self) -> None:
         """Take no new request, and finish those in flight."""

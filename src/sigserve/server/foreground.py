@@ -67,7 +67,7 @@ def serve_until_signalled(
             _exit(1)
         _exit(0)
 
-    with contextlib.closing(Ports(listening)) as ports:
+    with contextlib.closing(Ports(listening, settings.workers)) as ports:
         if sys.platform != "win32" and is_supervised:
             from sigserve.server.supervisor import Supervisor
 

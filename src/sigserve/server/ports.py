@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import mmap
 import os
 import socket
 import struct
@@ -12,6 +11,7 @@ import sys
 from pathlib import Path
 
 from sigserve.errors import InputError
+from sigserve.transports.accepting import ConnectionCounts
 from sigserve.transports.listening import BACKLOG, Listening, address
 
 DRAIN_SECONDS = 30.0
@@ -19,7 +19,6 @@ DRAIN_SECONDS = 30.0
 _GRPC = "Failed to BuildAndStart gRPC server: it"  # the stock server's words
 _NO_UNIX_SOCKETS = f"{_GRPC} cannot listen on a UNIX socket on Windows. Give it a port."
 _SO_ATTACH_FILTER = 26
-_MOST_COUNTS = 4096
 
 
 class Ports:
@@ -28,12 +27,11 @@ class Ports:
     Workers inherit the sockets, so a connection that a dying worker has not accepted waits for another.
     """
 
-    def __init__(self, listening: Listening) -> None:
+    def __init__(self, listening: Listening, workers: int = 1) -> None:
         self.rest_port, self.grpc_port = listening.rest_port, listening.grpc_port
         self.rest: socket.socket | None = None
         self.grpc: socket.socket | None = None
-        self.grpc_counts = memoryview(mmap.mmap(-1, 4 * _MOST_COUNTS)).cast("i")
-        """How many gRPC connections each worker has, in memory that they all inherit."""
+        self.rest_counts, self.grpc_counts = ConnectionCounts(workers), ConnectionCounts(workers)
         if self.rest_port and self.rest_port == self.grpc_port:
             raise InputError(f"REST and gRPC cannot share port {self.rest_port}. Give each its own.")
         if listening.grpc_socket and sys.platform == "win32":

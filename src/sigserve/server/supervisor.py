@@ -234,6 +234,8 @@ class Supervisor:
         os.kill(worker.process, signal.SIGKILL)  # one that is already leaving keeps its own status
         status = os.waitstatus_to_exitcode(os.waitpid(worker.process, 0)[1])
         worker.connection.close()
+        self._ports.rest_counts.leave(worker.number)
+        self._ports.grpc_counts.leave(worker.number)
         self._sequences.forget_worker(worker.number)
         if worker.last_metrics:
             self._metrics_of_dead.append(worker.last_metrics)

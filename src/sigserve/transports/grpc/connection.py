@@ -13,6 +13,7 @@ import ngh2
 from ngh2 import DataReceived, RequestReceived, Setting, StreamClosed
 
 from sigserve.errors import Code, SigserveError
+from sigserve.transports import accepting
 from sigserve.transports.grpc import framing
 from sigserve.transports.grpc.call import Call, StreamingCall
 from sigserve.transports.grpc.framing import Headers
@@ -55,7 +56,7 @@ def configuration(options: Options) -> ngh2.Configuration:
     )
 
 
-class Connection(asyncio.Protocol):
+class Connection(accepting.Connection):
     """What the calls send in one turn of the event loop is written together."""
 
     transport: asyncio.Transport

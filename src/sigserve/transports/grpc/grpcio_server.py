@@ -18,8 +18,8 @@ from sigserve.errors import Code, InputError, SigserveError
 from sigserve.serving.caller import Caller
 from sigserve.serving.calls import advice
 from sigserve.serving.service import Service
+from sigserve.transports.accepting import Turns
 from sigserve.transports.grpc import methods, options
-from sigserve.transports.grpc.accepting import Turns
 from sigserve.transports.grpc.intake import Intake, wake_ups_in_bulk
 from sigserve.transports.grpc.methods import Offer, Stream
 from sigserve.transports.grpc.relay import Relay

@@ -10,7 +10,7 @@ import contextlib
 import socket
 import sys
 
-from sigserve.transports.grpc.accepting import SharedAcceptor, Turns, is_shared
+from sigserve.transports.accepting import Acceptor, SharedAcceptor, Turns, is_shared
 from sigserve.transports.listening import BACKLOG
 
 _PIECE_BYTES = 2**18
@@ -23,7 +23,7 @@ class Relay:
 
     def __init__(self, target: str) -> None:
         self._target = target
-        self._acceptors: list[asyncio.Server | SharedAcceptor] = []
+        self._acceptors: list[Acceptor] = []
         self._clients: set[asyncio.StreamWriter] = set()
 
     @property

@@ -7,11 +7,11 @@ import socket
 from collections.abc import Sequence
 
 from sigserve.serving.service import Service
+from sigserve.transports.accepting import Acceptor, Turns, accept
 from sigserve.transports.grpc import options
-from sigserve.transports.grpc.accepting import SharedAcceptor, Turns, is_shared
 from sigserve.transports.grpc.connection import Connection, configuration
 from sigserve.transports.grpc.services import Services
-from sigserve.transports.listening import BACKLOG, Listening
+from sigserve.transports.listening import Listening
 from sigserve.transports.tls import http2_context
 
 _TICK = 1.0
@@ -36,31 +36,15 @@ class NativeServer:
         """A coarse clock, which costs a call nothing to read."""
         self.arriving_bytes = 0
         self._tls = http2_context(listening.tls) if listening.tls else None
-        self._handshake_seconds = self.options.handshake_ms / 1000 if self._tls else None
-        self._acceptors: list[asyncio.Server | SharedAcceptor] = []
+        self._acceptors: list[Acceptor] = []
         self._ticker: asyncio.TimerHandle | None = None
 
     async def start(self, listeners: Sequence[socket.socket], turns: Turns | None) -> None:
+        handshake_seconds = self.options.handshake_ms / 1000
         for listener in listeners:
-            if turns and is_shared(listener):
-                self._acceptors.append(SharedAcceptor(listener, turns, self._serve))
-                continue
-            acceptor = await self.loop.create_server(
-                lambda: Connection(self),
-                sock=listener,
-                backlog=BACKLOG,
-                ssl=self._tls,
-                ssl_handshake_timeout=self._handshake_seconds,
-            )
+            acceptor = await accept(listener, turns, lambda: Connection(self), self._tls, handshake_seconds)
             self._acceptors.append(acceptor)
         self.tick(0)
-
-    async def _serve(self, accepted: socket.socket) -> None:
-        connection = Connection(self)  # with TLS, uvloop would not return it
-        await self.loop.connect_accepted_socket(
-            lambda: connection, accepted, ssl=self._tls, ssl_handshake_timeout=self._handshake_seconds
-        )
-        await connection.is_lost.wait()
 
     def tick(self, seconds: float = _TICK) -> None:
         self.now += seconds

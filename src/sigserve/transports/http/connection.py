@@ -19,6 +19,7 @@ import httptools
 
 from sigserve.serving.caller import REPLAY, Caller
 from sigserve.serving.limits import Limits
+from sigserve.transports import accepting
 from sigserve.transports.http.messages import JSON, Later, Request, Response
 
 _STATUS_LINES = {
@@ -34,6 +35,7 @@ _WRITTEN_AT_ONCE = 2**20
 _JOINED_AT_ONCE = 2**23
 _RESPONSE = b"%b%b%bContent-Length: %d\r\n\r\n%b"
 _TICK = 1.0
+_DRAIN_STEP = 0.02
 _LINGER_TICKS = 5
 
 
@@ -84,16 +86,14 @@ class HttpServer:
         self.known_heads: dict[bytes, tuple[int, bytes, bytes, dict[bytes, bytes]]] = {}
         """For each, the size of the whole request, and its method, target and headers."""
         self.is_draining = False
-        self._server: asyncio.Server | None = None
+        self._acceptor: accepting.Acceptor | None = None
         self._ticker: asyncio.TimerHandle | None = None
 
-    async def start(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self),
-            sock=listener,
-            backlog=2048,
-            ssl=tls,
-            ssl_handshake_timeout=self.limits.stalled_seconds if tls else None,
+    async def start(
+        self, listener: socket.socket, tls: ssl.SSLContext | None = None, turns: accepting.Turns | None = None
+    ) -> None:
+        self._acceptor = await accepting.accept(
+            listener, turns, lambda: Connection(self), tls, self.limits.stalled_seconds
         )
         self.tick(0)
 
@@ -108,11 +108,12 @@ class HttpServer:
     async def drain(self, seconds: float) -> None:
         """Take no new connection, and answer every request that has begun."""
         self.is_draining = True
-        if self._server:
-            self._server.close()
+        if self._acceptor:
+            self._acceptor.close()
+            await asyncio.sleep(_DRAIN_STEP)  # a connection that was just accepted is not yet listed
         deadline = asyncio.get_running_loop().time() + seconds
         while self.connections and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.02)  # lets requests that are already on the wire be read
+            await asyncio.sleep(_DRAIN_STEP)  # lets requests that are already on the wire be read
             for connection in list(self.connections):
                 connection.advance()
         for connection in list(self.connections):
@@ -121,13 +122,14 @@ class HttpServer:
             self._ticker.cancel()
 
 
-class Connection(asyncio.Protocol):
+class Connection(accepting.Connection):
     """Requests are answered one at a time and in order. Reading pauses while any wait their turn."""
 
     transport: asyncio.Transport
 
     def __init__(self, server: HttpServer) -> None:
         self._server = server
+        self.is_lost = asyncio.Event()
         self._parser = httptools.HttpRequestParser(self)
         self._waiting: deque[Request | Response] = deque()
         self._answering: Later | None = None
@@ -163,6 +165,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(self)
+        self.is_lost.set()
         self._waiting.clear()
         self._drop_body()
         self._ended = True

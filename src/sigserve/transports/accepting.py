@@ -1,6 +1,6 @@
 """Share the connections of one port evenly among the workers.
 
-Left to the system, the worker that wakes first takes a whole burst, and a gRPC client keeps its connection.
+Left to the system, the worker that wakes first takes a whole burst, and clients keep their connections.
 """
 
 from __future__ import annotations
@@ -8,12 +8,34 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import mmap
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
+
+from sigserve.transports.listening import BACKLOG
 
 _PAUSE_SECONDS, _PATIENCE_SECONDS = 0.001, 0.1
 _OUT_OF_FILES_SECONDS = 1.0
 _LEAD = 1.125  # so that workers with many connections need not take strict turns
+_ABSENT = 2**31 - 1
+
+
+class ConnectionCounts:
+    """How many connections each worker has on one port, in memory that the workers inherit."""
+
+    def __init__(self, workers: int) -> None:
+        self._counts = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")
+        for number in range(workers):
+            self.leave(number)
+
+    def join(self, number: int) -> Turns | None:
+        """For a worker that begins to accept. None if it is the only one."""
+        return Turns(self._counts, number) if len(self._counts) > 1 else None
+
+    def leave(self, number: int) -> None:
+        """So that the others leave no connection to a worker that has died."""
+        self._counts[number] = _ABSENT
 
 
 class Turns:
@@ -23,13 +45,13 @@ class Turns:
         self._counts, self._number = counts, number
         self._fewest = 0
         self._waiting_since = self._asked_at = -math.inf
-        counts[number] = 0  # those of a worker that this one replaces have ended
+        counts[number] = 0
 
     def count(self, change: int) -> None:
         self._counts[self._number] += change
 
     def is_ours(self, now: float) -> bool:
-        """A worker with fewer connections goes first, unless it takes none: it may be stuck or gone."""
+        """A worker with fewer connections goes first, unless it takes none: it may be stuck."""
         fewest = min(self._counts)
         if fewest != self._fewest or now - self._asked_at > _PATIENCE_SECONDS:
             self._fewest, self._waiting_since = fewest, now
@@ -47,6 +69,7 @@ class SharedAcceptor:
         self._loop = asyncio.get_running_loop()
         self._serving: set[asyncio.Task[None]] = set()
         self._is_closed = False
+        self._pausing: asyncio.TimerHandle | None = None
         listener.setblocking(False)
         self._watch()
 
@@ -56,12 +79,15 @@ class SharedAcceptor:
         self._listener.close()
 
     def _watch(self) -> None:
+        if self._pausing:
+            self._pausing.cancel()
+            self._pausing = None
         if not self._is_closed:
             self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def _pause(self, seconds: float) -> None:
         self._loop.remove_reader(self._listener.fileno())
-        self._loop.call_later(seconds, self._watch)
+        self._pausing = self._loop.call_later(seconds, self._watch)
 
     def _accept(self) -> None:
         while self._turns.is_ours(self._loop.time()):
@@ -84,6 +110,41 @@ class SharedAcceptor:
                 await self._serve(connection)
         finally:
             self._turns.count(-1)
+            if self._pausing:
+                self._watch()
+
+
+class Connection(asyncio.Protocol):
+    """A protocol that tells when its connection has ended."""
+
+    is_lost: asyncio.Event
+
+
+Acceptor = asyncio.Server | SharedAcceptor
+
+
+async def accept(
+    listener: socket.socket,
+    turns: Turns | None,
+    new_connection: Callable[[], Connection],
+    tls: ssl.SSLContext | None,
+    handshake_seconds: float,
+) -> Acceptor:
+    """Accept connections until the result is closed."""
+    loop, timeout = asyncio.get_running_loop(), handshake_seconds if tls else None
+
+    async def serve(accepted: socket.socket) -> None:
+        connection = new_connection()  # with TLS, uvloop would not return it
+        await loop.connect_accepted_socket(
+            lambda: connection, accepted, ssl=tls, ssl_handshake_timeout=timeout
+        )
+        await connection.is_lost.wait()
+
+    if turns and is_shared(listener):
+        return SharedAcceptor(listener, turns, serve)
+    return await loop.create_server(
+        new_connection, sock=listener, backlog=BACKLOG, ssl=tls, ssl_handshake_timeout=timeout
+    )
 
 
 def is_shared(listener: socket.socket) -> bool:
