@@ -356,8 +356,7 @@ class ModelRequest:
         latencies = len(arrivals) * ended - sum(arrivals)
         metrics.stages.count_batch(name, version, len(arrivals), rows, latencies, work)
         labels = (name, self.api.metric_label or "", self.api.entrypoint, version)
-        for arrival in arrivals:
-            metrics.request_latency.observe(labels, (ended - arrival) * 1e6)
+        metrics.request_latency.observe_each(labels, [(ended - arrival) * 1e6 for arrival in arrivals])
         if self.canary:
             self.canary.count(self._servable, Code.OK, ended - ran_at, len(arrivals))
 

@@ -69,6 +69,13 @@ class Histogram(_Metric):
         series[bisect_left(self.bounds, value)] += times
         series[-1] += value * times
 
+    def observe_each(self, labels: Labels, values: Sequence[float]) -> None:
+        bounds = self.bounds
+        series = self.series.get(labels) or self.series.setdefault(labels, [0] * (len(bounds) + 2))
+        for value in values:
+            series[bisect_left(bounds, value)] += 1
+        series[-1] += sum(values)
+
     def quantile(self, labels: Labels, share: float) -> float:
         """Of a series that has values. They are taken to be spread evenly within their bucket."""
         counts = self.series[labels][:-1]

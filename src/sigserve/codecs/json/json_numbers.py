@@ -25,7 +25,6 @@ __all__ = ["BUFFERS", "Unusual", "length_of", "narrowed", "punctuation", "read",
 BUFFERS = {"float": ("d", np.float64), "int": ("i", np.int64)}
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"\\'))
 _FEW_NUMBERS = 4096
-_STRIP_BYTES = 2**17
 _REFUSALS = (ValueError, TypeError, LookupError, RuntimeError, OverflowError)
 _this_thread = threading.local()
 
@@ -73,14 +72,6 @@ def read(text: bytes, dtype: DType) -> Array | None:
 
 def punctuation(body: bytes) -> bytes:
     """The brackets, commas, colons, quotes and backslashes of JSON text."""
-    if len(body) > _STRIP_BYTES:  # NumPy drops the digits sooner, in strips that stay in the cache
-        whole = np.frombuffer(body, np.uint8)
-        strips = np.split(whole, range(_STRIP_BYTES, len(whole), _STRIP_BYTES))
-        kept = (
-            each.take(((each > ord("9")) | (each == ord(",")) | (each == ord('"'))).nonzero()[0])
-            for each in strips
-        )
-        body = b"".join(each.tobytes() for each in kept)
     return body.translate(None, _NOT_PUNCTUATION)
 
 

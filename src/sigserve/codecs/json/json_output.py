@@ -27,6 +27,16 @@ def dumps(document: object) -> bytes:
     return orjson.dumps(_spelled_out(document), operator.index, _OPTIONS) if b"null" in text else text
 
 
+def dumps_each(numbers: Array, template: bytes) -> list[bytes]:
+    """`template % dumps(item)` for each item of a contiguous array, which is not empty and has at least two
+    dimensions. Writing them as one and cutting the text takes half the time.
+    """
+    opening, closing = b"[" * (numbers.ndim - 1), b"]" * (numbers.ndim - 1)
+    inner = dumps(numbers)[numbers.ndim : -numbers.ndim].split(closing + b"," + opening)
+    around = template % (opening + b"%b" + closing)
+    return [around % each for each in inner]
+
+
 def jsonable(array: Array, key: str = "") -> Any:
     """An array or scalar that orjson writes at speed; for strings, nested lists."""
     kind = array.dtype.kind

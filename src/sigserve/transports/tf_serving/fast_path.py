@@ -11,7 +11,6 @@ from sigserve.codecs.json import json_long_output, json_output, predict_json
 from sigserve.codecs.json.predict_bulk import Decoded
 from sigserve.codecs.json.predict_pattern import Pattern
 from sigserve.serving.life_cycle import ModelRequest
-from sigserve.serving.scheduling import batch_arrays
 from sigserve.serving.scheduling.batch_arrays import Feeds
 from sigserve.serving.versions.servable import Fetches
 from sigserve.transports.http.messages import Later, Request, Response
@@ -112,9 +111,9 @@ class FastPath(RestPath[bytes]):
 
     def _encoded(self, results: list[Array], count: int) -> list[bytes]:
         first = results[0]
-        if len(results) == 1 and first.ndim and first.dtype.char in "fdil" and first.flags.c_contiguous:
-            # One array of numbers, which the JSON library writes as it is.
-            return [
-                self._template % json_output.dumps(each) for each in batch_arrays.cut_evenly(first, count)
-            ]
-        return predict_json.encode_each(results, self._signature, self._by_row, count)
+        is_plain = first.ndim and first.size and first.dtype.char in "fdil" and first.flags.c_contiguous
+        if len(results) > 1 or not is_plain:
+            return predict_json.encode_each(results, self._signature, self._by_row, count)
+        if count == 1:
+            return [self._template % json_output.dumps(first)]
+        return json_output.dumps_each(first.reshape(count, -1, *first.shape[1:]), self._template)
