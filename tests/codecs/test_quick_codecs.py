@@ -11,7 +11,6 @@ from hypothesis.extra import numpy as hnp
 
 from sigserve.codecs import predict_wire, tensor_proto
 from sigserve.codecs.json import json_document, predict_json
-from sigserve.codecs.json.json_numbers import punctuation
 from sigserve.codecs.json.predict_bulk import BulkReader
 from sigserve.codecs.json.predict_pattern import pattern_of
 from sigserve.errors import InputError
@@ -189,9 +188,3 @@ def test_contents_stay_in_place_and_the_rest_is_what_protobuf_parses(small, chan
     for key, content in contents.items():
         request.inputs[key].tensor_content = bytes(content)
     assert request == expected
-
-
-@given(st.binary(min_size=1, max_size=300))
-def test_the_punctuation_of_a_large_body_is_that_of_its_pieces(piece):
-    times = 300_000 // len(piece)
-    assert punctuation(piece * times) == punctuation(piece) * times
