@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from sigserve.cli import console
+from sigserve.cli import console, lazy_dataclasses
 from sigserve.errors import SigserveError
 from sigserve.system import installation
 
@@ -36,6 +36,7 @@ def main() -> NoReturn:
 
         sys.exit(complete())
     arguments = sys.argv[1:]
+    lazy_dataclasses.install()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     if arguments and arguments[0] in (*_BRIEF_COMMANDS, *_SERVERS):
         gc.set_threshold(_ALLOCATIONS_WITHOUT_GARBAGE)
