@@ -18,6 +18,7 @@ from sigserve.errors import ModelError, SigserveError, UnreadableModel
 from sigserve.formats.finding import sniff
 from sigserve.formats.finding.locate import PathLike, as_path, beside_export, discover, locate
 from sigserve.formats.read import read_model
+from sigserve.formats.scripts import nearby
 from sigserve.model.model import Location
 from sigserve.recipes.discovery import find_recipe
 from sigserve.recipes.summary import RecipeSummary, summarise
@@ -74,9 +75,11 @@ def subjects(path: PathLike) -> Iterator[Subject]:
 
 def check_each(found: Iterable[Subject], run: bool, overrides: Overrides) -> Iterator[Report]:
     """A trial runs in a helper process, so that a model which crashes TensorFlow stops no other."""
+    searches: nearby.Searches = {}
     with contextlib.closing(Helper()) as helper:
         for subject in found:
-            report = subject if isinstance(subject, Report) else examine(subject, overrides, False)
+            with nearby.reusing(searches):
+                report = subject if isinstance(subject, Report) else examine(subject, overrides, False)
             if run and isinstance(subject, Location) and report.format and _has_a_chance(report):
                 try:
                     report = helper.call(examine, subject, overrides, True)

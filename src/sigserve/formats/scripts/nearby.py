@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 SUFFIXES = (".py", ".ipynb")
@@ -19,6 +21,18 @@ _TESTS = "tests"
 _SHARED = ("/tmp", "/var/tmp", "/var", "/home", "/Users", "/mnt", "/media", "/opt", "/srv", "/usr")
 _TEMPORARY_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 _SHARED_IN_HOME = ("Desktop", "Documents", "Downloads")
+Searches = dict[tuple[Path, Callable[[Path], bool]], list[Path]]
+_searches: ContextVar[Searches] = ContextVar("searches")
+
+
+@contextlib.contextmanager
+def reusing(searches: Searches) -> Iterator[None]:
+    """In this block, a search is made once and kept in `searches`. A server must see new scripts instead."""
+    token = _searches.set(searches)
+    try:
+        yield
+    finally:
+        _searches.reset(token)
 
 
 def scripts_near(model: Path, admits: Callable[[Path], bool] = lambda folder: True) -> list[Path]:
@@ -26,7 +40,10 @@ def scripts_near(model: Path, admits: Callable[[Path], bool] = lambda folder: Tr
 
     `admits` says whether to enter a folder that is not above the model.
     """
-    return list(itertools.islice(_scripts(_folder_of(model), admits), MOST_SCRIPTS))
+    searches, folder = _searches.get({}), _folder_of(model)
+    if (folder, admits) not in searches:
+        searches[folder, admits] = list(itertools.islice(_scripts(folder, admits), MOST_SCRIPTS))
+    return list(searches[folder, admits])
 
 
 def has_scripts_near(model: Path, admits: Callable[[Path], bool]) -> bool:
@@ -71,7 +88,7 @@ def _scripts(start: Path, admits: Callable[[Path], bool]) -> Iterator[Path]:
     levels, has_root = _levels(start)
     entries_left = MOST_ENTRIES
     for level in levels:
-        pending = deque([(level, 0)])
+        pending, is_shared = deque([(level, 0)]), _is_shared(level)
         while pending and entries_left > 0:
             folder, depth = pending.popleft()
             entries = _entries(folder)
@@ -84,7 +101,7 @@ def _scripts(start: Path, admits: Callable[[Path], bool]) -> Iterator[Path]:
                     is_ours = has_root or level == start or depth > 0 or entry.name.lower() in _CODE_FOLDERS
                     if not is_ours or (path := folder / entry.name) in levels:
                         continue
-                    if admits(path) and not _is_shared(level) and not _is_foreign(path):
+                    if not is_shared and admits(path) and not _is_foreign(path):
                         pending.append((path, depth + 1))
 
 

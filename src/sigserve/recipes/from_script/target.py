@@ -35,6 +35,26 @@ class Naming(IntEnum):
 
 
 @dataclass(frozen=True)
+class _FolderFilter:
+    """Which folders may have a model's scripts. The models of a folder get equal ones, and share a search."""
+
+    home: Path
+    root: Path
+    has_plain_name: bool
+
+    def __call__(self, folder: Path) -> bool:
+        """In a collection of projects, each has its own `model.h5`, which it may not have kept."""
+        home, parts = self.home.parts, folder.parts
+        shared = len(Path(os.path.commonpath([self.home, folder])).parts)
+        if shared < len(home) and TESTS in parts[len(self.root.parts) :]:
+            return False
+        if _is_other_project(*home[shared + 1 :]):
+            return False
+        are_apart = _is_other_project(*home[shared:]) and _is_other_project(*parts[shared:][:1])
+        return not (self.has_plain_name and are_apart)
+
+
+@dataclass(frozen=True)
 class Target:
     """`paths` are the model's file, and its folder if that is what scripts name."""
 
@@ -59,16 +79,13 @@ class Target:
             return False
         return bool(model.suffix) and len(alike) == 1
 
-    def may_have_scripts(self, folder: Path) -> bool:
-        """In a collection of projects, each has its own `model.h5`, which it may not have kept."""
-        home, parts = self.paths[-1].parent.parts, folder.parts
-        shared = len(Path(os.path.commonpath([self.paths[-1].parent, folder])).parts)
-        if shared < len(home) and TESTS in parts[len(self.root.parts) :]:
-            return False
-        if _is_other_project(*home[shared + 1 :]):
-            return False
-        is_plain = _PLAIN_NAME.fullmatch(self.paths[-1].stem) or not self.paths[-1].suffix
-        return not (is_plain and _is_other_project(*home[shared:]) and _is_other_project(*parts[shared:][:1]))
+    @property
+    def may_have_scripts(self) -> _FolderFilter:
+        """Says whether to look into a folder."""
+        model = self.paths[-1]
+        return _FolderFilter(
+            model.parent, self.root, not model.suffix or bool(_PLAIN_NAME.fullmatch(model.stem))
+        )
 
     def folders(self, script: Path) -> list[Path]:
         """Where a script may have run, and where its files may have been put since."""
