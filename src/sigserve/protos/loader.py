@@ -7,6 +7,7 @@ Where TensorFlow is not installed, the classes are those of `declared`.
 from __future__ import annotations
 
 import builtins
+import functools
 import importlib
 import importlib.util
 import sys
@@ -24,6 +25,7 @@ _modules: dict[str, ModuleType] = {}
 _lock = threading.RLock()
 
 
+@functools.cache
 def package_folder(package: str) -> Path:
     installation.require_tensorflow("This")
     spec = importlib.util.find_spec(package)

@@ -15,7 +15,6 @@ from pathlib import Path
 from sigserve.errors import Code, SigserveError
 from sigserve.protos.core import OpDef
 from sigserve.protos.loader import load, package_folder
-from sigserve.protos.wire import read_varint
 from sigserve.system import cache
 
 _CHILD = Path(__file__).with_name("op_registry_child.py")
@@ -46,9 +45,8 @@ class _Definitions(Mapping[str, OpDef]):
 
 
 def _name_in(op_def: bytes) -> str:
-    """The name is the first field: a tag of one byte, a length and the text."""
-    length, start = read_varint(op_def, 1)
-    return op_def[start : start + length].decode()
+    """The name is the first field: a tag and a length of one byte each, and the text."""
+    return op_def[2 : 2 + op_def[1]].decode()
 
 
 def op_definitions() -> Mapping[str, OpDef]:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore, RetryConfig
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://")
-_CERTIFICATE_FAULT = re.compile(r"InvalidCertificate\(\s*(?:Other\(\s*OtherError\(\s*)?(\w+)")
-_SYSTEM_FAULT = re.compile(r'Os \{[^}]*message: "([^"]+)"|error: "(failed to lookup address[^"]*)"')
+_CERTIFICATE_FAULT = r"InvalidCertificate\(\s*(?:Other\(\s*OtherError\(\s*)?(\w+)"
+_SYSTEM_FAULT = r'Os \{[^}]*message: "([^"]+)"|error: "(failed to lookup address[^"]*)"'
 
 
 class Object(NamedTuple):
@@ -141,7 +141,7 @@ def own_authorities() -> str:
 def reason(error: BaseException) -> str:
     """Why a request failed. The library's first line often says only "error sending request"."""
     text = str(error)
-    if certificate := _CERTIFICATE_FAULT.search(text):
+    if certificate := re.search(_CERTIFICATE_FAULT, text):
         return (
             f"the server's TLS certificate is not trusted ({certificate[1]}). For S3, name its authority's "
             "PEM file in AWS_CA_BUNDLE, or set S3_VERIFY_SSL=0 to check no certificate"
@@ -149,7 +149,7 @@ def reason(error: BaseException) -> str:
     if "BadScheme" in text:
         return "the endpoint is plain HTTP, which AWS_ALLOW_HTTP forbids"
     first = one_line(shorten(text.partition("\n")[0], 400))
-    system = _SYSTEM_FAULT.search(text)
+    system = re.search(_SYSTEM_FAULT, text)
     return f"{first} ({system[1] or system[2]})" if system else first
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -46,6 +45,8 @@ def print_findings(findings: Sequence[Finding], repairs: dict[str, str] = REPAIR
 
 
 def _field(label: str, text: str) -> None:
+    import shutil  # it is slow to import, and most models have no findings
+
     # Output that is not for a terminal stays unbroken, so that it can be searched.
     width = shutil.get_terminal_size((0, 0)).columns
     lines = text.strip().splitlines()

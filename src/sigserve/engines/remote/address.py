@@ -10,10 +10,8 @@ from sigserve.errors import InputError
 
 FORMS = "http://HOST:PORT/v1/models/NAME or grpc://HOST:PORT/NAME"
 _MODEL = r"(?P<name>[^/:?#]+)(/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:?#]+))?"
-_REST = re.compile(
-    rf"(?P<root>https?://[^/?#]+(/[^?#]*)?)/v1/models/{_MODEL}(:(predict|classify|regress)|/metadata)?/?"
-)
-_GRPC = re.compile(rf"(?P<root>grpcs?://[^/?#]+)/{_MODEL}/?")
+_REST = rf"(?P<root>https?://[^/?#]+(/[^?#]*)?)/v1/models/{_MODEL}(:(predict|classify|regress)|/metadata)?/?"
+_GRPC = rf"(?P<root>grpcs?://[^/?#]+)/{_MODEL}/?"
 
 
 class Address(NamedTuple):
@@ -54,7 +52,7 @@ def is_url(place: object) -> bool:
 
 def is_address(place: object) -> bool:
     """Whether it is meant as a served model. Any other http:// URL is that of a file or a store."""
-    return is_url(place) and (str(place).startswith("grpc") or _REST.fullmatch(str(place)) is not None)
+    return is_url(place) and (str(place).startswith("grpc") or re.fullmatch(_REST, str(place)) is not None)
 
 
 def uses_tls(url: str) -> bool:
@@ -68,7 +66,7 @@ def parse(url: str) -> Address:
     shown = re.split(r"[?#]", url)[0]
     if shown != url:
         raise InputError(f"{shown} takes no query. Write {FORMS}, and give a token with --token-file.")
-    found = _REST.fullmatch(url) or _GRPC.fullmatch(url)
+    found = re.fullmatch(_REST, url) or re.fullmatch(_GRPC, url)
     if found is None:
         raise InputError(f"{url} names no model. Write {FORMS}.")
     try:

@@ -13,11 +13,11 @@ from sigserve.errors import UnreadableModel
 from sigserve.formats.finding.sniff import Content, File
 
 LARGEST_JSON = 256 * 2**20
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = r"\\u[dD][89a-fA-F]"
 _OBJECT = re.compile(r"\s*\{")
-_OWN_KEY = re.compile(r'"(modelTopology|weightsManifest)"\s*:\s*[{\[]|"format"\s*:\s*"(graph|layers)-model"')
-_GRAPH = re.compile(r'"format"\s*:\s*"graph-model"|"modelTopology"\s*:\s*\{\s*"(node|library|versions)"')
-_LAYERS = re.compile(
+_OWN_KEY = r'"(modelTopology|weightsManifest)"\s*:\s*[{\[]|"format"\s*:\s*"(graph|layers)-model"'
+_GRAPH = r'"format"\s*:\s*"graph-model"|"modelTopology"\s*:\s*\{\s*"(node|library|versions)"'
+_LAYERS = (
     r'"format"\s*:\s*"layers-model"'
     r'|"modelTopology"\s*:\s*\{\s*"(class_name|keras_version|model_config|training_config|backend)"'
 )
@@ -32,11 +32,15 @@ class Kind(StrEnum):
 
 def kind_of(file: File) -> Kind | None:
     """Goes by the start of the file, and parses the whole only if that leaves the kind open."""
-    if file.content is not Content.UNKNOWN or not _OBJECT.match(file.text) or not _OWN_KEY.search(file.text):
+    if (
+        file.content is not Content.UNKNOWN
+        or not _OBJECT.match(file.text)
+        or not re.search(_OWN_KEY, file.text)
+    ):
         return None
-    if _GRAPH.search(file.text):
+    if re.search(_GRAPH, file.text):
         return Kind.GRAPH
-    if _LAYERS.search(file.text):
+    if re.search(_LAYERS, file.text):
         return Kind.LAYERS
     try:
         topology = read_document(file.path).get("modelTopology")
@@ -63,7 +67,7 @@ def read_json(path: Path) -> Any:
     try:
         source = text.decode(path.read_bytes())
         document = json.loads(source)
-        if _SURROGATE.search(source):  # half of a pair is no character, and fails here rather than later
+        if re.search(_SURROGATE, source):  # half of a pair is no character, and fails here rather than later
             json.dumps(document, ensure_ascii=False).encode()
         return document
     except ValueError as error:

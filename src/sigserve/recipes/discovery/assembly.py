@@ -18,7 +18,6 @@ from sigserve.recipes.discovery import (
     results,
     series,
     tables,
-    texts,
 )
 from sigserve.recipes.discovery.case import Case, Unsettled
 from sigserve.recipes.discovery.sources import flag_clues
@@ -131,13 +130,19 @@ def _from_evidence(case: Case, known_after: tuple[Step, ...] = ()) -> Recipe | N
         before = tables.table_steps(case)
     elif layout and not (case.choices.scaler or case.choices.tokenizer):
         before = images.image_steps(case, layout, is_wanted=bool(after))
-    elif _prefers_text(case):
-        before = texts.text_steps(case) or tables.table_steps(case)
     else:
-        before = tables.table_steps(case) or texts.text_steps(case)
+        before = _text_or_table_steps(case)
     if not after and _has_end(case):
         after = series.forecast_steps(case, before)
     return Recipe(before=before, after=after) if before or after else None
+
+
+def _text_or_table_steps(case: Case) -> tuple[Step, ...]:
+    from sigserve.recipes.discovery import texts  # a model for pictures needs none of its imports
+
+    if _prefers_text(case):
+        return texts.text_steps(case) or tables.table_steps(case)
+    return tables.table_steps(case) or texts.text_steps(case)
 
 
 def _has_start(case: Case) -> bool:

@@ -6,8 +6,8 @@ import re
 
 from sigserve.model.model import Model
 
-_LAYER = re.compile(r"\b(?:Dense|Embedding|LSTM|GRU|SimpleRNN|(?:Separable)?Conv[123]D)\(([^()]{0,80})")
-_NUMBER = re.compile(r"(?<![\w.])[0-9]{1,6}(?![\w.])")
+_LAYER = r"\b(?:Dense|Embedding|LSTM|GRU|SimpleRNN|(?:Separable)?Conv[123]D)\(([^()]{0,80})"
+_NUMBER = r"(?<![\w.])[0-9]{1,6}(?![\w.])"
 _LITERAL_START = re.compile(r"\s*((units|filters) ?= ?)?[0-9]")
 _GATES = {"GRU(": 3, "LSTM(": 4}
 """How many columns of weights these layers have for each unit."""
@@ -27,9 +27,9 @@ def hidden_sizes(model: Model) -> frozenset[int]:
 
 def trains_alike(text: str, sizes: frozenset[int]) -> bool:
     """Whether the script fits a model, and has a layer of each of these widths."""
-    arguments = _LAYER.findall(text) if sizes and ".fit" in text else []
+    arguments = re.findall(_LAYER, text) if sizes and ".fit" in text else []
     # A width that is given by name may be any number in the script.
     has_names = not all(map(_LITERAL_START.match, arguments))
-    numbers = set(map(int, _NUMBER.findall(text if has_names else " ".join(arguments))))
+    numbers = set(map(int, re.findall(_NUMBER, text if has_names else " ".join(arguments))))
     factors = [1, *(gates for layer, gates in _GATES.items() if layer in text)]
     return bool(arguments) and sizes <= {number * factor for number in numbers for factor in factors}

@@ -15,10 +15,8 @@ from sigserve.recipes.from_script.target import TESTS, Target, target_at
 from sigserve.text import decode
 
 MOST_SCRIPTS, MOST_PATHS, MOST_STEPS, MOST_BYTES = 12, 6, 60_000, 64 * 2**20
-_FEEDS_A_MODEL = re.compile(
-    r"\.(fit|predict|evaluate|set_tensor|train_on_batch)\w*\(|load_model\(|saved_model\.load"
-)
-_SAVES_OR_LOADS = re.compile(r"load_model\(|\.save\(|_weights\(")
+_FEEDS_A_MODEL = r"\.(fit|predict|evaluate|set_tensor|train_on_batch)\w*\(|load_model\(|saved_model\.load"
+_SAVES_OR_LOADS = r"load_model\(|\.save\(|_weights\("
 _OF_PATHS = re.compile(r"save|load|export|checkpoint|model_?(path|dir|folder|name)", re.IGNORECASE)
 
 
@@ -38,8 +36,10 @@ def likely_scripts(location: Location) -> tuple[Target, list[Path]]:
         found += [path for path, text in texts.items() if importing.search(text)]
     if target.is_alone:
         folders = (target.paths[-1].parent, target.paths[-1].parent.parent)
-        found += [path for path in texts if path.parent in folders and _SAVES_OR_LOADS.search(texts[path])]
-    feeding = (path for path in dict.fromkeys(found) if _FEEDS_A_MODEL.search(texts[path]))
+        found += [
+            path for path in texts if path.parent in folders and re.search(_SAVES_OR_LOADS, texts[path])
+        ]
+    feeding = (path for path in dict.fromkeys(found) if re.search(_FEEDS_A_MODEL, texts[path]))
     return target, list(itertools.islice(feeding, MOST_SCRIPTS))
 
 

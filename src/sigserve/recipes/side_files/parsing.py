@@ -25,12 +25,12 @@ _LARGEST_BY_NAME = 16 * 2**20
 _BZIP2_BLOCK = 2**20
 _NPY = b"\x93NUMPY"
 # What only a side file has near its start.
-_MARKS = re.compile(
+_MARKS = (
     rb"sklearn\.(preprocessing|impute|compose|pipeline|feature_extraction|decomposition)"
     rb"|preprocessing\.text|word_index|word_counts|added_tokens|id2label"
 )
-_WORDS_AND_NUMBERS = re.compile(r'\s*\{(\s*"(?:[^"\\]|\\.){0,100}"\s*:\s*\d+\s*,){50}')
-_DATA_PICKLE = re.compile(rb"pandas\.core\.frame|torch|keras\.|sklearn\.")
+_WORDS_AND_NUMBERS = r'\s*\{(\s*"(?:[^"\\]|\\.){0,100}"\s*:\s*\d+\s*,){50}'
+_DATA_PICKLE = rb"pandas\.core\.frame|torch|keras\.|sklearn\."
 _NUMBER_ARRAY = re.compile(rb"dtype.{1,16}[fiu][1248]", re.DOTALL)
 
 
@@ -78,8 +78,8 @@ def _decoded(content: bytes) -> str:
 
 
 def _json(path: Path, start: str, kind: Kind | None) -> Any:
-    is_marked = bool(_MARKS.search(start.encode()))
-    is_flat = _WORDS_AND_NUMBERS.match(start) or (kind and not re.match(r"\s*\[\s*[\[{\d]", start))
+    is_marked = bool(re.search(_MARKS, start.encode()))
+    is_flat = re.match(_WORDS_AND_NUMBERS, start) or (kind and not re.match(r"\s*\[\s*[\[{\d]", start))
     if not (_is_small(path) or is_marked or (is_flat and _is_medium(path))):
         return None
     content = _decoded(_content(path))
@@ -120,8 +120,8 @@ def _pickle(path: Path, head: bytes, kind: Kind | None) -> Any:
         is_small = _is_small(path)
     if not pickles.is_pickle(head):
         return None
-    is_marked = bool(_MARKS.search(head))
-    is_data = _DATA_PICKLE.search(head) or _NUMBER_ARRAY.search(head) or not _is_medium(path)
+    is_marked = bool(re.search(_MARKS, head))
+    is_data = re.search(_DATA_PICKLE, head) or _NUMBER_ARRAY.search(head) or not _is_medium(path)
     if not (is_small or is_marked or (kind and not is_data)):
         return None
     try:

@@ -7,15 +7,7 @@ from pathlib import Path
 
 from sigserve.recipes.clues import Clues
 from sigserve.recipes.side_file_names import Kind, kind_named
-from sigserve.recipes.side_files import (
-    hugging_face,
-    images,
-    labels,
-    parsing,
-    tables,
-    tflite_metadata,
-    vocabularies,
-)
+from sigserve.recipes.side_files import hugging_face, images, labels, parsing, tables, vocabularies
 from sigserve.recipes.side_files.entry import Entry
 from sigserve.recipes.step import RecipeError
 
@@ -35,6 +27,7 @@ READERS: tuple[Callable[[Entry], list[Clues]], ...] = (
     tables.read_column_names,
     labels.read_labels,
 )
+_TFLITE_MARK = b"TFL3"
 _DEEPEST = 2
 _MOST_PARTS = 200
 # What content of an unforeseen shape raises in a reader.
@@ -61,7 +54,9 @@ def read_side_file(path: Path, expected: Kind | None = None) -> list[Clues]:
 def _read(path: Path, expected: Kind | None) -> list[Clues]:
     with path.open("rb") as file:
         head = file.read(parsing.HEAD)
-    if head[4:8] == tflite_metadata.IDENTIFIER:
+    if head[4:8] == _TFLITE_MARK:
+        from sigserve.recipes.side_files import tflite_metadata  # zipfile is slow to import
+
         return tflite_metadata.read(path)
     kind = expected or kind_named(path.name)
     if not head and kind == "table" and "scal" in path.name.lower():

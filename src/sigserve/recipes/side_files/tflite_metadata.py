@@ -22,7 +22,6 @@ from sigserve.recipes.side_files.parsing import LARGEST
 from sigserve.recipes.step import RecipeError
 from sigserve.recipes.steps.text import WordNumbers
 
-IDENTIFIER = b"TFL3"
 _LONGEST_VECTOR = 1000
 _LONGEST_NAME = 1000
 _NOT_IN_WORDS = string.punctuation.replace("_", "").replace("'", "") + "\t\n\r\f\v"

@@ -61,11 +61,12 @@ def _attribute_faults(exam: Examination, upgrade: str, needs: str) -> Iterator[F
     definitions = op_definitions()
     known = {op: {a.name for a in definitions[op].attr} for op in graph.all_ops() if op in definitions}
     unknown = [
-        (body, node, name)
+        (body, body.nodes[node], name)
         for body in graph.bodies()
-        for node in body.with_op(known)
-        for name in node.attr
-        if name not in known[node.op] and not name.startswith("_")
+        for node, op in body.ops.items()
+        if op in known
+        for name in body.nodes[node].attr
+        if name not in known[op] and not name.startswith("_")
     ]
     if not unknown:
         return

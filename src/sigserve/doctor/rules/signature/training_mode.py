@@ -35,8 +35,7 @@ def training_mode(exam: Examination) -> Iterator[Fault]:
     `RandomFlip`.
     """
     model, graph = exam.model, exam.model.graph
-    may_normalize = any(op.startswith("FusedBatchNorm") or op == "Mean" for op in graph.all_ops())
-    if not may_normalize and not randomness.may_draw(graph):
+    if not randomness.may_draw(graph) and not _may_use_batch_statistics(graph):
         return
     found: dict[str, dict[NodeName, Repair]] = {_DROPOUT: {}, _NOISE: {}, _AUGMENTATION: {}, _NORM: {}}
     for signature in model.signatures.values():
@@ -48,6 +47,13 @@ def training_mode(exam: Examination) -> Iterator[Fault]:
             fault = _fault(exam, cause.format(quoted(names, 3)), list(places.values()))
             fault.nodes = list(places)
             yield fault
+
+
+def _may_use_batch_statistics(graph: Graph) -> bool:
+    """Whether any node does, which is far quicker to tell than whether it runs."""
+    ops = {op for op in graph.all_ops() if op.startswith("FusedBatchNorm") or op == "Mean"}
+    nodes = ((body, node) for body in graph.bodies() for node in body.with_op(ops))
+    return any(training_ops.uses_batch_statistics(body, node) for body, node in nodes)
 
 
 def _training_nodes(model: Model, signature: Signature) -> Iterator[tuple[str, NodeName, Repair]]:

@@ -23,7 +23,9 @@ _RENAMED = (
     (r"^bn(\d+)_conv_(\d+_)?bn_(\w+)", r"block_\1_\3_bn"),
     (r"reduction_1_", "reduction_right1_"),
 )
-_ANY_RENAMED = re.compile("|".join(pattern for pattern, _ in _RENAMED))
+# Few names have changed. To search for these two kinds together would take several times as long.
+_RENAMED_AT_START = re.compile("|".join(pattern for pattern, _ in _RENAMED if pattern.startswith("^")))
+_RENAMED_ANYWHERE = re.compile("|".join(pattern for pattern, _ in _RENAMED if not pattern.startswith("^")))
 _PUNCTUATION = re.compile(r"[^a-z0-9]")
 _OLD_RESNET = re.compile(r"(res|bn)([2-5])([a-f])_branch(1|2[abc])")
 _BRANCHES = ("1", "2a", "2b", "2c")
@@ -37,7 +39,7 @@ def plain_name(name: str) -> str:
     if old := _OLD_RESNET.fullmatch(name):
         block, branch = "abcdef".index(old[3]) + 1, _BRANCHES.index(old[4])
         name = f"conv{old[2]}_block{block}_{branch}_{'conv' if old[1] == 'res' else 'bn'}"
-    if _ANY_RENAMED.search(name):
+    if _RENAMED_AT_START.match(name) or _RENAMED_ANYWHERE.search(name):
         for pattern, replacement in _RENAMED:
             name = re.sub(pattern, replacement, name)
     return _PUNCTUATION.sub("", name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from sigserve.formats.keras import is_keras
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sigserve.formats.keras.source import Source
 
 _FEWEST_KERNELS = 7  # VGG16 up to its third block
+_NUMBER = re.compile(r"_\d+$")
 _SCALING = re.compile(r"(\w*prestem)?(rescaling|normalization)\d*")
 # What these take if they were built without their own scaling. The others' authors had a free choice.
 _WITHOUT_SCALING: dict[str, Mode] = {"efficientnet": "torch", "efficientnet_v2": "tf", "mobilenet_v3": "tf"}
@@ -44,13 +45,13 @@ def application_in(model: Model) -> Recognised | None:
     """None also for a model that has the applications of several families."""
     if is_keras(model):
         return application_of(model.source)
-    graph = model.meta_graph.graph_def
-    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    if sum("Conv2D" in node.op or "Conv2d" in node.op for node in nodes) < _FEWEST_KERNELS:
+    graph = model.graph
+    nodes = [each for body in graph.bodies() for each in body.ops.items()]
+    if sum("Conv2D" in op or "Conv2d" in op for _, op in nodes) < _FEWEST_KERNELS:
         return None
-    shapes = [tensors.weight_shape(model.graph, node.name) for node in graph.node if "kernel" in node.name]
-    scopes = {node.name.rpartition("/")[0] for node in nodes}
-    return _recognise(set(_names_in(scopes)), [shape for shape in shapes if shape])
+    shapes = [tensors.weight_shape(graph, name) for name in graph.nodes if "kernel" in name]
+    scopes = {name.rpartition("/")[0] for name, _ in nodes}
+    return _recognise(_names_in(scopes), [shape for shape in shapes if shape])
 
 
 def application_of(source: Source) -> Recognised | None:
@@ -85,11 +86,12 @@ def preprocess_input_of(source: Source) -> tuple[str, Decision] | None:
     return f"keras.applications.{module}.preprocess_input", decision
 
 
-def _names_in(scopes: Iterable[str]) -> Iterator[str]:
+def _names_in(scopes: Iterable[str]) -> set[str]:
     """A layer's name ends a scope. It may have slashes of its own, and a number that tracing added."""
-    ends = {"/".join(scope.split("/")[-length:]) for scope in scopes for length in (1, 2, 3)}
-    for end in ends:
-        yield from map(plain_name, {end, re.sub(r"_\d+$", "", end)})
+    paths = [scope.split("/") for scope in scopes]
+    ends = {"/".join(parts[-length:]) for parts in paths for length in (1, 2, 3)}
+    unnumbered = {_NUMBER.sub("", end) for end in ends}
+    return set(map(plain_name, ends | unnumbered))
 
 
 def _recognise(names: set[str], shapes: Collection[Shape]) -> Recognised | None:

@@ -9,9 +9,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from sigserve.recipes.side_files.pickles.opcodes import Machine
 from sigserve.recipes.side_files.pickles.records import BadPickle
-from sigserve.recipes.side_files.pickles.values import plain
 
 LARGEST = 128 * 2**20
 """In bytes, after decompression."""
@@ -63,6 +61,9 @@ def _decompress_lz4(data: bytes) -> bytes:
 
 def load(data: bytes) -> Any:
     """The plain value of a file's pickle, or a list of them if several were dumped into it in turn."""
+    from sigserve.recipes.side_files.pickles.opcodes import Machine  # most side files are not pickles
+    from sigserve.recipes.side_files.pickles.values import plain
+
     content = decompress(data, LARGEST + 1)
     if len(content) > LARGEST:
         raise BadPickle(f"it holds more than {LARGEST >> 20} MiB")
