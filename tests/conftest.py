@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, is_hypothesis_test, settings
 from hypothesis.internal import constants_ast
 from hypothesis.internal.conjecture import providers
 
-pytest_plugins = ["support.shared_server"]
+pytest_plugins = ["support.forked_commands", "support.shared_server"]
 
 # Without oneDNN, TensorFlow has only the kernels that every CPU has.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", CUDA_VISIBLE_DEVICES="")

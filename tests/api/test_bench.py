@@ -110,6 +110,7 @@ def test_a_served_model_with_state_is_loaded_only_when_allowed():
         assert bench(url, "--allow-state-changes")["levels"][0]["answered"]
 
 
+@pytest.mark.usefixtures("cold_start")
 def test_its_server_stops_even_if_bench_is_killed():
     script = f"""
 import os, signal

@@ -85,6 +85,7 @@ def test_example_features_are_shown():
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.mark.parametrize("size", [3, 3000])
+@pytest.mark.usefixtures("cold_start")
 def test_the_printed_request_works_in_a_shell(size, tmp_path, tf):
     key = "it's $(echo x)"
     sigserve.export(lambda x: x * 2, tmp_path / "my model", inputs=tf.TensorSpec([None, size], name="x"))
@@ -124,6 +125,7 @@ def test_samples_summarise_a_random_output():
     assert y["quantiles"]["0.05"] < y["quantiles"]["0.5"] < y["quantiles"]["0.95"]
 
 
+@pytest.mark.usefixtures("cold_start")
 def test_run_prints_and_saves(tmp_path):
     case = CASES["jpeg_bytes"]
     (tmp_path / "photo.jpg").write_bytes(as_bytes(case["inputs"]["image_bytes"]["value"][0]))
@@ -245,6 +247,7 @@ def test_a_tree_is_checked_and_fixed(tmp_path):
         assert server.models == ("frozen_graph", "graph", "team_healthy", "team_tagged")
 
 
+@pytest.mark.usefixtures("cold_start")
 def test_a_crash_in_the_helper_stops_nothing():
     helper = Helper()
     with pytest.raises(HelperDied, match="crashed"):

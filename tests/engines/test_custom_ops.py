@@ -42,6 +42,8 @@ def test_an_installed_package_is_imported_and_a_missing_one_named(tmp_path, monk
 def test_a_library_of_ones_own_is_loaded_on_request(tmp_path, tf):
     library = tmp_path / "triple.so"
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    if shutil.which("ld.gold"):  # the usual linker takes ten seconds over TensorFlow's library
+        flags.append("-fuse-ld=gold")
     subprocess.run(
         ["g++", "-shared", "-fPIC", Path(__file__).with_name("triple_op.cc"), "-o", library, *flags],
         check=True,

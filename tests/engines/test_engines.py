@@ -257,6 +257,7 @@ def test_the_cache_is_bounded_and_deletes_only_its_own(tmp_path, monkeypatch):
         assert not cache.write(names[0], b"x") and cache.read(names[0]) is None
 
 
+@pytest.mark.usefixtures("cold_start")
 def test_the_helper_is_held_to_its_memory():
     with pytest.raises(HelperDied, match="more than 1 MB"):
         Helper(memory=2**20).call(time.sleep, 60)

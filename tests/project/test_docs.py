@@ -14,6 +14,7 @@ import subprocess
 import sys
 
 import pytest
+from support import forked_commands
 from support.common import BIN, ROOT
 from support.printed import assert_printed
 from support.servers import free_ports, process
@@ -64,7 +65,9 @@ def clone(tmp_path):
 
 
 @pytest.mark.parametrize(("block", "shown"), blocks("sh"))
-def test_commands(block, shown, clone):
+def test_commands(block, shown, clone, request):
+    if request.node.callspec.id.startswith("README"):  # a new user's first commands start as they do there
+        clone["env"][forked_commands.ADDRESS] = ""
     if "scripts/dev.py demo" in block and not any(ROOT.glob(".venv/installed*")):
         pytest.skip("this would install a second environment")
     rest, grpc = free_ports(2)

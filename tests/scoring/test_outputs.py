@@ -219,6 +219,7 @@ def test_two_jobs_cannot_share_an_output(stopped):
     assert stopped(resume=True, progress=second_job).scored == 19_980
 
 
+@pytest.mark.usefixtures("cold_start")
 def test_the_command_is_killed_and_resumed_from_standard_input(model, many_rows, tmp_path):
     arguments = ["score", model, "-", "--keep", "id", "--output", tmp_path / "out.csv"]
     journal = tmp_path / "out.csv.partial/journal"

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 
+import pytest
 from support.builders import publish
 from support.common import BIN, ROOT
 from support.servers import Client, free_ports, process
 
 
+@pytest.mark.usefixtures("cold_start")
 def test_no_request_is_lost_or_answered_wrongly():
     command = [sys.executable, "-m", "benchmarks.stress", "--seconds=0"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)

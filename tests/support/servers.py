@@ -191,5 +191,8 @@ def own_server(*arguments, **options):
 
 
 def children(process_id):
+    """Of the process, or of the fork that it stands in for."""
+    with contextlib.suppress(OSError, ValueError):
+        process_id = int(Path(f"/proc/{process_id}/comm").read_text().removeprefix("fork "))
     listed = subprocess.run(["ps", "-o", "pid=", "--ppid", str(process_id)], capture_output=True, text=True)
     return sorted(map(int, listed.stdout.split()))

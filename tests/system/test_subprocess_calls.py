@@ -10,6 +10,8 @@ import pytest
 
 from sigserve.system.subprocess_calls import Helper, HelperDied
 
+pytestmark = pytest.mark.usefixtures("cold_start")
+
 
 def test_a_helper_works_and_keeps_its_time_limit_beside_many_open_connections():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
