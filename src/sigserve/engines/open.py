@@ -43,6 +43,19 @@ def ensure_graph(model: Model) -> list[Finding]:
     return list(give_graph(model))
 
 
+def _needs_package(model: Model) -> bool:
+    """Whether TensorFlow's Python package must run it, and not the C library alone."""
+    return bool(model.op_modules or model.op_libraries or "tensorflow" in sys.modules)
+
+
+def load_library(model: Model) -> None:
+    """The slow part of `open_runner` that lets other threads run. Meanwhile standard error is closed."""
+    if not (model.format.runner or model.format.engine or model.needs_build or _needs_package(model)):
+        from sigserve.engines.tensorflow import c_api
+
+        c_api.library()
+
+
 def open_runner(
     model: Model,
     session_config: ConfigProto | None = None,
@@ -68,8 +81,7 @@ def open_runner(
     from sigserve.engines.tensorflow.session import SessionRunner
 
     ensure_graph(model)
-    has_custom_ops = model.op_modules or model.op_libraries
-    if not (is_busy or has_custom_ops or "tensorflow" in sys.modules) and c_api.library():
+    if not (is_busy or _needs_package(model)) and c_api.library():
         try:
             return CSessionRunner(model, session_config)
         except ModelError as error:  # the package has a few ops more

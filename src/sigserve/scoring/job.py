@@ -11,6 +11,7 @@ import json
 import logging
 import operator
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from sigserve.engines import names
 from sigserve.engines.drawing.drawer import require_seedable
 from sigserve.engines.drawing.programs import programs_of
 from sigserve.engines.keras.cache import ensure_cached_graph
+from sigserve.engines.open import load_library
 from sigserve.engines.remote.served import ServedModel
 from sigserve.engines.selection import portable
 from sigserve.engines.selection.planner import Planner
@@ -233,7 +235,11 @@ class Job:
         tasks = reading_tasks(self._sources, start, self._plan)
         pieces = (piece for sources in tasks for piece in read_pieces(sources, start, self._plan))
         with contextlib.closing(pieces):
-            if (first := next(pieces, None)) is None:
+            with ThreadPoolExecutor(1, "sigserve-load") as loader:
+                if not self._plan.preprocessor:  # what the hook prints would be lost
+                    loader.submit(load_library, self._model)  # `open_scorer` reports a failure
+                first = next(pieces, None)
+            if first is None:
                 return
             scorer = open_scorer(
                 self._model, self._plan, self._execution.engine, first, device=self._execution.device

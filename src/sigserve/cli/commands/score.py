@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import sys
 from typing import Any
 
@@ -81,8 +82,13 @@ def command(
     sigserve score model photos/ --top 3 --output labels.jsonl
     sigserve score grpc://127.0.0.1:8500/model customers.csv --output scores.csv
     """
+    # NumPy's threads would otherwise spin for a tenth of a second after its import.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     from sigserve.api.score import score
+    from sigserve.scoring import pandas_import
 
+    if not (choices["hooks"] or choices["ray"] or overrides.builder or overrides.custom_objects):
+        pandas_import.spare()
     options.require_server_for_client_flags(model)
     choices |= {"columns": tables.parse_columns(mapping), "fill": tables.parse_fill(fills)}
     # Otherwise a worker can wait 5 ms for the interpreter after each call of native code.

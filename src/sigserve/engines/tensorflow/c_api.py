@@ -101,7 +101,8 @@ def library() -> Any:
     try:
         with runtime.quiet_start():
             path = str(package / "libtensorflow_cc.so.2")
-            ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW)  # which, unlike CDLL, lets threads run
+            # Unlike CDLL, this lets threads run, and does not look up 100,000 functions that few models call.
+            ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
             # Only the slow functions let other threads run, since getting the interpreter back takes a while.
             loaded, holding = ctypes.CDLL(path), ctypes.PyDLL(path)
         for source, declared in ((holding, _QUICK), (loaded, _SLOW)):

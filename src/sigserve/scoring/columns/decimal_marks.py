@@ -54,4 +54,8 @@ def _matching(column: Column, pattern: str, most: int) -> list[str]:
         column = pa.array([cell for cell in column if type(cell) is str and cell.isascii()], pa.string())
     if not is_text(column.type):
         return []
-    return list(column.filter(pc.match_substring_regex(column, pattern))[:most].to_pylist())
+    for part in (column[: 2 * most], column):  # its start often has enough
+        found = part.filter(pc.match_substring_regex(part, pattern))[:most]
+        if len(found) == most:
+            break
+    return list(found.to_pylist())

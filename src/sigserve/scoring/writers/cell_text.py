@@ -21,6 +21,7 @@ JSON_TEXT = pa.json_(pa.large_string())
 TEXT = pa.large_string()
 _LINE_END = re.compile(r"[\r\n]\s*")
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"  # noqa: RUF001
+_SPECIAL = r'[-=+@＝＋－＠",;\t\r\n]'  # noqa: RUF001
 _PLAIN_NUMBER = r"^ *[-+]([0-9][0-9.,]*|[.,][0-9]+)([eE][-+]?[0-9]+)? *$"
 
 
@@ -96,10 +97,15 @@ def _unquoted(text: str) -> str | None:
     return json.loads(text) if text == "null" or text[0] == '"' else text
 
 
+def _may_be_special(texts: pa.Array) -> bool:
+    """One search through all cells takes far less time than one in each."""
+    return bool(pc.match_substring_regex(join_lists([len(texts)], texts, ""), _SPECIAL)[0].as_py())
+
+
 def as_csv(column: pa.Array) -> tuple[pa.Array, bool]:
     """The cells, and whether any had to be marked as text so that a spreadsheet does not run it."""
     texts = as_text(column).fill_null("")
-    if is_numeric(column.type):
+    if is_numeric(column.type) or not _may_be_special(texts):
         return texts, False
     risky = pc.and_not(
         pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _PLAIN_NUMBER)
