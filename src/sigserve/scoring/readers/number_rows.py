@@ -132,7 +132,7 @@ def _unquoted(cells: pa.Array) -> pa.Array:
 def _with_commas(text: bytes, delimiter: int) -> bytes:
     """Several times as quick as `replace`."""
     data = np.frombuffer(text, np.uint8)
-    return (data ^ (data == delimiter) * np.uint8(delimiter ^ ord(","))).tobytes()
+    return bytes(data ^ (data == delimiter) * np.uint8(delimiter ^ ord(",")))
 
 
 def _parsed(text: bytes) -> Array:
