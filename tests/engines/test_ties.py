@@ -15,7 +15,7 @@ import sigserve
 from sigserve.engines import joining
 from sigserve.engines.selection.verification import Refused
 from sigserve.engines.tensorflow.c_session import CSessionRunner
-from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.probing import probes
 
 KEY = "serving_default"

@@ -11,23 +11,21 @@ from collections.abc import Collection
 
 from sigserve.analysis import purity
 from sigserve.analysis.flow import Place, follow_values
-from sigserve.analysis.rows.tracing import row_flow
 from sigserve.model import dtypes, tensors
 from sigserve.model.graph import VARIABLE_OPS, WHILE_OPS, Body, Graph, Use, node_name
 from sigserve.model.model import Model
 from sigserve.protos import op_registry
 from sigserve.protos.core import NodeDef
 
-_READS_NO_VALUES = re.compile(
+# These patterns stay text, so that a server compiles them only if it needs them.
+_READS_NO_VALUES = (
     r"ShapeN?|Size|Rank|(Zeros|Ones)Like|VariableShape|TensorList(Length|ElementShape)|TensorArraySize.*"
 )
 # Floats decide the size of a result only in these.
-_SIZED_BY_FLOATS = re.compile(
-    r"(Ragged)?Range|Where|Unique.*|ListDiff|.*NonMaxSuppression.*|.*PyFunc.*|CTC.*Decoder"
-)
+_SIZED_BY_FLOATS = r"(Ragged)?Range|Where|Unique.*|ListDiff|.*NonMaxSuppression.*|.*PyFunc.*|CTC.*Decoder"
 # Integers, booleans, strings and handles are only data to these, in each of the given inputs.
 _PLAIN_DATA = {
-    re.compile(
+    (
         r"Add(N|V2)?|Sub|Mul|(Floor|Truncate|Real)?(Div|Mod)|Pow|Neg|Abs|Sign|Square(dDifference)?|Relu6?"
         r"|Maximum|Minimum|ClipByValue|(Not)?Equal|(Less|Greater)(Equal)?|Logical.*|Bitwise.*|(Left|Right)Shift"
         r"|Select(V2)?|Cast|Bitcast|Bucketize|BiasAdd|(Batch)?MatMul(V[23])?|Pack|Concat(V2)?|Assert|Dequantize"
@@ -36,11 +34,11 @@ _PLAIN_DATA = {
         r"|LookupTableFind(V2)?|Parse(Single)?Example(V2)?|ReadVariableOp|Assign(Add|Sub)?(VariableOp)?"
         r"|ResourceGather(Nd)?|Gather(Nd)?|TensorArray(Read|Gather).*"
     ): slice(None),
-    re.compile(r"GatherV2"): slice(0, 2),
-    re.compile(r"TensorListSetItem"): slice(0, 3, 2),
-    re.compile(r"TensorArray(Write|Scatter).*"): slice(2, None),
-    re.compile(r"Split"): slice(1, 2),
-    re.compile(
+    r"GatherV2": slice(0, 2),
+    r"TensorListSetItem": slice(0, 3, 2),
+    r"TensorArray(Write|Scatter).*": slice(2, None),
+    r"Split": slice(1, 2),
+    (
         r"Reshape|ExpandDims|Squeeze|Transpose|(Strided)?Slice|SplitV|Unpack|Reverse(V2)?|Tile|BroadcastTo"
         r"|(Mirror)?Pad(V2)?|Resize(Bilinear|Bicubic|Area|NearestNeighbor)|OneHot|(Ref)?Switch|Sum|Prod|Mean|Max"
         r"|Min|All|Any|Arg(Max|Min)|Cum(sum|prod)|TopKV2|TensorList(FromTensor|GetItem|Stack)"
@@ -83,13 +81,15 @@ def _has_strings_in_rows(model: Model, feeds: Collection[str], fetches: Collecti
             # A cross has an entry for each combination of its lists' values.
             if purity.holds_state(model) or model.graph.within(model.nodes_for(signature), {"SparseCross"}):
                 return False
+            from sigserve.analysis.rows.tracing import row_flow  # it is slow to import
+
             flow = row_flow(model, signature, ranks)
             return not flow.mixing and not flow.loops_on_values
     return False
 
 
 def _reads_values(_: Body, use: Use) -> bool:
-    return not _READS_NO_VALUES.fullmatch(use.node.op)
+    return not re.fullmatch(_READS_NO_VALUES, use.node.op)
 
 
 def _is_plain_data(graph: Graph, node: NodeDef, slot: int) -> bool:
@@ -101,6 +101,6 @@ def _is_plain_data(graph: Graph, node: NodeDef, slot: int) -> bool:
     definition = op_registry.op_definitions()[node.op]
     types = tensors.argument_types(node, definition, definition.input_arg)
     if dtypes.from_number(types[slot]).kind in ("float", "complex"):
-        return not _SIZED_BY_FLOATS.fullmatch(node.op)
+        return not re.fullmatch(_SIZED_BY_FLOATS, node.op)
     slots = range(len(node.input))
-    return any(ops.fullmatch(node.op) and slot in slots[plain] for ops, plain in _PLAIN_DATA.items())
+    return any(re.fullmatch(ops, node.op) and slot in slots[plain] for ops, plain in _PLAIN_DATA.items())

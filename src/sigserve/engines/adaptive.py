@@ -20,8 +20,7 @@ from sigserve.engines.selection.plan import Candidate, SignaturePlan
 from sigserve.engines.selection.planner import Planned, Planner
 from sigserve.engines.selection.routes import Route, Tier, routes_for
 from sigserve.engines.splitting.stages import AroundCore, Session, Split
-from sigserve.engines.ties.fetching import apart_from_ties
-from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.engines.ties.flags import NEAR_TIES, apart_from_ties
 from sigserve.errors import Code, InputError, ModelError, SigserveError
 from sigserve.model.model import Model
 from sigserve.probing import tolerance

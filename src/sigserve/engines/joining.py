@@ -10,13 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sigserve.analysis import purity
-from sigserve.analysis.rows.tracing import row_flow
 from sigserve.codecs.arrays import Array
 from sigserve.engines.runner import Runner, takes
-from sigserve.engines.table_keys import prober_for
-from sigserve.engines.ties.fetching import apart_from_ties, rows_near_ties
-from sigserve.engines.ties.inlining import NoMargin
-from sigserve.engines.ties.watching import NEAR_TIES, watch
+from sigserve.engines.ties.flags import NEAR_TIES, apart_from_ties, rows_near_ties
 from sigserve.errors import InputError, SigserveError
 from sigserve.model.model import Model, Traits
 from sigserve.model.signature import Signature
@@ -46,7 +42,8 @@ def joining_of(model: Model, signature: Signature) -> Joining:
     """What the graph shows. It runs nothing."""
     known: dict[str, Joining] = model.derived.setdefault("joining", {})
     if signature.key not in known:
-        known[signature.key] = _by_graph(model, signature)
+        examine = _as_converted if model.format.engine else _by_graph
+        known[signature.key] = examine(model, signature)
     return known[signature.key]
 
 
@@ -114,12 +111,19 @@ class EachRowAlone:
         self._runner.close()
 
 
+def _as_converted(model: Model, signature: Signature) -> Joining:
+    traits = model.traits.get(signature.key, Traits())
+    if traits.why_not_joined is None:
+        return Joining("It was converted elsewhere, and its ops are not examined.")
+    return Joining(traits.why_not_joined, traits.has_ties)
+
+
 def _by_graph(model: Model, signature: Signature) -> Joining:
-    if model.format.engine:
-        traits = model.traits.get(signature.key, Traits())
-        if traits.why_not_joined is None:
-            return Joining("It was converted elsewhere, and its ops are not examined.")
-        return Joining(traits.why_not_joined, traits.has_ties)
+    # These would delay the start of a server of bundles, which has no use for them.
+    from sigserve.analysis.rows.tracing import row_flow
+    from sigserve.engines.ties.inlining import NoMargin
+    from sigserve.engines.ties.watching import watch
+
     if not signature.is_dense:
         return Joining("It takes or gives sparse or ragged values.")
     if problem := purity.impurity(model, signature):
@@ -152,6 +156,8 @@ class _Trial:
 
     def run(self, example: probes.Feeds) -> None:
         """Raises _TrialFailed. Identical rows would hide a mix-up, so each output must be seen to vary."""
+        from sigserve.engines.table_keys import prober_for
+
         prober = prober_for(self._model, self._signature, [example], self._runner)
         if all(value.dtype.kind in "fiubO" for value in example.values()):
             requests = [prober.ordinary(rows) for rows in _TRIAL_SIZES]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sigserve.model import dtypes, tensors
 from sigserve.model.editing import add_constant, add_node, type_attr, types_attr
-from sigserve.model.graph import PASS_THROUGH_OPS, VARIABLE_OPS, Body, Tensor
+from sigserve.model.graph import PASS_THROUGH_OPS, VARIABLE_OPS, Body, Graph, Tensor
 from sigserve.model.model import Model
 from sigserve.protos.core import NodeDef
 
@@ -27,8 +27,17 @@ class Binding(NamedTuple):
 
 def restored_variables(model: Model, restore_op: str | None = None) -> dict[str, Binding | None]:
     """The variables that the restore op assigns; with None for one whose source is not a plain entry."""
-    graph = model.graph
-    restoring = graph.upstream(filter(None, [restore_op or model.restore_op]))
+    restore_op = restore_op or model.restore_op
+    if not restore_op:
+        return {}
+    known: dict[str, dict[str, Binding | None]] = model.derived.setdefault("restored", {})
+    if restore_op not in known:
+        known[restore_op] = _assigned_by(model.graph, restore_op)
+    return known[restore_op]
+
+
+def _assigned_by(graph: Graph, restore_op: str) -> dict[str, Binding | None]:
+    restoring = graph.upstream([restore_op])
     constant = functools.cache(tensors.constant)  # one constant lists the keys of all variables
     found: dict[str, Binding | None] = {}
     for variable in graph.with_op(VARIABLE_OPS, restoring):

@@ -8,7 +8,7 @@ from sigserve.codecs.arrays import Array
 from sigserve.engines.bundle import on_device
 from sigserve.engines.bundle.program import LoadedProgram
 from sigserve.engines.engine import Backend
-from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.errors import Code, InputError, ModelError
 from sigserve.formats.bundle.model import Bundle, read_bundle
 from sigserve.model.model import Model

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from sigserve.codecs import tensor_proto
 from sigserve.codecs.arrays import Array
-from sigserve.engines.ties.fetching import apart_from_ties
+from sigserve.engines.ties.flags import apart_from_ties
 from sigserve.formats.bundle.checksums import damaged
 from sigserve.formats.bundle.manifest import Sample
 from sigserve.probing import tolerance

@@ -13,7 +13,8 @@ from sigserve.engines.conversion.tables import fill_tables
 from sigserve.engines.engine import Frozen
 from sigserve.engines.tensorflow import runtime
 from sigserve.engines.tensorflow.session import SessionRunner
-from sigserve.engines.ties.watching import NEAR_TIES, Watch
+from sigserve.engines.ties.flags import NEAR_TIES
+from sigserve.engines.ties.watching import Watch
 from sigserve.model.editing import subgraph
 from sigserve.model.graph import VARIABLE_OPS, Graph, node_name
 from sigserve.model.model import Model

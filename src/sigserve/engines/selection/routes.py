@@ -10,7 +10,7 @@ from sigserve.engines.engine import Backend
 from sigserve.engines.selection.guard import Guarded
 from sigserve.engines.selection.plan import Candidate, SignaturePlan
 from sigserve.engines.splitting.stages import AroundCore
-from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.model.signature import Signature
 from sigserve.probing.probes import Feeds, fetches_of
 

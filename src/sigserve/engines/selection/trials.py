@@ -25,8 +25,9 @@ from sigserve.engines.splitting.cutting import Cut, cut_out_core
 from sigserve.engines.splitting.verification import SplitVerifier
 from sigserve.engines.table_keys import prober_for
 from sigserve.engines.tensorflow.session import SessionRunner
+from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.engines.ties.inlining import NoMargin
-from sigserve.engines.ties.watching import NEAR_TIES, Watch, plain_copy, watch
+from sigserve.engines.ties.watching import Watch, plain_copy, watch
 from sigserve.errors import SigserveError
 from sigserve.model.features import string_contents
 from sigserve.model.model import Model

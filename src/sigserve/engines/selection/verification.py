@@ -15,8 +15,7 @@ from sigserve.engines.engine import Backend
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection.guard import Guarded, is_within
 from sigserve.engines.selection.tie_probes import inputs_at_ties
-from sigserve.engines.ties.fetching import apart_from_ties
-from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.engines.ties.flags import NEAR_TIES, apart_from_ties
 from sigserve.errors import SigserveError
 from sigserve.probing import tolerance
 from sigserve.probing.probes import Feeds, Prober

@@ -1,16 +1,14 @@
-"""Let a TensorFlow session answer for NEAR_TIES, and read what any runner answers for it."""
+"""Let a TensorFlow session answer for NEAR_TIES."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from sigserve.analysis.rows.tracing import row_flow
-from sigserve.codecs.arrays import Array
+from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.engines.ties.inlining import NoMargin
-from sigserve.engines.ties.watching import NEAR_TIES, Watch, watch
+from sigserve.engines.ties.watching import Watch, watch
 from sigserve.model.model import Model
 from sigserve.probing import probes
 from sigserve.protos.core import GraphDef
@@ -48,21 +46,3 @@ class Watches:
                     self._add_nodes(found.nodes, found.reads)
                 self._added[key] = found
             return self._added[key]
-
-
-def rows_near_ties(flags: Array, rows: int) -> Array:
-    """A boolean for each row."""
-    return np.broadcast_to(flags > 0, rows)
-
-
-def apart_from_ties(expected: Sequence[Array], found: Sequence[Array]) -> list[Array]:
-    """The outputs of a call that fetched NEAR_TIES, with what is expected in the rows that it flags."""
-    *outputs, flags = found
-    if not (flags > 0).any():
-        return outputs
-    excused = [output.copy() for output in outputs]
-    for wanted, output in zip(expected, excused, strict=True):
-        if wanted.shape == output.shape:
-            near = rows_near_ties(flags, len(output))
-            output[near] = wanted[near]
-    return excused

@@ -14,6 +14,7 @@ from sigserve.analysis.rows.marks import DEAD, Flow, Kind, blame
 from sigserve.analysis.rows.sizes import ROW_COUNT
 from sigserve.analysis.rows.tracing import Frame, RowFlow, in_order, row_flow
 from sigserve.engines.ties import carrying, margins
+from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.engines.ties.inlining import NoMargin, inline, name_outputs_by_group
 from sigserve.engines.ties.nodes import Nodes
 from sigserve.engines.ties.slack import Slack
@@ -24,10 +25,6 @@ from sigserve.model.signature import Signature, TensorSpec
 from sigserve.probing.probes import fetches_of
 from sigserve.protos.core import AttrValue, GraphDef, NodeDef
 
-NEAR_TIES = "sigserve_near_ties:0"
-"""A runner takes this as the last of its fetches. It is above 0 for each row near a tie, or has one element
-for the whole call.
-"""
 _FLAGS_IN, _FLAGS_OUT = "flags", "sigserve_flags"
 _Branches = tuple[Tensor | None, ...]
 """The sides of the Switches that a node stands behind, from the outermost. None stands for a loop."""

@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from sigserve.codecs.arrays import Array
-from sigserve.engines.ties.fetching import apart_from_ties
-from sigserve.engines.ties.watching import NEAR_TIES
+from sigserve.engines.ties.flags import NEAR_TIES, apart_from_ties
 from sigserve.errors import SigserveError
 from sigserve.model import dtypes
 from sigserve.probing import agreement, tolerance

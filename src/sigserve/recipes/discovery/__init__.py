@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from sigserve.formats.baked_signature import RECIPE_PATH
 from sigserve.model.decision import Decision
 from sigserve.model.model import Model
-from sigserve.model.signature import DEFAULT_KEY
+from sigserve.model.signature import DEFAULT_KEY, Signature
 from sigserve.recipes.choices import RecipeChoices
-from sigserve.recipes.discovery.leads import has_leads
 
 if TYPE_CHECKING:
     from sigserve.recipes.pipeline import Pipeline
@@ -61,8 +61,16 @@ def find_recipe(model: Model, choices: RecipeChoices, strict: bool = False) -> D
     signature = model.signatures.get(DEFAULT_KEY) or next(iter(model.signatures.values()), None)
     if choices.no_recipe or signature is None or not signature.inputs:
         return None
-    if not has_leads(model, signature, choices):
+    if not _has_leads(model, signature, choices):
         return None
     from sigserve.recipes.discovery.assembly import assemble
 
     return assemble(model, signature, choices, strict)
+
+
+def _has_leads(model: Model, signature: Signature, choices: RecipeChoices) -> bool:
+    if model.format.is_sealed:  # no file near it counts
+        return bool(choices.given()) or (model.location.folder / RECIPE_PATH).is_file()
+    from sigserve.recipes.discovery.leads import has_leads
+
+    return has_leads(model, signature, choices)

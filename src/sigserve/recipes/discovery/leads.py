@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 
-from sigserve.formats.baked_signature import RECIPE_PATH
 from sigserve.formats.scripts import nearby
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
@@ -18,8 +17,6 @@ from sigserve.recipes.side_file_names import RECIPE_NAME, side_file_paths
 
 
 def has_leads(model: Model, signature: Signature, choices: RecipeChoices) -> bool:
-    if model.format.is_sealed:
-        return bool(choices.given()) or (model.location.folder / RECIPE_PATH).is_file()
     # The model's own file may hold labels, and its first layers may show how pixels are scaled.
     first, *others = signature.inputs.values()
     may_take_pictures = not others and len(first.shape or ()) > 2

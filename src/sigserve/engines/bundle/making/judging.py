@@ -13,7 +13,7 @@ from sigserve.engines.bundle.builds import Loaded
 from sigserve.engines.bundle.making.cases import CALL_SECONDS, MAGNITUDES, SHORT_LENGTHS, Case, CaseMaker
 from sigserve.engines.selection.guard import is_within
 from sigserve.engines.selection.verification import Refused
-from sigserve.engines.ties.fetching import apart_from_ties
+from sigserve.engines.ties.flags import apart_from_ties
 from sigserve.errors import SigserveError
 from sigserve.formats.bundle.manifest import Build
 from sigserve.probing import tolerance

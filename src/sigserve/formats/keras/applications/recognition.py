@@ -146,7 +146,9 @@ class _Fit(NamedTuple):
 
 def _fit(network: Network, names: set[str], shapes: Counter[Shape]) -> _Fit:
     graph = tracing.trace(network, {"weights": None, "include_top": False}, "channels_last")
+    weights = {layer: layer.weight_shapes() for layer in graph.layers}
     # The other layers have changed more between releases, and leave fewer traces in a graph.
-    telling = [layer for layer in graph.layers if layer.weight_shapes() or layer.kind == "Concatenate"]
+    telling = [layer for layer in graph.layers if weights[layer] or layer.kind == "Concatenate"]
     own = {plain_name(layer.name) for layer in telling if layer.name}
-    return _Fit(network, own & names, own - names, (Counter(graph.weight_shapes()) & shapes).total())
+    own_shapes = Counter(shape for layer in graph.layers for shape in weights[layer])
+    return _Fit(network, own & names, own - names, (own_shapes & shapes).total())
