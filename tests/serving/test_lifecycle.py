@@ -24,11 +24,12 @@ def answer(server, name="m"):
 
 def test_twenty_swaps_under_load_lose_no_request(tmp_path):
     publish(tmp_path, 1)
-    live, done = [1, 1], threading.Event()
+    live, done, swapping = [1, 1], threading.Event(), threading.Event()
 
     def load(ask):
         seen = []
         while not done.is_set():
+            swapping.wait(0.03)  # full speed during each swap, and slower until the next
             oldest = live[0]
             seen.append(ask())
             assert oldest <= seen[-1] <= live[1]
@@ -50,7 +51,10 @@ def test_twenty_swaps_under_load_lose_no_request(tmp_path):
             for number in range(2, 22):
                 live[1] = number
                 publish(tmp_path, number)
+                eventually(lambda number=number: number in server.states("m"))
+                swapping.set()
                 eventually(lambda number=number: server.states("m")[number - 1] == "END")
+                swapping.clear()
                 live[0] = number
         finally:
             done.set()
@@ -199,15 +203,13 @@ def test_a_version_is_kept_for_a_request_in_flight_and_sigterm_drains(tmp_path, 
     with stock_server(
         "--model_name=m", f"--model_base_path={tmp_path}", "--rest_api_timeout_in_ms=0"
     ) as server:
-        # The first swap starts the helper, which takes longer than the call below may.
-        shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "2")
-        eventually(lambda: server.states("m")[1] == "END")
-        endless = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}), 12)
+        server.predict("m", {"n": np.array([1])})  # once it is connected, calls arrive in their order
+        endless = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}))
         server.predict("m", {"n": np.array([1])})
-        shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "3")
-        eventually(lambda: server.states("m") == {3: "AVAILABLE", 2: "UNLOADING", 1: "END"})
-        assert endless.exception().code().name == "DEADLINE_EXCEEDED"
-        eventually(lambda: server.states("m")[2] == "END")
+        shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "2")
+        eventually(lambda: server.states("m") == {2: "AVAILABLE", 1: "UNLOADING"})
+        assert endless.cancel()  # which is false for a call that has ended
+        eventually(lambda: server.states("m")[1] == "END")
 
         body = json.dumps({"instances": [200_000]}).encode()
         with socket.create_connection(("127.0.0.1", server.rest_port), 60) as connection:

@@ -223,6 +223,8 @@ def test_a_request_whose_values_set_its_cost_never_runs_on_the_loop(tmp_path, tf
 
 
 def test_overload_is_shed_and_work_for_a_caller_that_has_gone_is_dropped(tmp_path, tf):
+    from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest
+
     module = tf.Module()
     module.calls = tf.Variable(0)
 
@@ -232,7 +234,10 @@ def test_overload_is_shed_and_work_for_a_caller_that_has_gone_is_dropped(tmp_pat
             return {"calls": module.calls.assign_add(1)}
 
     save_functions(tmp_path / "1", module, serving_default=(slow, tf.TensorSpec([], tf.int64, "n")))
+    (tmp_path / "monitoring").write_text("prometheus_config { enable: true }")
     flags = ["--limits=queue_length=2,connections=8", "--rest_api_num_threads=1", "--host=127.0.0.1"]
+    flags.append(f"--monitoring_config_file={tmp_path}/monitoring")
+    gone = ':tensorflow:serving:request_count{model_name="default",status="CANCELLED"}'
     with stock_server(f"--model_base_path={tmp_path}", *flags) as server, ThreadPoolExecutor() as pool:
 
         def connect():
@@ -246,8 +251,10 @@ def test_overload_is_shed_and_work_for_a_caller_that_has_gone_is_dropped(tmp_pat
                     return caller.recv(100).startswith(b"HTTP/1.1 503")
 
         request = b'POST /v1/models/default:predict HTTP/1.1\r\nContent-Length: 13\r\n\r\n{"inputs": 1}'
-        blocking = server.prediction.Predict.future(predict_request("default", {"n": 2**62}), 6)
-        time.sleep(1)
+        status = GetModelStatusRequest(model_spec={"name": "default"})
+        server.management.GetModelStatus(status, 60)  # once it is connected, calls arrive in their order
+        blocking = server.prediction.Predict.future(predict_request("default", {"n": 2**62}))
+        server.management.GetModelStatus(status, 60)
         waiting = [connect(), connect()]
         for caller in waiting:
             caller.sendall(request)
@@ -255,6 +262,9 @@ def test_overload_is_shed_and_work_for_a_caller_that_has_gone_is_dropped(tmp_pat
         assert server.http("GET", "/livez").status == 200 and not blocking.done()
         waiting[0].close()
         waiting[1].shutdown(socket.SHUT_WR)
+        eventually(lambda: server.metric(gone))
+        assert waiting[1].recv(1, socket.MSG_PEEK) == b"H"  # the server has tried this caller too
+        assert blocking.cancel()
         answer = pool.submit(waiting[1].makefile("rb").read).result(60)
         assert answer.startswith(b"HTTP/1.1 200") and answer.endswith(b'{"outputs":1}')
         assert server.post("default:predict", {"inputs": 1}) == {"outputs": 2}

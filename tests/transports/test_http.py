@@ -140,6 +140,8 @@ def test_a_client_that_does_not_read_is_not_answered_ahead():
         async with bare_server(handler) as (_, reader, writer):
             writer.write(b"GET / HTTP/1.1\r\n\r\n" * 200)
             writer.write_eof()
+            while not handled:
+                await asyncio.sleep(0.01)
             await asyncio.sleep(0.3)
             assert 0 < len(handled) < 30
             assert (await reader.read()).count(b"200 OK") == 200
