@@ -22,9 +22,9 @@ tf.saved_model.save(tf.Module(), sys.argv[1], function)
 
 
 def save(folder, setup, dtype):
-    subprocess.run(
-        [sys.executable, "-c", SAVE.format(setup=setup, dtype=dtype), folder], check=True, capture_output=True
-    )
+    script = folder.with_name("example.py")
+    script.write_text(SAVE.format(setup=setup, dtype=dtype))
+    subprocess.run([sys.executable, script, folder], check=True, capture_output=True)
     return folder
 
 

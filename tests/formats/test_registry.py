@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.common import cli
+from support.forked_commands import python_path
 from support.servers import own_server
 
 import sigserve
@@ -23,7 +24,7 @@ def environment(tmp_path_factory):
     registry = formats / "registry.py"
     line = '    "sigserve.formats.dense_json:DenseReader",\n'
     registry.write_text(registry.read_text().replace("READERS = (\n", "READERS = (\n" + line))
-    return os.environ | {"PYTHONPATH": str(root)}
+    return os.environ | {"PYTHONPATH": python_path(root)}
 
 
 @pytest.fixture

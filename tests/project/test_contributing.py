@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from support.common import BIN, ROOT
+from support.forked_commands import python_path
 from support.printed import assert_printed
 
 import sigserve
@@ -23,7 +24,7 @@ def apply(diff, file):
 
 
 def run(session, folder):
-    variables = {"PYTHONPATH": str(folder / "src"), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    variables = {"PYTHONPATH": python_path(folder / "src"), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
         done = subprocess.run(
             ["bash", "-c", command], capture_output=True, text=True, cwd=folder, env=os.environ | variables

@@ -46,11 +46,11 @@ def test_an_installed_copy_works_outside_the_checkout(source, tmp_path):
         return done.stdout
 
     if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+        run(sys.executable, "-m", "build", "--installer=uv", "--outdir", tmp_path, ROOT)
     elif not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site", package)
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", "site", package)
     environment = os.environ | {
         "PYTHONPATH": str(tmp_path / "site"),
         "SIGSERVE_CACHE_DIR": str(tmp_path / "cache"),

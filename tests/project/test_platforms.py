@@ -1,8 +1,10 @@
 """What can be checked of other systems from this one. `scripts/dev.py lint` checks the types for them."""
 
+import itertools
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -28,13 +30,24 @@ DISTRIBUTIONS = {
 }
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
-@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
-def test_every_dependency_has_a_wheel(distribution, platform):
+def resolve(distribution, platform):
     command = [BIN / "uv", "pip", "compile", *DISTRIBUTIONS[distribution], "--constraint=requirements.lock"]
     command += [f"--python-platform={platform}", "--python-version=3.12", "--only-binary=:all:"]
     variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
-    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def resolved():
+    """All at once, since each mostly waits for the package index."""
+    with ThreadPoolExecutor() as pool:
+        return {pair: pool.submit(resolve, *pair) for pair in itertools.product(DISTRIBUTIONS, PLATFORMS)}
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+def test_every_dependency_has_a_wheel(resolved, distribution, platform):
+    done = resolved[distribution, platform].result()
     assert done.returncode == 0, done.stderr
     assert "onnxruntime==" in done.stdout
     assert ("tensorflow==" in done.stdout) == (distribution == "sigserve")

@@ -32,6 +32,11 @@ def pytest_configure(config):
     config.add_cleanup(server.communicate)
 
 
+def python_path(folder):
+    """A value for PYTHONPATH that puts the folder first, and with which commands are still forked."""
+    return os.pathsep.join([str(folder), str(FOLDER)])
+
+
 @pytest.fixture
 def cold_start(monkeypatch):
     monkeypatch.setenv(ADDRESS, "")

@@ -25,12 +25,14 @@ from typing import NamedTuple
 
 PACKAGES = ("tensorflow", "keras")
 READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "CUDA_", "KERAS_", "TF_CPP_", "TF_ENABLE_", "TF_USE_")
+FOLLOWED = ("PYTHONPATH", "PYTHONUNBUFFERED")
 
 
 class Request(NamedTuple):
     """The process that stands in for the fork."""
 
     prefix: str
+    path: list[str]
     command: list[str]
     variables: dict[str, str]
     folder: str
@@ -61,8 +63,8 @@ class HiddenModules:
 
 
 def start_settings(variables):
-    """What a fork cannot change any more. It does make its streams anew."""
-    names = [name for name in variables if name.startswith(READ_AT_START) and name != "PYTHONUNBUFFERED"]
+    """What a fork cannot change any more."""
+    names = [name for name in variables if name.startswith(READ_AT_START) and name not in FOLLOWED]
     return {name: variables[name] for name in names}
 
 
@@ -147,6 +149,7 @@ def become(request, files):
     os.environ.clear()
     os.environ.update(request.variables)
     take_files(files, request.descriptors)
+    sys.path[:] = request.path
     tempfile.tempdir = None
     sys.modules["numpy"].random.seed()
     # A helper ends when its parent does.

@@ -6,7 +6,7 @@ This process then stands in for the fork: it passes signals on, and ends as the 
 import os
 import sys
 
-# The manual's blocks of Python are run as example.py.
+# A test names a script example.py to have it forked, as with the manual's blocks of Python.
 SCRIPTS = ("sigserve", "tensorflow_model_server", "example.py")
 WITHOUT_TENSORFLOW = {"show", "check", "--help", "--version"}
 
@@ -30,7 +30,7 @@ def stand_in(address):
     import socket
 
     descriptors = inherited_descriptors()
-    request = (sys.prefix, sys.orig_argv, dict(os.environ), os.getcwd(), descriptors, os.getpid())
+    request = (sys.prefix, sys.path, sys.orig_argv, dict(os.environ), os.getcwd(), descriptors, os.getpid())
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
         server.connect(address)
         socket.send_fds(server, [marshal.dumps(request)], descriptors)
