@@ -4,6 +4,7 @@ python3 scripts/dev.py demo [serve flags]    serve the broken example
 python3 scripts/dev.py test [pytest flags]   run the tests; gets two browsers and nginx with apt-get if it may
 python3 scripts/dev.py lint                  run ruff, import-linter, and mypy for Linux, macOS and Windows
 python3 scripts/dev.py bench [suite ...]     run the benchmarks
+python3 scripts/dev.py install               only install
 python3 scripts/dev.py lock                  pin the dependencies anew
 """
 
@@ -122,7 +123,7 @@ def become(program, *arguments):
 def main(task="", *arguments):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"sigserve needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
-    if task not in ("demo", "test", "lint", "bench", "lock"):
+    if task not in ("demo", "test", "lint", "bench", "install", "lock"):
         sys.exit(__doc__)
     install("" if task == "demo" else "[dev]")
     # pip leaves an editable install uncompiled, and PYTHONDONTWRITEBYTECODE would keep it so.
@@ -144,7 +145,7 @@ def main(task="", *arguments):
             "--quiet",
         ]
         call("uv", "pip", "compile", "pyproject.toml", *flags, "--output-file", LOCK, *arguments)
-    else:
+    elif task == "lint":
         call("ruff", "check")
         call("ruff", "format", "--check")
         # A cache holds one platform, so each has its own.
