@@ -11,7 +11,6 @@ import math
 import os
 import socket
 import ssl
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
