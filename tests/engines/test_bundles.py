@@ -107,6 +107,7 @@ def test_other_line_ends_and_encodings_are_no_damage(tmp_path, encoding):
     folder = copied(tmp_path / "b")
     for path in (folder / name for name in (MANIFEST, CHECKSUMS, "assets.extra/recipe.json")):
         path.write_text(path.read_text() + "\n", encoding, newline="\r\n")
+    (folder / CHECKSUMS).write_text((folder / CHECKSUMS).read_text(encoding).replace("\n", " \n"), encoding)
     open_runner(opened(tmp_path / "b")).close()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,9 @@ from typing import Any
 from sigserve.codecs.files import checksum, numpy_files, request_files, tfrecord
 from sigserve.codecs.files.request_files import Request
 from sigserve.errors import InputError
+
+# What Windows and editors leave in a folder, and its notes. A backup would be replayed as a request.
+_CLUTTER = re.compile(r"~.*|.*~|.*\.bak|(readme|license)(\.md|\.txt)?|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
 def gather(sources: Iterable[object]) -> list[Request]:
@@ -54,7 +58,7 @@ def _files_for(source: str) -> list[Path]:
 def _files_in(folder: str | os.PathLike[str]) -> list[Path]:
     """An empty file is left out, since a request log's newest may not have its first record yet."""
     names = glob.glob("**", root_dir=folder, recursive=True)
-    paths = sorted(Path(folder, name) for name in names)
+    paths = sorted(Path(folder, name) for name in names if not _CLUTTER.fullmatch(Path(name).name))
     return [path for path in paths if path.is_file() and path.stat().st_size]
 
 

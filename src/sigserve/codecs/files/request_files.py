@@ -72,6 +72,7 @@ def from_json(document: Any) -> Request:
 def to_inputs(body: Any, signature: Signature) -> Mapping[str, Any]:
     """Values by input key, from any of the forms that `Request.body` takes."""
     keys = signature.inputs.keys()
+    _require_one_plain_request(body, signature)
     if isinstance(body, Mapping) and not json_bytes.is_base64(body):
         # An input may itself be called "inputs", "instances" or "examples".
         if body.keys() == {"inputs"}:
@@ -92,6 +93,22 @@ def to_inputs(body: Any, signature: Signature) -> Mapping[str, Any]:
             f"Name each value: signature {text.quoted([signature.key])} takes {signature.describe_inputs()}."
         )
     return dict.fromkeys(keys, body)
+
+
+def _require_one_plain_request(body: Any, signature: Signature) -> None:
+    """The features of a tf.Example may have any names, so a string input is left to its own checks."""
+    keys, wrappers = signature.inputs.keys(), {"inputs", "instances"}
+    if any(spec.dtype.kind == "string" for spec in signature.inputs.values()) or wrappers & keys:
+        return
+    if isinstance(body, list) and body and isinstance(body[0], Mapping) and wrappers & body[0].keys():
+        raise InputError(
+            "This is a JSON list of requests. Write them one to a line, with no list around them."
+        )
+    if isinstance(body, Mapping) and len(body) > 1 and (found := sorted(wrappers & body.keys())):
+        others = [key for key in body if key != found[0]]
+        raise InputError(
+            f"The request has {text.quoted(others)} beside {text.quoted(found[:1])}. Leave that out."
+        )
 
 
 def _with_context(examples: Any, context: Any) -> list[dict[str, Any]]:

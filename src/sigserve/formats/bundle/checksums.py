@@ -49,7 +49,7 @@ class Checksums:
         self._digests: dict[str, str] = {}
         self._require_present(CHECKSUMS)
         for number, line in enumerate(read_text(folder / CHECKSUMS).splitlines(), 1):
-            if not (found := _LINE.fullmatch(line)):
+            if not (found := _LINE.fullmatch(line.rstrip())):
                 raise damaged(folder / CHECKSUMS, f"is damaged in line {number}")
             self._require_present(found[2])
             self._digests[found[2]] = found[1]
