@@ -19,6 +19,7 @@ from sigserve import ClientOptions, Overrides
 from sigserve.cli.group import sigserve as commands
 from sigserve.probing import requests
 from sigserve.server.options import ServerOptions
+from sigserve.serving.sequences import turns
 
 BUNDLE = ROOT / "tests/engines/bundle_v1"
 
@@ -126,6 +127,18 @@ def test_a_model_with_state_gets_each_row_once_and_in_order(at):
     assert (totals == before + np.arange(300).cumsum()).all()
 
 
+def test_each_group_is_a_sequence_on_the_server_and_is_ended(at):
+    shared = sigserve.run(f"{at}counter", [0])["total"]
+    rows = pa.table({"user": ["ann", "bob", "ann", "bob"], "x": [1, 10, 2, 20]})
+    with mock.patch("sigserve.serving.sequences.turns.position_in", wraps=turns.position_in) as seen:
+        done = sigserve.score(f"{at}counter", rows, overrides=Overrides(group_by="user"))
+    assert done.table["total"].to_pylist() == [1, 10, 3, 30]
+    assert sigserve.run(f"{at}counter", [0])["total"] == shared
+    sent = [call.args[0] for call in seen.call_args_list]
+    ended = {each["sequence_id"] for each in sent if each.get("sequence_end")}
+    assert ended == {each["sequence_id"] for each in sent} and len(ended) == 2
+
+
 def test_a_model_with_a_postprocess_hook_is_shown_and_not_called(at):
     assert sigserve.show(f"{at}hooked").server.has_state is False
     with pytest.raises(sigserve.ModelError, match="postprocess hook"):
@@ -136,6 +149,9 @@ def test_a_model_with_a_postprocess_hook_is_shown_and_not_called(at):
 
 def test_the_server_follows_a_seed(at, root):
     assert sigserve.run(f"{at}noisy", [1], seed=7)["y"] == sigserve.run(root / "noisy", [1], seed=7)["y"]
+    rows = pa.table({"x": [1, 1, 1]})
+    served, local = (sigserve.score(each, rows, seed=7).table for each in (f"{at}noisy", root / "noisy"))
+    assert served == local and len(set(served["y"].to_pylist())) == 3
     with sigserve.load(f"{at}noisy") as model:
         assert model.sample([100], samples=50, quantiles=[0.5])["y"].quantiles[0.5] == pytest.approx(
             100, abs=2
@@ -147,7 +163,8 @@ def test_compare_gives_the_shares_of_a_rollout_for_a_folder_or_a_pattern(tmp_pat
     new = save_model(tmp_path / "new", "float32", [None, 6], lambda v1, x: {"y": v1.abs(x)})
     rows = [[6, 5, 4, 3, 2, 1], [6, 5, 4, 3, 2, -1], [6, 5, 4, 3, 2, -2.5], [6, 5, 4, 3, 2, -9]]
     (tmp_path / "log/.hidden").mkdir(parents=True)
-    (tmp_path / "log/.hidden/junk").write_text("junk")
+    for name in (".hidden/junk", "Thumbs.db", "README.md", "0.json~"):
+        (tmp_path / "log" / name).write_text("junk")
     for number, row in enumerate(rows):
         (tmp_path / f"log/{number}.json").write_text(json.dumps({"instances": [row]}))
     found = sigserve.compare(old, new, requests=[tmp_path / "log"])
@@ -161,6 +178,12 @@ def test_compare_gives_the_shares_of_a_rollout_for_a_folder_or_a_pattern(tmp_pat
     assert (example.request, example.index, example.first, example.second) == (4, (0, 5), -9, 9)
     printed = invoke("compare", old, new, "--request", tmp_path / "log/[23].json")
     assert "Top 5 changed 2 of 2 (100.0%)" in " ".join(printed.split())
+    for request, fault in [
+        ([{"inputs": rows}], "list of requests"),
+        ({"inputs": rows, "id": 1}, '"id" beside'),
+    ]:
+        with pytest.raises(sigserve.InputError, match=fault):
+            sigserve.compare(old, new, requests=[json.dumps(request)])
     with pytest.raises(sigserve.InputError, match="No file matches"):
         sigserve.compare(old, new, requests=[tmp_path / "*.jsonl"])
 

@@ -216,6 +216,8 @@ def test_samples_take_a_call_each_and_a_seed_is_refused(stock):
         assert model.sample([1], samples=4)["y"].mean == [2]
         with pytest.raises(sigserve.InputError, match="only a sigserve server follows a seed"):
             model.run([1], seed=1)
+    with pytest.raises(sigserve.InputError, match="Leave out --seed"):
+        scores(stock.rest, seed=1)
     assert sigserve.show(stock.grpc).server.has_state is None
 
 

@@ -43,7 +43,7 @@ from sigserve.scoring.pieces import Counts, Reject
 from sigserve.scoring.plan import Choices, Extras
 from sigserve.scoring.readers.arrow import pandas_names
 from sigserve.scoring.routes.route import Recipes
-from sigserve.scoring.served import require_no_state_for_groups
+from sigserve.scoring.served import require_states_for_groups
 from sigserve.scoring.sources import Source, find_sources
 from sigserve.scoring.writers.output import Output
 from sigserve.text import quoted
@@ -125,7 +125,7 @@ def score(
         reading=reading,
     )
     if is_address(path):
-        _refuse_for_server({"--engine": engine, "--device": device, "--ray": ray or None, "--seed": seed})
+        _refuse_for_server({"--engine": engine, "--device": device, "--ray": ray or None})
         engine, device = names.AUTO, names.CPU
     engine = names.chosen(engine)
     execution = Execution(
@@ -167,7 +167,7 @@ def score(
         key = pick_signature(diagnosis.model, None).key
         _announce(diagnosis.findings, key, bool(samples) or seed is not None)
         if overrides.group_by and isinstance(diagnosis.model, ServedModel):
-            require_no_state_for_groups(diagnosis.model, batch_size)
+            require_states_for_groups(diagnosis.model, batch_size)
         if overrides.group_by and _has_state(diagnosis.model, key):
             if samples:
                 raise InputError(
@@ -197,6 +197,8 @@ def score(
 
 
 def _has_state(model: Model, key: str) -> bool:
+    if model.shares_state:
+        return True
     ensure_cached_graph(model)
     return model.has_hidden_state or effects.changes_state(
         model.graph, model.nodes_for(model.signatures[key])
@@ -222,6 +224,7 @@ def _on_server(url: str, overrides: Overrides, client: ClientOptions | None, beg
     """`begun_on` is the version that has scored the rows before a stop."""
     address = parse(url)
     is_resumed = bool(begun_on) and address.version is None
+    overrides = replace(overrides, group_by=None)  # the groups may be for sequences, and not for the recipe
     try:
         model = open_served(str(address.at(int(begun_on))) if is_resumed else url, overrides, client)
     except ModelError as error:

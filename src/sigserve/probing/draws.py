@@ -17,7 +17,7 @@ from sigserve.model.signature import Signature
 from sigserve.text import shorten
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-OPTIONS = ("samples", "quantiles", "seed")
+OPTIONS = ("samples", "quantiles", "seed", "seed_position")
 MOST_QUANTILES = 101
 LARGEST_SEED = 2**63 - 1
 
@@ -38,6 +38,8 @@ class Sampling:
     samples: int | None = None
     quantiles: tuple[float, ...] = QUANTILES
     seed: int | None = None
+    seed_position: tuple[int, int] | None = None
+    """Of a request that stands for one row of a job: the number of its file, and its own in that."""
 
     @cached_property
     def suffixes(self) -> list[str]:
@@ -68,16 +70,21 @@ class Sampling:
         return Distribution(mean=mean, stddev=stddev, quantiles=dict(zip(self.quantiles, rest, strict=True)))
 
 
-def sampling_of(samples: object = None, quantiles: object = None, seed: object = None) -> Sampling | None:
+def sampling_of(
+    samples: object = None, quantiles: object = None, seed: object = None, seed_position: object = None
+) -> Sampling | None:
     """Each may be a value or text, as a URL has it. None if nothing is asked for."""
     if quantiles is not None and samples is None:
         raise InputError("`quantiles` takes `samples` too: the number of draws, such as 1000.")
+    if seed_position is not None and seed is None:
+        raise InputError("`seed_position` takes a `seed` too.")
     if samples is None and seed is None:
         return None
     sampling = Sampling(
         _whole_number("samples", samples, 2, 2**31 - 1),
         QUANTILES if quantiles is None else _shares(quantiles),
         _whole_number("seed", seed, 0, LARGEST_SEED),
+        None if seed_position is None else _position(seed_position),
     )
     if len(set(sampling.suffixes)) < len(sampling.suffixes):
         raise InputError("`quantiles` has a share twice. Give each once.")
@@ -93,6 +100,16 @@ def _whole_number(name: str, given: object, least: int, most: int) -> int | None
             f"`{name}` takes a whole number from {least} to {most:,}, and not {shorten(ascii(given))}."
         )
     return int(value)
+
+
+def _position(given: object) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,9}),([0-9]{1,18})", given) if isinstance(given, str) else None
+    if not found:
+        raise InputError(
+            '`seed_position` takes the numbers of a file and of a row, such as "0,41", and not '
+            f"{shorten(ascii(given))}."
+        )
+    return int(found[1]), int(found[2])
 
 
 def _shares(given: object) -> tuple[float, ...]:

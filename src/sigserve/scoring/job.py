@@ -97,7 +97,10 @@ class Job:
             why = "the model draws no random numbers, so all samples of a row are the same"
             notes.append(idle_flags.idle("--samples", why))
         if choices.seed is not None:
-            require_seedable(model, signature)
+            if isinstance(model, ServedModel):
+                served.require_seed_positions(model)
+            else:
+                require_seedable(model, signature)
             if programs_of(model, signature).is_steady:
                 notes.append(idle_flags.idle("--seed", "the model draws no random numbers"))
         if self._is_order_dependent:

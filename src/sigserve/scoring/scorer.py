@@ -15,6 +15,7 @@ from sigserve.engines.adaptive import AdaptiveRunner
 from sigserve.engines.gpu.finding import session_config
 from sigserve.engines.joining import EachRowAlone, joinable_shapes, why_not_joined
 from sigserve.engines.open import open_runner
+from sigserve.engines.remote.sequences import SequenceRunner
 from sigserve.engines.remote.served import ServedModel
 from sigserve.engines.runner import Runner
 from sigserve.engines.selection.choice import fastest_runner, warn_if_off_gpu
@@ -125,7 +126,7 @@ def open_scorer(
 ) -> Scorer:
     """On `auto`, leave TensorFlow only if that pays for the `share` of the rows that this scorer will get."""
     if isinstance(model, ServedModel):
-        return Scorer(model, plan, open_runner(model))
+        return Scorer(model, plan, SequenceRunner(model) if plan.sequence_columns else open_runner(model))
     if plan.sequence_columns:  # no other engine takes a model with state
         return Scorer(model, plan, open_runner(model, session_config(device)))
     has_copy_per_cpu = share == 1 and plan.batch_rows >= _LIGHT_BATCH and machine.cpus() <= MOST_WORKERS

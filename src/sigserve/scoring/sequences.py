@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
+from sigserve.engines.remote.sequences import SequenceRunner
 from sigserve.engines.runner import Runner
 from sigserve.engines.splitting.stages import Session
 from sigserve.engines.states import StateSwapper
@@ -16,6 +17,7 @@ from sigserve.scoring.chunks import Chunk, as_list
 from sigserve.scoring.columns.group import Group
 from sigserve.scoring.plan import Plan
 
+Key = tuple[str, ...]
 MOST_STATE_BYTES = 4 * 2**30
 _BYTES_FOR_A_GROUP = 256
 
@@ -24,11 +26,8 @@ class Sequences:
     """Calls the model on one row after another, each from the state that its group's last row left."""
 
     def __init__(self, model: Model, plan: Plan, engine: Runner) -> None:
-        """`engine` must be a TensorFlow session that nobody has called."""
-        self._columns, self._session = plan.sequence_columns, cast(Session, engine)
-        self._swapper = StateSwapper(model, [plan.signature])
-        self._states: dict[tuple[str, ...], bytes] = {}
-        self._bytes = 0
+        self._columns = plan.sequence_columns
+        self._states = _OnServer(engine) if isinstance(engine, SequenceRunner) else _Here(model, plan, engine)
 
     def answers(
         self,
@@ -48,14 +47,39 @@ class Sequences:
             except InputError as error:
                 faults[row] = error.message
                 continue
-            self._swapper.put(self._session, self._states.get(key))
+            self._states.enter(key)
             answers = list(call(single))
             if answers:
-                self._keep(key, self._swapper.read(self._session))
+                self._states.keep(key)
             yield from answers
 
-    def _keep(self, key: tuple[str, ...], state: bytes) -> None:
-        earlier = self._states.get(key)
+
+class _OnServer:
+    """The server keeps the states."""
+
+    def __init__(self, engine: SequenceRunner) -> None:
+        self._engine = engine
+
+    def enter(self, key: Key) -> None:
+        self._engine.group = key
+
+    def keep(self, key: Key) -> None:
+        """It has done so with its answer."""
+
+
+class _Here:
+    """The states are copied into a TensorFlow session that nobody else calls, and out of it."""
+
+    def __init__(self, model: Model, plan: Plan, engine: Runner) -> None:
+        self._session, self._swapper = cast(Session, engine), StateSwapper(model, [plan.signature])
+        self._states: dict[Key, bytes] = {}
+        self._bytes = 0
+
+    def enter(self, key: Key) -> None:
+        self._swapper.put(self._session, self._states.get(key))
+
+    def keep(self, key: Key) -> None:
+        state, earlier = self._swapper.read(self._session), self._states.get(key)
         self._bytes += len(state) - (len(earlier) if earlier else -_BYTES_FOR_A_GROUP)
         self._states[key] = state
         if self._bytes > MOST_STATE_BYTES:

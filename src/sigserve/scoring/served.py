@@ -8,6 +8,7 @@ from sigserve.engines.remote import batches
 from sigserve.engines.remote.served import ServedModel
 from sigserve.engines.runner import Runner
 from sigserve.errors import InputError
+from sigserve.probing.draws import Sampling
 from sigserve.recipes.choices import RECIPE_KEY
 from sigserve.scoring import idle_flags
 from sigserve.scoring.calling import Caller, Calls
@@ -26,9 +27,17 @@ def planned(plan: Plan) -> Plan:
     return replace(plan, batch_rows=rows, batches_per_piece=max(_MOST_ROWS_IN_A_CALL // rows, 1))
 
 
-def require_no_state_for_groups(model: ServedModel, batch_rows: int | None) -> None:
-    """On a server, groups only keep windows apart. Whoever asks for batches says that there is no state."""
-    if model.shares_state:
+def require_seed_positions(model: ServedModel) -> None:
+    if not model.connection.profile.takes_seed_position:
+        raise InputError(
+            f"{model.location} cannot give each row draws of its own from a seed, as a current sigserve "
+            "server does. Leave out --seed, or score the model's files."
+        )
+
+
+def require_states_for_groups(model: ServedModel, batch_rows: int | None) -> None:
+    """Without sequences, groups only keep windows apart. Whoever asks for batches says there is no state."""
+    if model.shares_state and not model.connection.profile.has_sequences:
         raise InputError(f"{model.location} has one state for all rows, so --group needs the model's files.")
     if model.connection.profile.has_state is None and (batch_rows or 1) == 1:
         raise InputError(
@@ -59,7 +68,7 @@ def calls_to(model: ServedModel, plan: Plan, engine: Runner) -> Calls:
     why = batches.why_not_batched(model, signature, plan.is_batch_size_given)
     if why and plan.is_batch_size_given and plan.batch_rows > 1:
         notes.append(idle_flags.idle("--batch-size", f"rows are sent one by one. {why.rstrip('.')}"))
-    is_alone = why or has_state or plan.choices.samples
+    is_alone = why or has_state or plan.choices.sampling != Sampling()
     joinable = None if is_alone else {spec.tensor: spec.shape for spec in signature.inputs.values()}
     caller = Caller(model, engine, batches.TriedBatches(engine, model.location), plan, joinable)
     return Calls(caller, 1 if is_alone else plan.batch_rows, 1 if has_state else workers, notes)

@@ -6,7 +6,7 @@ import hashlib
 import random
 from collections.abc import Callable, Iterable
 
-SAMPLING_METADATA = (b"samples", b"quantiles", b"seed")
+SAMPLING_METADATA = (b"samples", b"quantiles", b"seed", b"seed_position")
 """A gRPC call that has any of these needs a `Caller`, and takes no fast path."""
 REPLAY = b"sigserve-replay"
 

@@ -25,6 +25,8 @@ async def profile_of(servable: Servable) -> dict[str, Any]:
     profile = Profile(
         has_state=purity.holds_state(servable.model),
         makes_draws=True,
+        takes_seed_position=True,
+        has_sequences=True,
         changes_outputs=bool(hooks and hooks.after),
         recipe=_recipe(servable),
         signatures=signatures,

@@ -76,13 +76,14 @@ class Drawer:
 
     def answer(self, calls: Sequence[Inputs]) -> dict[str, Array]:
         """For one request, which takes several calls if the model takes one row at a time."""
-        if len(calls) == 1 and self._is_drawn_by_row(calls[0]):
+        file, first_row = self._sampling.seed_position or (0, 0)
+        if len(calls) == 1 and not self._sampling.seed_position and self._is_drawn_by_row(calls[0]):
             (whole,) = calls
             rows = range(len(next(iter(whole.values()))))
             calls = [{key: value[row : row + 1] for key, value in whole.items()} for row in rows]
         most_values = self._most_values // len(calls)
         return single_rows.join_outputs(
-            [self._at(each, (0, row), most_values) for row, each in enumerate(calls)]
+            [self._at(each, (file, first_row + row), most_values) for row, each in enumerate(calls)]
         )
 
     def answer_at(self, inputs: Inputs, position: Position) -> dict[str, Array]:

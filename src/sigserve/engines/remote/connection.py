@@ -31,6 +31,7 @@ from sigserve.text import count, printable, shorten
 
 log = logging.getLogger("sigserve")
 Answer = TypeVar("Answer")
+Parameters = Mapping[str, str | bool]
 TLS_ADVICE = "For a private authority, pass --tls-ca; for a client certificate, --tls-cert and --tls-key."
 _INPUT_CODES = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE)
 
@@ -111,8 +112,16 @@ class Connection(ABC):
         self, signature: Signature, inputs: Mapping[str, Array], options: Mapping[str, str] | None = None
     ) -> dict[str, Array]:
         """`options` ask for draws. It raises InputError only if the server refuses the request itself."""
+        send = functools.partial(self._predict, signature, self.request(signature, inputs), options or {})
+        return self._outputs(signature, send)
+
+    def call_in_sequence(
+        self, signature: Signature, inputs: Mapping[str, Array], parameters: Parameters
+    ) -> dict[str, Array]:
+        return self._outputs(signature, functools.partial(self.infer, signature, inputs, parameters))
+
+    def _outputs(self, signature: Signature, send: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         with self._room:  # kept while it waits, so that a busy server gets fewer calls
-            send = functools.partial(self._predict, signature, self.request(signature, inputs), options or {})
             outputs = self._patiently(send, self.profile.has_state)
         if not outputs.keys() >= signature.dense_outputs.keys():
             raise self._wrong_outputs()
@@ -184,6 +193,12 @@ class Connection(ABC):
     @abstractmethod
     def request(self, signature: Signature, inputs: Mapping[str, Array]) -> bytes:
         """The body or the message of a prediction."""
+
+    @abstractmethod
+    def infer(
+        self, signature: Signature, inputs: Mapping[str, Array], parameters: Parameters
+    ) -> dict[str, Array]:
+        """One call over the Open Inference Protocol, which alone has sequences. It is not retried."""
 
     @abstractmethod
     def statistics(self) -> open_inference.ModelStatisticsResponse | None:

@@ -55,8 +55,11 @@ class OnServer:
     def answer(self, calls: Sequence[Inputs]) -> dict[str, Array]:
         if len(calls) > 1 and self._sampling.seed is not None:
             raise InputError("The served model takes one row at a time, so with a seed, give one row.")
-        return single_rows.join_outputs([self.answer_at(inputs, (0, 0)) for inputs in calls])
+        answers = [self._connection.call(self._signature, inputs, self._options) for inputs in calls]
+        return single_rows.join_outputs(answers)
 
     def answer_at(self, inputs: Inputs, position: Position) -> dict[str, Array]:
-        """A request cannot name a position, so it bears on no seed."""
-        return self._connection.call(self._signature, inputs, self._options)
+        options = self._options
+        if self._sampling.seed is not None:
+            options = {**options, "seed_position": f"{position[0]},{position[1]}"}
+        return self._connection.call(self._signature, inputs, options)

@@ -13,11 +13,12 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.wrappers_pb2 import BoolValue, StringValue
 
-from sigserve.codecs import tensor_proto
+from sigserve.codecs import arrays, tensor_proto
+from sigserve.codecs import open_inference as tensor_codec
 from sigserve.codecs.arrays import Array
 from sigserve.engines.remote import profile
 from sigserve.engines.remote.address import Address, uses_tls
-from sigserve.engines.remote.connection import TLS_ADVICE, Connection
+from sigserve.engines.remote.connection import TLS_ADVICE, Connection, Parameters
 from sigserve.engines.remote.options import ClientOptions
 from sigserve.engines.remote.profile import Profile
 from sigserve.engines.remote.retries import Fate, Unavailable
@@ -89,9 +90,39 @@ class GrpcConnection(Connection):
         data = self._send(f"/{_PREDICTION}/GetModelMetadata", request.SerializeToString())
         return self._parsed(serving.GetModelMetadataResponse, data)
 
+    @property
+    def _version_or_label(self) -> str:
+        return (self.address.label or "") if self.address.version is None else str(self.address.version)
+
+    def infer(
+        self, signature: Signature, inputs: Mapping[str, Array], parameters: Parameters
+    ) -> dict[str, Array]:
+        request = open_inference.ModelInferRequest(
+            model_name=self._spec().name, model_version=self._version_or_label
+        )
+        for name, given in {**parameters, "signature_name": signature.key}.items():
+            if isinstance(given, bool):
+                request.parameters[name].bool_param = given
+            else:
+                request.parameters[name].string_param = given
+        for key, value in inputs.items():
+            datatype = tensor_codec.datatype(arrays.dtype_of(value))
+            request.inputs.add(name=key, datatype=datatype, shape=value.shape)
+            request.raw_input_contents.append(tensor_codec.to_raw(value))
+        data = self._send(f"/{open_inference.SERVICE.full_name}/ModelInfer", request.SerializeToString())
+        response, outputs = self._parsed(open_inference.ModelInferResponse, data), {}
+        try:
+            for each, raw in zip(response.outputs, response.raw_output_contents, strict=True):
+                head = tensor_codec.header(each.name, each.datatype, list(each.shape))
+                outputs[head.name] = tensor_codec.from_raw(head, raw)
+        except (ValueError, InputError) as error:
+            raise self._wrong_outputs() from error
+        return outputs
+
     def statistics(self) -> open_inference.ModelStatisticsResponse | None:
-        version = self.address.label if self.address.version is None else str(self.address.version)
-        request = open_inference.ModelStatisticsRequest(name=self._spec().name, version=version or "")
+        request = open_inference.ModelStatisticsRequest(
+            name=self._spec().name, version=self._version_or_label
+        )
         try:
             data = self._send(
                 f"/{open_inference.SERVICE.full_name}/ModelStatistics", request.SerializeToString()

@@ -65,6 +65,8 @@ class Profile:
     has_state: bool | None = None
     makes_draws: bool = False
     """Whether a request may ask for `samples` and a `seed`."""
+    takes_seed_position: bool = False
+    has_sequences: bool = False
     changes_outputs: bool = False
     """Whether a hook answers with other values than the signature's."""
     recipe: RecipeProfile | None = None

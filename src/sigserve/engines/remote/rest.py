@@ -17,12 +17,13 @@ from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 from google.protobuf import json_format
 
-from sigserve.codecs import composite
+from sigserve.codecs import arrays, composite
+from sigserve.codecs import open_inference as tensor_codec
 from sigserve.codecs.arrays import Array
 from sigserve.codecs.json import json_document, json_output, json_tensor
 from sigserve.engines.remote import profile
 from sigserve.engines.remote.address import Address, uses_tls
-from sigserve.engines.remote.connection import TLS_ADVICE, Connection, is_loopback
+from sigserve.engines.remote.connection import TLS_ADVICE, Connection, Parameters, is_loopback
 from sigserve.engines.remote.options import ClientOptions
 from sigserve.engines.remote.profile import Profile
 from sigserve.engines.remote.retries import Fate, Unavailable
@@ -76,11 +77,37 @@ class RestConnection(Connection):
             return profile.from_json(document["x-sigserve"])
         return Profile(has_state=document.get("x-has-state"))  # an earlier release
 
-    def statistics(self) -> open_inference.ModelStatisticsResponse | None:
-        path = self.address.path.replace("/v1/", "/v2/", 1).replace("/labels/", "/versions/")
+    @property
+    def _v2_path(self) -> str:
+        return self.address.path.replace("/v1/", "/v2/", 1).replace("/labels/", "/versions/")
+
+    def infer(
+        self, signature: Signature, inputs: Mapping[str, Array], parameters: Parameters
+    ) -> dict[str, Array]:
+        tensors = [
+            {
+                "name": key,
+                "datatype": tensor_codec.datatype(arrays.dtype_of(value)),
+                "shape": value.shape,
+                "data": json_output.jsonable(value.ravel()),
+            }
+            for key, value in inputs.items()
+        ]
+        request = {"parameters": {**parameters, "signature_name": signature.key}, "inputs": tensors}
+        answer = self._fetch(f"{self._v2_path}/infer", json_output.dumps(request))
+        outputs = {}
         try:
-            response = open_inference.ModelStatisticsResponse()
-            return json_format.ParseDict(self._fetch(f"{path}/stats"), response, ignore_unknown_fields=True)
+            for each in answer["outputs"]:
+                head = tensor_codec.header(each["name"], each["datatype"], each["shape"])
+                outputs[head.name] = tensor_codec.from_values(head, each["data"])
+        except (LookupError, TypeError, InputError) as error:
+            raise self._wrong_outputs() from error
+        return outputs
+
+    def statistics(self) -> open_inference.ModelStatisticsResponse | None:
+        try:
+            found, response = self._fetch(f"{self._v2_path}/stats"), open_inference.ModelStatisticsResponse()
+            return json_format.ParseDict(found, response, ignore_unknown_fields=True)
         except (ModelError, TypeError, json_format.ParseError):
             return None
 

@@ -159,8 +159,11 @@ class ServedRunner:
         owners = self._model.owners
         signature = self._model.as_served[owners[fetches[0]][0]]
         inputs = {owners[tensor][1]: value for tensor, value in feeds.items()}
-        outputs = self._model.connection.call(signature, inputs)
+        outputs = self._call(signature, inputs)
         return [outputs[owners[tensor][1]] for tensor in fetches]
+
+    def _call(self, signature: Signature, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return self._model.connection.call(signature, inputs)
 
     def close(self) -> None:
         self._model.connection.close()
