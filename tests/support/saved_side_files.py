@@ -13,10 +13,15 @@ def releases(library):
     return sorted(path.name.removesuffix(".tar.gz") for path in SAVED.glob(f"{library}*"))
 
 
+def extract(path, folder):
+    with tarfile.open(path) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # which came with Python 3.11.4
+        archive.extractall(folder)
+
+
 def unpack(release, folder):
     """Returns the golden values."""
-    with tarfile.open(SAVED / f"{release}.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
+    extract(SAVED / f"{release}.tar.gz", folder)
     return json.loads((folder / "golden.json").read_text())
 
 
