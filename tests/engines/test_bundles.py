@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from google.protobuf import json_format
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.bundled_model import LABELS, WORDS, save_model
 from support.common import opened
@@ -136,6 +136,8 @@ def places_in(value):
 
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.sampled_from([None, -1, 99, "x", "../x", [], {}, [[]], 0.5, True]))
+@example(482949, None)  # a dense feature becomes a sparse one, which is three tensors
+@example(14283, "x")  # as the type of a feature
 def test_a_manifest_that_another_program_wrote_runs_or_is_refused(tmp_path_factory, choice, value):
     folder = copied(tmp_path_factory.mktemp("edited") / "b")
     document = json.loads((folder / MANIFEST).read_text())

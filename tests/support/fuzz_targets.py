@@ -147,9 +147,9 @@ def checkpoint_table(data):
 
 @functools.cache
 def checkpoint_seeds():
-    first_form = [
+    first_form = sorted(
         path for path in CORPUS.glob("bundle_*/model/**/export*") if path.suffix == "" and path.is_file()
-    ]
+    )
     return [b"\1" + WEIGHTS.read_bytes(), *(b"\0" + path.read_bytes() for path in first_form)]
 
 

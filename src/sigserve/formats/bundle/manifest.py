@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import re
+import sys
 import types
 import typing
 from dataclasses import dataclass, field
@@ -17,6 +19,7 @@ from sigserve.formats.bundle.checksums import damaged, read_text
 
 VERSION = 1
 EngineName = Literal["onnxruntime", "litert"]
+_BASE64 = r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 _hints_of = functools.cache(typing.get_type_hints)
 
 
@@ -104,6 +107,17 @@ class StoredFeature:
     default: list[float | int | str] = field(default_factory=list)
     """Strings are in base64."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether its type is one that a record can hold, and its default is of that type."""
+        if self.shape and self.shape[0] == -1 and not self.default:
+            return False
+        if self.dtype == "string":
+            return all(isinstance(each, str) and re.fullmatch(_BASE64, each) for each in self.default)
+        if self.dtype == "int64":
+            return all(isinstance(each, int) and -(2**63) <= each < 2**63 for each in self.default)
+        return self.dtype == "float32" and all(map(_is_float, self.default))
+
 
 @dataclass(kw_only=True)
 class Parser:
@@ -113,6 +127,11 @@ class Parser:
     features: list[StoredFeature]
     tensors: list[str]
     """What it gives, in the order of the features."""
+
+    @property
+    def is_whole(self) -> bool:
+        count = sum(3 if feature.shape is None else 1 for feature in self.features)
+        return count == len(self.tensors) and all(feature.is_whole for feature in self.features)
 
 
 @dataclass(kw_only=True)
@@ -200,6 +219,10 @@ def read_manifest(path: Path) -> Manifest:
     return manifest
 
 
+def _is_float(value: object) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) <= sys.float_info.max)
+
+
 def _read(value: Any, kind: Any, place: str) -> Any:
     """JSON as a value of that type. Unknown fields are passed over, so that some can be added."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -218,6 +241,6 @@ def _read(value: Any, kind: Any, place: str) -> Any:
         except TypeError as error:
             raise ValueError(f"{place or 'it'} lacks a field") from error
     is_choice = origin is Literal and value in arguments
-    if is_choice or kind is object or type(value) is kind or (kind is float and type(value) is int):
+    if is_choice or kind is object or type(value) is kind or (kind is float and _is_float(value)):
         return value
     raise ValueError(f"{place} has a value of the wrong kind")

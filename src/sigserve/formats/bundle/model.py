@@ -177,6 +177,7 @@ def _check(program: Program, model: Bundle) -> None:
         and all(each.input in inputs and (each.column or 0) >= 0 for each in program.index_ranges)
         and all(sample.error or len(sample.scales) == len(program.outputs) for sample in program.samples)
         and all(model.stored.tensors[name].dtype in dtypes.BY_NAME for name in program.fed)
+        and (program.parser is None or program.parser.is_whole)
     )
     if not is_whole:
         raise ValueError(f"the program of {quoted(program.signatures)} is not whole")
