@@ -7,6 +7,7 @@ import subprocess
 import sys
 from array import array
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,13 +17,14 @@ from support.common import ROOT, model_path, opened
 from support.servers import eventually, own_server
 
 import sigserve
-from sigserve.api.bench import _notes, sweep
+from sigserve.api.bench import _notes, _profile, sweep
 from sigserve.cli.group import sigserve as commands
 from sigserve.cli.reports import benchmark, benchmark_page
 from sigserve.engines.profiling.layers import OpTime, by_layer
 from sigserve.engines.profiling.profile import profile
 from sigserve.probing.feeds import made_up
 from sigserve.protos.open_inference import ModelStatisticsResponse
+from sigserve.system.subprocess_calls import Helper
 from sigserve.transports.load_generator.caller import Tally
 
 BUNDLE = ROOT / "tests/engines/bundle_v1"
@@ -168,6 +170,16 @@ def test_counters_that_ran_backwards_give_no_shares():
     shares = sweep.stage_shares(reading(5), reading(9))
     assert (shares.milliseconds, shares.queue, shares.engine, shares.batch_rows) == (4, 0.25, 0.75, 2)
     assert sweep.stage_shares(reading(9), reading(5)) is sweep.stage_shares(reading(5), reading(5)) is None
+
+
+def test_a_tflite_file_has_no_profile_and_the_report_says_why(monkeypatch):
+    monkeypatch.setattr(Helper, "call", lambda _, function, *arguments: function(*arguments))
+    path = BUNDLE / "1/models/0.tflite"
+    model = opened(path)
+    ((key, signature),) = model.signatures.items()
+    workload = SimpleNamespace(example=(key, made_up(model, signature, 0)))
+    found, note = _profile(path, sigserve.Overrides(), workload, SimpleNamespace(engine="litert", threads=1))
+    assert found is None and "LiteRT" in note and "no profiler" in note
 
 
 def test_layers_have_their_keras_names_and_a_call_is_counted_once():
