@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.builders import run_stock, save_functions
+from support.builders import run_stock, save_functions, save_v1, v1_session
 from support.common import ROOT
 
 import sigserve
@@ -195,6 +195,18 @@ def test_any_batch_lifts_reshapes_tiles_and_states(tf, tmp_path, rows):
     for step in (kernel[0], *x.transpose(1, 0, 2)):
         state = np.tanh(step @ kernel + state @ kernel)
     assert_close(run_stock(fixed.output, {"x": x})["y"], state)
+
+
+def test_any_batch_lifts_masked_steps_of_any_number(tmp_path):
+    with v1_session() as (v1, session):
+        x = v1.placeholder("float32", [4, None, 3], "x")
+        kept = v1.where(x[:, 0, 0] > 0, x[:, 0], v1.zeros([4, 3]))  # as dynamic_rnn masks its steps
+        steps = v1.reshape(v1.reshape(x, [-1, 3]) @ np.ones((3, 2), "float32"), [4, -1, 2])
+        save_v1(v1, session, tmp_path / "model", {"x": x}, {"kept": kept, "steps": steps})
+    x = np.random.default_rng(0).normal(size=(5, 6, 3))
+    found = run_stock(sigserve.fix(tmp_path / "model", tmp_path / "out", any_batch=True).output, {"x": x})
+    assert_close(found["kept"], x[:, 0] * (x[:, 0, :1] > 0))
+    assert_close(found["steps"], x @ np.ones((3, 2)))
 
 
 def test_any_batch_names_the_op_that_is_in_the_way(tf, tmp_path):

@@ -183,7 +183,12 @@ class _Lifter:
             else each.number
             for index, each in enumerate(target)
         ]
-        if any(each.number == -1 for each in target):
+        has_open_size = any(each.number == -1 for each in target)
+        is_unfolded = self._as_built(shape[axis]) is None and target[place].number == self._size
+        if has_open_size and is_unfolded and not frame.body.function:
+            # As from (rows * steps, units) back to (rows, -1, units), where the steps are open too.
+            sizes[place] = site.length(site.tensor(self._first_input), 0)
+        elif has_open_size:
             # The rows' axis grows as the one that they come from, whose length was `before`.
             before, after = self._as_built(shape[axis]), target[place].number
             if before is None or after is None or (before % after and after % before):
@@ -266,9 +271,11 @@ class _Lifter:
 
     def _same_shapes(self, frame: Frame, step: Step, broadcasts: bool = False) -> None:
         """A constant that meets the rows, such as a state of zeros, is repeated for each."""
-        source = next((slot for slot, flow in enumerate(step.flows) if _rows_of(flow) is not None), None)
-        if source is None:
+        sources = [slot for slot, flow in enumerate(step.flows) if _rows_of(flow) is not None]
+        if not sources:
             return
+        # The condition of a Select may be a vector that picks whole rows, so it comes last.
+        source = sources[-1 if step.node.op == "Select" else 0]
         shape = step.shape(source)
         axis = row_axes(shape)[0] - len(shape)
         before = self._as_built(shape[axis])
