@@ -1,8 +1,11 @@
 """Several workers, the supervisor, the switch of engines, and a budget of memory."""
 
+import contextlib
+import functools
 import json
 import os
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -39,6 +42,7 @@ def test_workers_share_a_configuration_and_one_that_dies_is_replaced(tmp_path):
         eventually(lambda: server.states("default") == {1: "END"})
         ask_on_new_connections(10)
         assert server.metric(ANSWERED) == 20
+        assert min(share_of_a_burst(server, 24)) >= 4
         for worker in children(server.process.pid):
             os.kill(worker, signal.SIGKILL)
         eventually(lambda: server.log().count("is started again") == 2)
@@ -47,6 +51,29 @@ def test_workers_share_a_configuration_and_one_that_dies_is_replaced(tmp_path):
         workers = children(server.process.pid)
         server.process.kill()
         eventually(lambda: not any(map(is_running, workers)))
+
+
+def share_of_a_burst(server, count):
+    """How many of so many new REST connections each worker takes."""
+    workers = children(server.process.pid)
+    with contextlib.ExitStack() as stack:
+        connect = functools.partial(socket.create_connection, ("127.0.0.1", server.rest_port))
+        clients = [stack.enter_context(connect()) for _ in range(count)]
+        for client in clients:
+            client.sendall(b"GET /livez HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert client.recv(1024).startswith(b"HTTP/1.1 200")
+        ports = {f"{client.getsockname()[1]:04X}" for client in clients}
+        accepted = {f"socket:[{row[9]}]" for row in tcp_sockets() if row[2][-4:] in ports}
+        return [len(accepted & open_files(worker)) for worker in workers]
+
+
+def open_files(process):
+    return {os.path.basename(os.path.realpath(each)) for each in Path(f"/proc/{process}/fd").iterdir()}
+
+
+def tcp_sockets():
+    tables = Path("/proc/net").glob("tcp*")
+    return [line.split() for table in tables for line in table.read_text().splitlines()]
 
 
 def test_a_connection_that_a_dying_worker_has_not_taken_is_answered(tmp_path):
@@ -66,10 +93,7 @@ def test_a_connection_that_a_dying_worker_has_not_taken_is_answered(tmp_path):
 
 
 def has_waiting_connection(port):
-    rows = [
-        line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
-    ]
-    listening = [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+    listening = [row for row in tcp_sockets() if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
     return any(int(row[4].partition(":")[2], 16) for row in listening)
 
 
