@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sigserve.serving.limits import Limits
-from sigserve.transports.http.connection import HttpServer
 from sigserve.transports.http.messages import Response
+from sigserve.transports.http.server import HttpServer
 
 PREDICT = b"POST /v1/models/adder:predict HTTP/1.1\r\nHost: x\r\n"
 

@@ -8,8 +8,8 @@ import pytest
 import uvloop
 
 from sigserve.serving.limits import Limits
-from sigserve.transports.http.connection import HttpServer
 from sigserve.transports.http.messages import Response
+from sigserve.transports.http.server import HttpServer
 
 
 def exchange(sent, body=b""):

@@ -16,7 +16,7 @@ from sigserve.server.ports import DRAIN_SECONDS, Ports, unix_listener
 from sigserve.serving.service import Service
 from sigserve.transports.accepting import Turns
 from sigserve.transports.grpc import options
-from sigserve.transports.http.connection import HttpServer
+from sigserve.transports.http.server import HttpServer
 from sigserve.transports.listening import Listening, PageSettings
 from sigserve.transports.router import Router
 

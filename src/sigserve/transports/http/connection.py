@@ -1,4 +1,4 @@
-"""HTTP/1.1 on one small protocol class. The parsing is llhttp's."""
+"""One HTTP/1.1 connection. The parsing is llhttp's."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ import io
 import json
 import re
 import socket
-import ssl
 from collections import deque
-from collections.abc import Callable, Set
 from http import HTTPStatus
 from time import perf_counter
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import httptools
 
 from sigserve.serving.caller import REPLAY, Caller
-from sigserve.serving.limits import Limits
 from sigserve.transports import accepting
 from sigserve.transports.http.messages import JSON, Later, Request, Response
+
+if TYPE_CHECKING:
+    from sigserve.transports.http.server import HttpServer
 
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
@@ -34,9 +34,13 @@ _ABSOLUTE_TARGET = re.compile(rb"(?is)https?://([^/?#]*)/?(.*)")
 _WRITTEN_AT_ONCE = 2**20
 _JOINED_AT_ONCE = 2**23
 _RESPONSE = b"%b%b%bContent-Length: %d\r\n\r\n%b"
-_TICK = 1.0
-_DRAIN_STEP = 0.02
+TICK = 1.0
 _LINGER_TICKS = 5
+_CLOSE, _KEEP = b"Connection: close\r\n", b"Connection: keep-alive\r\n"
+_GONE = Response(499, JSON, b'{"error": "The request was cancelled."}')
+_RESET_CHECK_SECONDS = 0.02
+_MOST_KNOWN_HEADS = 1024
+_LONGEST_KNOWN_HEAD = 2048
 
 
 class _Awaited(Later):
@@ -50,76 +54,6 @@ class _Awaited(Later):
 
     def cancel(self) -> None:
         self._future.cancel()
-
-
-Handler = Callable[[Request], Response | Later | asyncio.Future[Response]]
-Tagger = Callable[[Request, int, float], bytes]
-"""More headers, for a request with its status and the time that it began."""
-_CLOSE, _KEEP = b"Connection: close\r\n", b"Connection: keep-alive\r\n"
-_GONE = Response(499, JSON, b'{"error": "The request was cancelled."}')
-_RESET_CHECK_SECONDS = 0.02
-_MOST_KNOWN_HEADS = 1024
-_LONGEST_KNOWN_HEAD = 2048
-
-
-class HttpServer:
-    """What the connections of one port share: the handler, the limits and a clock for their timeouts."""
-
-    def __init__(
-        self,
-        handler: Handler,
-        limits: Limits,
-        tag: Tagger = lambda *_: b"",
-        tags_all: bool = False,
-        wanted_headers: Set[bytes] = frozenset(),
-    ) -> None:
-        """Unless `tags_all`, only a request that brings an id is tagged. `wanted_headers` may change."""
-        self.handler = handler
-        self.limits = limits
-        self.tag = tag
-        self.tags_all = tags_all
-        self.wanted_headers = wanted_headers
-        self.connections: set[Connection] = set()
-        self.now = 0.0
-        """A coarse clock, which costs a request nothing to read."""
-        self.arriving_bytes = 0
-        self.known_heads: dict[bytes, tuple[int, bytes, bytes, dict[bytes, bytes]]] = {}
-        """For each, the size of the whole request, and its method, target and headers."""
-        self.is_draining = False
-        self._acceptor: accepting.Acceptor | None = None
-        self._ticker: asyncio.TimerHandle | None = None
-
-    async def start(
-        self, listener: socket.socket, tls: ssl.SSLContext | None = None, turns: accepting.Turns | None = None
-    ) -> None:
-        self._acceptor = await accepting.accept(
-            listener, turns, lambda: Connection(self), tls, self.limits.stalled_seconds
-        )
-        self.tick(0)
-
-    def tick(self, seconds: float = _TICK) -> None:
-        self.now += seconds
-        for connection in list(self.connections):
-            connection.check_progress()
-        if self._ticker:
-            self._ticker.cancel()
-        self._ticker = asyncio.get_running_loop().call_later(_TICK, self.tick)
-
-    async def drain(self, seconds: float) -> None:
-        """Take no new connection, and answer every request that has begun."""
-        self.is_draining = True
-        if self._acceptor:
-            self._acceptor.close()
-            await asyncio.sleep(_DRAIN_STEP)  # a connection that was just accepted is not yet listed
-        deadline = asyncio.get_running_loop().time() + seconds
-        while self.connections and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(_DRAIN_STEP)  # lets requests that are already on the wire be read
-            for connection in list(self.connections):
-                connection.advance()
-        for connection in list(self.connections):
-            connection.transport.abort()
-        if self._ticker:
-            self._ticker.cancel()
 
 
 class Connection(accepting.Connection):
@@ -159,7 +93,7 @@ class Connection(accepting.Connection):
             )
             self.advance()
             # It is not counted, so it may not stay for long.
-            asyncio.get_running_loop().call_later(_TICK, self.transport.abort)
+            asyncio.get_running_loop().call_later(TICK, self.transport.abort)
         else:
             server.connections.add(self)
 
@@ -358,7 +292,7 @@ class Connection(accepting.Connection):
             if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 self.transport.abort()
                 return
-        pause = _TICK if self._sent_early else _RESET_CHECK_SECONDS
+        pause = TICK if self._sent_early else _RESET_CHECK_SECONDS
         if not self._sent_early:
             self._sent_early = 1
             self.transport.write(b"H")  # of "HTTP/1.1"
