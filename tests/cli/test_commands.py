@@ -165,7 +165,7 @@ def test_every_kind_of_input_file(file, tmp_path):
 
 @pytest.mark.parametrize("row", ["#N/A,2,3,4", "#DIV/0!,2,3,4", "#####,2,3,4", "1,000.5,2,3,4"])
 def test_a_spoiled_row_is_named_and_not_skipped(row, tmp_path):
-    (tmp_path / "x.csv").write_text(f"# a,b,c,d\n1,2,3,4\n{row}\n")
+    (tmp_path / "x.csv").write_text(f"# a,b,c,d\n1,2,3,4\n{row}\n5,6,7,8\n")
     with pytest.raises(sigserve.InputError, match="line 3"):
         read_inputs("gpu_pinned", tmp_path / "x.csv")
 

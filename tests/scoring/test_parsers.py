@@ -16,11 +16,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sigserve.codecs.csv import numerals
+from sigserve.codecs.csv.options import ReadOptions
 from sigserve.codecs.files import tfrecord
 from sigserve.errors import InputError
 from sigserve.model import dtypes
-from sigserve.scoring.chunks import ReadOptions, as_list
-from sigserve.scoring.columns import numerals
+from sigserve.scoring.chunks import as_list
 from sigserve.scoring.columns.cells import Converter
 from sigserve.scoring.readers import detect, text_blocks
 from sigserve.scoring.sources import File, Source

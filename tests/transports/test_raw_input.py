@@ -22,6 +22,7 @@ from support.servers import Client, refused
 
 import sigserve
 from sigserve.api import serve
+from sigserve.codecs.csv.options import Unannounced
 from sigserve.codecs.files import uploads
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError
@@ -406,6 +407,6 @@ def test_any_body_is_read_or_refused(pieces):
     except InputError as error:
         assert "form" in error.message
     try:
-        assert len({len(row) for row in uploads.csv_rows(uploads.Part(body), 100)}) == 1
+        assert uploads.sentences_of(uploads.Part(body, "text/csv"), 100, Unannounced(), [])
     except InputError as error:
         assert error.message.startswith("The body")

@@ -17,6 +17,7 @@ import pyarrow as pa
 from sigserve.analysis import effects
 from sigserve.api.run import pick_signature
 from sigserve.api.run_routes import FOR_RESULTS, NO_RECIPE, Router
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.doctor.diagnosis import Diagnosis, announce
 from sigserve.doctor.findings import Finding
 from sigserve.doctor.overrides import Overrides
@@ -34,7 +35,6 @@ from sigserve.probing.draws import Sampling, sampling_of
 from sigserve.recipes.choices import ALLOWED, RECIPE_KEY, flag_for
 from sigserve.recipes.steps.windows import windows_in
 from sigserve.scoring import idle_flags
-from sigserve.scoring.chunks import Note, ReadOptions
 from sigserve.scoring.cluster.ray_session import LOCAL
 from sigserve.scoring.columns.categories import Categories
 from sigserve.scoring.hooks import load_hooks

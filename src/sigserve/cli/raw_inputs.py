@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import os
 import re
@@ -13,23 +11,30 @@ from pathlib import Path
 from typing import Any
 
 from sigserve import text
+from sigserve.cli.run_tables import announced
+from sigserve.codecs.csv import whole
+from sigserve.codecs.csv.options import ReadOptions, WithoutFlags
 from sigserve.codecs.files import images, numpy_files, uploads
 from sigserve.errors import InputError
+from sigserve.model import dtypes
 from sigserve.model.signature import Signature
+from sigserve.recipes import csv_tables, raw_values
+from sigserve.recipes.discovery import Discovery
 
 _EXPRESSION_STARTS = ("np.", "numpy.")
 _DATA_FILE = re.compile(r"\S+\.(npy|npz|jsonl?|txt|csv|jpe?g|png|gif|bmp|webp|tiff?)", re.IGNORECASE)
 
 
-def read_raw(items: Sequence[str], takes: str, own: Signature) -> Any:
-    """None if the arguments are the model's own inputs. `takes` is the kind of input of the recipe."""
+def read_raw(items: Sequence[str], found: Discovery, own: Signature, strict: bool) -> Any:
+    """None if the arguments are the model's own inputs."""
+    takes, reading = found.takes, WithoutFlags(strict=strict)
     if takes == "tensor" or any("=" in item and item.partition("=")[0] in own.dense_inputs for item in items):
         return None
     if takes == "table":
-        return _table(items)
-    read = _photo if takes == "image" else _sentences
-    found = [read(item if os.path.isfile(item) else item.removeprefix(f"{takes}=")) for item in items]
-    return [each for some in found for each in some] if all(found) else None
+        return _table(items, found.pipeline.signature if found.pipeline else own, own, reading)
+    sources = [item if os.path.isfile(item) else item.removeprefix(f"{takes}=") for item in items]
+    values = [_photo(item) if takes == "image" else _sentences(item, reading) for item in sources]
+    return [each for some in values for each in some] if all(values) else None
 
 
 def read_untyped(items: Sequence[str], own: Signature) -> dict[str, Any]:
@@ -75,7 +80,7 @@ def _photo(item: str) -> list[bytes]:
     return [content] if content and images.is_image(content) else []
 
 
-def _sentences(item: str) -> list[str]:
+def _sentences(item: str, reading: ReadOptions) -> list[str]:
     """A file is one text, and a CSV has one in each row. JSON numbers and NumPy are the model's own input."""
     content = _file_content(item)
     if item.startswith(_EXPRESSION_STARTS) or (content and numpy_files.is_numpy(content)):
@@ -91,11 +96,12 @@ def _sentences(item: str) -> list[str]:
         return []
     if content is None:
         return [source]
-    part = uploads.Part(source.encode(), file_name=item)
-    return uploads.sentences_of(part, sys.maxsize) if part.is_csv else [source]
+    part = uploads.Part(content, file_name=item)
+    with announced() as notes:
+        return uploads.sentences_of(part, sys.maxsize, reading, notes) if part.is_csv else [source]
 
 
-def _table(items: Sequence[str]) -> Any:
+def _table(items: Sequence[str], signature: Signature, own: Signature, reading: ReadOptions) -> Any:
     if all(re.match(r"[^=\[{(]+=", item) and not os.path.isfile(item) for item in items):
         cells = dict(item.split("=", 1) for item in items)
         if len(cells) < len(items):
@@ -110,25 +116,25 @@ def _table(items: Sequence[str]) -> Any:
     if source.lstrip().startswith(("[", "{", "(", *_EXPRESSION_STARTS)):
         value = _json_or(source)
         return None if isinstance(value, str) else value
-    return _delimited(source, items[0])
+    file = "The row" if content is None else items[0]
+    with announced() as notes:
+        if content is not None:
+            source = whole.decode(file, content, reading, notes)
+        if content is None or raw_values.width_of(signature) > 1:
+            source, reading = whole.spaced(source, reading)
+        table = csv_tables.read(file, source, signature, reading, sys.maxsize, notes, own.inputs)
+    return _as_values(table, signature)
 
 
-def _delimited(source: str, place: str) -> Any:
-    """Rows, or a dict of columns if the first of several rows has no number."""
-    first_line = source.strip().partition("\n")[0]
-    delimiter = next((mark for mark in "\t;," if mark in first_line), " ")
-    try:
-        lines = csv.reader(
-            io.StringIO(source.strip(), newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        rows = [[_number_or(cell) for cell in row] for row in lines if any(row)]
-    except csv.Error as error:
-        raise InputError(f"{place} is no table: {error}.") from error
-    if not rows or len({len(row) for row in rows}) > 1:
-        raise InputError(f"{place} is no table: it is empty, or its rows differ in length.")
-    if len(rows) > 1 and all(isinstance(cell, str) for cell in rows[0]):
-        return {name: [row[at] for row in rows[1:]] for at, name in enumerate(rows[0])}
-    return rows
+def _as_values(table: raw_values.Table, signature: Signature) -> Any:
+    """Rows, or a dict of columns. They may turn out to be for the model itself, which takes no text."""
+    if not table.names:
+        return [list(map(_number_or, row)) for row in table.cells]
+    texts = {table.place_of(key) for key, spec in signature.inputs.items() if spec.dtype is dtypes.STRING}
+    return {
+        name: list(cells if place in texts else map(_number_or, cells))
+        for place, (name, cells) in enumerate(zip(table.names, table.cells.T, strict=True))
+    }
 
 
 def _number_or(cell: str) -> Any:

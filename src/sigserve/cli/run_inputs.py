@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 from sigserve import text
-from sigserve.cli import console, numpy_expressions
+from sigserve.cli import console, numpy_expressions, run_tables
 from sigserve.codecs.files import images, numpy_files, request_files
 from sigserve.codecs.json import json_bytes
 from sigserve.errors import InputError
@@ -26,8 +26,6 @@ _FILE_NAME = re.compile(
     r"[^\s\[\]{}()'\"]*\.(npy|npz|jsonl?|txt|csv|jpe?g|png|gif|bmp|webp|tiff?)", re.IGNORECASE
 )
 _SENTENCE = re.compile(r"[^\W\d_][^()\[\]{}]*")
-# A spreadsheet's errors, such as #N/A and #DIV/0!, start as a comment does.
-_COMMENT = re.compile(r"#(?![A-Z]+/[A-Z]\b|[A-Z/0¡¿]+[!?]|#+[,;\t])")
 
 
 class InputReader:
@@ -91,7 +89,9 @@ class InputReader:
             )
         start = text.decode(data, "replace").lstrip()[:1]
         if spec and start not in ("[", "{") and (not is_json or start.isdigit()):
-            return _numbers(data, path, spec)
+            return run_tables.numbers(path, data, key, spec, self._signature, self._strict)
+        if not key and path.suffix.lower() in (".csv", ".tsv"):
+            return run_tables.columns(path, data, self._signature, self._strict)
         documents = request_files.parse_json(data, path)
         return self._own_part(key, documents[0]) if len(documents) == 1 else documents
 
@@ -160,42 +160,3 @@ def _as_string(data: bytes, content: Content) -> bytes:
         return data if images.is_image(data) or content.decodes_image else text.decode(data).encode()
     except UnicodeError:
         return data
-
-
-def _numbers(data: bytes, path: Path, spec: TensorSpec) -> Any:
-    """Rows of numbers, separated by commas, semicolons or white space."""
-    lines = list(enumerate(map(str.strip, text.decode(data, "replace").splitlines()), 1))
-    lines = [(number, line) for number, line in lines if line.strip(",; \t") and not _COMMENT.match(line)]
-    separator = next((mark for mark in ";\t," if any(mark in line for _, line in lines)), None)
-    rows = []
-    for number, line in lines:
-        cells = [cell.strip().strip('"') for cell in line.removesuffix(separator or "").split(separator)]
-        try:
-            rows.append([_number(cell) for cell in cells])
-        except ValueError as error:
-            raise InputError(
-                f"{path}, line {number}: {text.shorten(line, 60)!r} is not a row of plain numbers. "
-                "Leave out headers and empty cells, and use decimal points."
-            ) from error
-        if len(rows[-1]) != len(rows[0]):
-            raise InputError(
-                f"{path}, line {number}: {text.shorten(line, 60)!r} has {len(rows[-1])} numbers, and the "
-                f"first row has {len(rows[0])}. Write numbers without thousands separators."
-            )
-    if not rows:
-        raise InputError(f"{path} holds no numbers.")
-    if spec.shape is not None and len(spec.shape) < 2:
-        if len(rows) > 1 and any(len(row) > 1 for row in rows):
-            raise InputError(
-                f"{path} has rows and columns, and the input takes {spec.describe()}. "
-                "If these are decimal commas, use points."
-            )
-        flat = [value for row in rows for value in row]
-        return flat[0] if spec.shape == () and len(flat) == 1 else flat
-    return rows
-
-
-def _number(cell: str) -> float:
-    if "_" in cell:  # Python would read 1_000 as a thousand
-        raise ValueError(cell)
-    return int(cell) if re.fullmatch(r"[-+]?[0-9]{1,20}", cell) else float(cell)

@@ -29,6 +29,8 @@ class Table(NamedTuple):
 
     cells: Array
     names: Sequence[str] = ()
+    lines: Sequence[int] = ()
+    """Of each row, if they are from a text file."""
 
     @property
     def width(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sigserve.codecs import arrays, composite, tensor_proto, values
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.options import Note
 from sigserve.engines import runner
 from sigserve.engines.drawing.drawer import Drawer, Position
 from sigserve.engines.remote.draws import OnServer, drawer_for
@@ -19,7 +20,6 @@ from sigserve.model import dtypes, shapes
 from sigserve.model.model import Model
 from sigserve.model.signature import TensorSpec
 from sigserve.probing.draws import Sampling
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns.group import Group
 from sigserve.scoring.plan import Plan
 from sigserve.text import quoted, shorten

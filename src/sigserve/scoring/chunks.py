@@ -1,69 +1,25 @@
-"""What readers yield, whatever the file was, and what they are told."""
+"""What readers yield, whatever the file was."""
 
 from __future__ import annotations
 
 import dataclasses
-import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from sigserve.codecs.arrays import Array
-from sigserve.errors import InputError
+from sigserve.codecs.csv.numerals import Marks
+from sigserve.codecs.csv.options import Note
 from sigserve.scoring import nanoseconds
 
 Column: TypeAlias = pa.Array | list[Any]
 """An Arrow array, or a list of Python values where one column can mix types."""
-Marks = Literal["point", "comma", "no commas", "unknown"]
-"""The decimal mark. "no commas" is a point that nothing has confirmed, so that 1,234 stays ambiguous."""
 
 CHUNK_BYTES = 8 << 20
 MOST_CHUNK_ROWS = 32_768
-_REPEAT = re.compile(r"#\d+$")
-_UNNAMED = "unnamed "
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The user's choices for reading files, and what the job looks for in them.
-
-    The names of the fields go into the digest that --resume compares, so they are part of a stored format.
-    """
-
-    sheet: str | None = None
-    header: int | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    strict: bool = False
-    expected: frozenset[str] = frozenset()
-    """Folded names that show which line is the header."""
-    needed: frozenset[str] | None = None
-    """Folded names of the only columns that are used, once that is known."""
-    floats: frozenset[str] = frozenset()
-    """Those of them that feed nothing but floats, so that their text is of no use."""
-    takes_text: bool = False
-    """Whether a .txt file has a text on each line. It is no part of the digest."""
-
-    def needs(self, name: str) -> bool:
-        return self.needed is None or fold(name) in self.needed
-
-    def guess(self, sentence: str) -> str:
-        """The sentence that announces a guess. With --strict, it is raised instead."""
-        if self.strict:
-            raise InputError(f"--strict refuses this guess: {sentence}")
-        return sentence
-
-
-class Note(NamedTuple):
-    """Something to tell the user. Only the first on each topic is shown."""
-
-    topic: str
-    text: str
 
 
 @dataclass
@@ -132,24 +88,3 @@ def rows_per_chunk(row_bytes: float) -> int:
 
 def as_list(column: Column) -> list[Any]:
     return column if isinstance(column, list) else nanoseconds.to_python(column)
-
-
-def fold(name: str) -> str:
-    """A name without the case, spaces and punctuation that people vary."""
-    return "".join(filter(str.isalnum, _REPEAT.sub("", name).casefold())) or name.strip()
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """Usable column names: `unnamed 1` for none, and `a#1` and `a#2` for repeats."""
-    totals, seen = Counter(names), Counter[str]()
-    result = []
-    for place, name in enumerate(names, 1):
-        seen[name] += 1
-        repeated = f"{name}#{seen[name]}" if totals[name] > 1 else name
-        result.append(repeated if name else f"{_UNNAMED}{place}")
-    return result
-
-
-def named(names: Iterable[str]) -> list[str]:
-    """Without the columns that have no name, such as the index that pandas writes."""
-    return [name for name in names if not name.lower().startswith((_UNNAMED, "unnamed: ", "__index_level_"))]

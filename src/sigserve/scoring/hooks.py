@@ -18,14 +18,16 @@ import pyarrow as pa
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.names import named
+from sigserve.codecs.csv.numerals import is_number
+from sigserve.codecs.csv.options import ReadOptions
 from sigserve.errors import InputError, ModelError
 from sigserve.model import dtypes
 from sigserve.recipes.steps.scaling import FLOAT64
-from sigserve.scoring.chunks import Chunk, Column, ReadOptions, named
+from sigserve.scoring.chunks import Chunk, Column
 from sigserve.scoring.columns import binding, decimal_marks
 from sigserve.scoring.columns.cells import Converter, Values
 from sigserve.scoring.columns.group import Group
-from sigserve.scoring.columns.numerals import is_number
 from sigserve.scoring.routes.halving import without_bad_rows
 from sigserve.scoring.writers.arrow_types import nest
 from sigserve.system import user_modules

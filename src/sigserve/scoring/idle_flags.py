@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sigserve.scoring.chunks import Chunk, Note, ReadOptions
+from sigserve.codecs.csv.options import Note, ReadOptions
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.columns import binding
 from sigserve.scoring.readers import detect
 from sigserve.scoring.sources import Source

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sigserve.analysis import effects, purity
+from sigserve.codecs.csv.options import Note
 from sigserve.engines import names
 from sigserve.engines.drawing.drawer import require_seedable
 from sigserve.engines.drawing.programs import programs_of
@@ -29,7 +30,6 @@ from sigserve.errors import Code, InputError, ModelError
 from sigserve.model.model import Model
 from sigserve.probing.draws import QUANTILES, summarised_keys
 from sigserve.scoring import idle_flags, served, threads
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns import categories
 from sigserve.scoring.columns.categories import Categories
 from sigserve.scoring.pieces import Part, Position, read_pieces, reading_tasks

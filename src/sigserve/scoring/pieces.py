@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from sigserve.codecs.csv.options import Note
 from sigserve.errors import InputError
 from sigserve.recipes.steps.windows import windows_in
-from sigserve.scoring.chunks import Chunk, Note
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.columns import binding, decimal_marks
 from sigserve.scoring.columns.categories import Categories
 from sigserve.scoring.plan import Plan

@@ -9,13 +9,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.codecs.files.images import PixelRange
 from sigserve.errors import InputError
 from sigserve.model import dtypes
 from sigserve.model.model import Model
 from sigserve.probing.draws import QUANTILES, Sampling
 from sigserve.scoring import idle_flags
-from sigserve.scoring.chunks import MOST_CHUNK_ROWS, Chunk, Note, ReadOptions, fold
+from sigserve.scoring.chunks import MOST_CHUNK_ROWS, Chunk
 from sigserve.scoring.columns import binding, filling
 from sigserve.scoring.columns.binding import Slot
 from sigserve.scoring.columns.filling import Fill, Fills

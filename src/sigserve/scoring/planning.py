@@ -8,12 +8,14 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
 from sigserve.model.features import string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.recipes.raw_or_scaled import FLAGS, scaling_steps
-from sigserve.scoring.chunks import Chunk, Note, ReadOptions, fold
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.columns import binding
 from sigserve.scoring.hooks import Preprocessor, preprocessor_for
 from sigserve.scoring.plan import Choices, Extras, Plan, make_plan

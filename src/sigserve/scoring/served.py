@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sigserve.codecs.csv.options import Note
 from sigserve.engines.remote import batches
 from sigserve.engines.remote.served import ServedModel
 from sigserve.engines.runner import Runner
@@ -12,7 +13,6 @@ from sigserve.probing.draws import Sampling
 from sigserve.recipes.choices import RECIPE_KEY
 from sigserve.scoring import idle_flags
 from sigserve.scoring.calling import Caller, Calls
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.plan import Plan
 
 _MOST_ROWS_IN_A_CALL = 256

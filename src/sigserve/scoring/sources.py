@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
+from sigserve.codecs.csv.options import Note
 from sigserve.codecs.files import checksum
 from sigserve.errors import Code, InputError
 from sigserve.scoring import urls
-from sigserve.scoring.chunks import Note
 from sigserve.system.file_stamps import Stamps, stamps_of
 from sigserve.system.object_stores import Replaced, is_url
 from sigserve.text import count, did_you_mean, quoted

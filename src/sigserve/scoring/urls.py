@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from sigserve.codecs.csv.options import Note
 from sigserve.errors import Code, InputError
-from sigserve.scoring.chunks import Note
 from sigserve.system import object_stores, store_listing
 from sigserve.system.object_stores import Object, Replaced
 from sigserve.system.store_listing import Gap

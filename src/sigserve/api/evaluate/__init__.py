@@ -33,6 +33,8 @@ from sigserve.api.evaluate.results import Evaluation, Task
 from sigserve.api.evaluate.search import Outcome, Search
 from sigserve.api.run import pick_signature
 from sigserve.api.score import as_paths, as_table, listed, validate
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.doctor.diagnosis import announce
 from sigserve.doctor.overrides import Overrides
 from sigserve.engines import names
@@ -45,7 +47,6 @@ from sigserve.recipes import recipe_file
 from sigserve.recipes.recipe import Recipe
 from sigserve.recipes.step import Step
 from sigserve.recipes.steps.labels import Classify
-from sigserve.scoring.chunks import Note, ReadOptions, fold
 from sigserve.scoring.columns import binding
 from sigserve.scoring.job import Execution
 from sigserve.scoring.plan import Choices

@@ -16,8 +16,10 @@ import pyarrow as pa
 
 from sigserve import text
 from sigserve.api.evaluate.results import Skipped
+from sigserve.codecs.csv.names import fold, named
+from sigserve.codecs.csv.options import ReadOptions
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Chunk, ReadOptions, as_list, fold, named
+from sigserve.scoring.chunks import Chunk, as_list
 from sigserve.scoring.columns import binding
 from sigserve.scoring.plan import is_file_content
 from sigserve.scoring.readers import detect

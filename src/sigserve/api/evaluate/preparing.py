@@ -12,6 +12,7 @@ from sigserve.api.evaluate.data import Data, lots
 from sigserve.api.evaluate.results import Task
 from sigserve.api.evaluate.tasks import find_results
 from sigserve.api.run_routes import NO_RECIPE, Router
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.doctor.overrides import Overrides
 from sigserve.errors import InputError, SigserveError
 from sigserve.model.model import Model
@@ -19,7 +20,6 @@ from sigserve.model.signature import Signature
 from sigserve.recipes.choices import flag_for
 from sigserve.recipes.discovery import Discovery, find_recipe
 from sigserve.recipes.step import Step
-from sigserve.scoring.chunks import Note, ReadOptions
 from sigserve.scoring.plan import Choices, Extras, Plan
 from sigserve.scoring.planning import plan_job
 from sigserve.scoring.routes.route import Recipes

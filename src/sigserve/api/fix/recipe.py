@@ -118,6 +118,7 @@ def _is_csv(source: object) -> bool:
 
 def _csv_inputs(path: Path, pipeline: Pipeline, takes: str) -> dict[str, Any]:
     """The file is read as the servers read an upload."""
+    from sigserve.codecs.csv.options import Unannounced
     from sigserve.codecs.files import uploads
     from sigserve.recipes.raw_values import fit_table
     from sigserve.serving.raw_input.tables import table_of
@@ -127,8 +128,10 @@ def _csv_inputs(path: Path, pipeline: Pipeline, takes: str) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
     if takes == "text":
-        return dict.fromkeys(pipeline.signature.inputs, uploads.sentences_of(part, sys.maxsize))
-    return fit_table(table_of([part], pipeline.signature, sys.maxsize), pipeline.signature)
+        texts = uploads.sentences_of(part, sys.maxsize, Unannounced(), [])
+        return dict.fromkeys(pipeline.signature.inputs, texts)
+    table = table_of([part], pipeline.signature, sys.maxsize, pipeline.model_signature.inputs)
+    return fit_table(table, pipeline.signature)
 
 
 def photo_in(source: object) -> bytes | None:

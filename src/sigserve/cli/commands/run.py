@@ -156,7 +156,8 @@ def _read(
 
     if is_hooked:
         return raw_inputs.read_untyped(items, signature)
-    if router.found and (raw := raw_inputs.read_raw(items, router.found.takes, signature)) is not None:
+    raw = raw_inputs.read_raw(items, router.found, signature, overrides.strict) if router.found else None
+    if raw is not None:
         return raw
     reader = InputReader(model, signature, overrides.pixel_range, overrides.strict)
     inputs = {"inputs": reader.read(items)}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import dataclasses
 import math
 import re
 from typing import NamedTuple
 
 from sigserve import text
+from sigserve.codecs.csv import whole
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.codecs.files import images
 from sigserve.codecs.files.numpy_files import NPY_MAGIC
 from sigserve.errors import InputError
@@ -45,9 +46,16 @@ class Part(NamedTuple):
         name = self.file_name or self.field
         return f"The upload {text.quoted([name])}" if name else "The body"
 
-    def as_text(self) -> str:
+    def _require_text(self) -> None:
         if self.is_binary:
             raise InputError(f"{self.title} is an image or a .npy file, and the model takes text or a table.")
+
+    def as_table_text(self, reading: ReadOptions, notes: list[Note]) -> str:
+        self._require_text()
+        return whole.decode(self.title, self.data, reading, notes)
+
+    def as_text(self) -> str:
+        self._require_text()
         try:
             return text.decode(self.data)
         except UnicodeError as error:
@@ -79,8 +87,8 @@ def is_upload(body: bytes, content_type: str, takes: str) -> bool:
 
 
 def parts_of(body: bytes, content_type: str) -> list[Part]:
-    whole = Part(body, _media_type(content_type))
-    return _form_parts(body, content_type) if whole.media_type == FORM and not whole.is_binary else [whole]
+    part = Part(body, _media_type(content_type))
+    return _form_parts(body, content_type) if part.media_type == FORM and not part.is_binary else [part]
 
 
 def _form_parts(body: bytes, content_type: str) -> list[Part]:
@@ -118,47 +126,21 @@ def _form_parts(body: bytes, content_type: str) -> list[Part]:
     return parts
 
 
-def csv_rows(part: Part, most_cells: int) -> list[list[str]]:
-    """Rows of one length, with commas, semicolons or tabs between the cells."""
-    content = part.as_text().strip("\r\n")
-    first_line = re.sub(r'"[^"]*"', "", content.partition("\n")[0])
-    delimiter = max(_DELIMITERS, key=first_line.count)
-    reader = csv.reader(
-        io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    rows: list[list[str]] = []
-    try:
-        for row in reader:
-            width = len(rows[0] if rows else row)
-            if width > 1 and len(row) <= 1 and not "".join(row).strip():
-                continue
-            rows.append(row or [""])  # in a table of one column, a blank line is an empty cell
-            if len(rows[-1]) != width:
-                raise InputError(
-                    f"{part.title}, line {reader.line_num}, has {text.count(len(row), 'cell')}, and the "
-                    f"first line has {width}. Put quotes around a cell that has the delimiter in it."
-                )
-            if len(rows) * width > most_cells:
-                raise InputError(f"{part.title} has more than {most_cells:,} cells, the limit strings.")
-    except csv.Error as error:
-        raise InputError(f"{part.title}, line {reader.line_num}, is no valid CSV: {error}.") from error
-    if not rows:
-        raise InputError(f"{part.title} is empty. Send a header and at least one row.")
-    return rows
-
-
-def sentences_of(part: Part, most_cells: int) -> list[str]:
+def sentences_of(part: Part, most_cells: int, reading: ReadOptions, notes: list[Note]) -> list[str]:
     """Any upload but a CSV is one text."""
     if not part.is_csv:
         return [part.as_text()]
-    header, *rows = csv_rows(part, most_cells)
-    names = [name.strip().lower() for name in header]
+    reading = dataclasses.replace(reading, expected=frozenset(_TEXT_COLUMNS))
+    table = whole.read(part.title, part.as_table_text(reading, notes), reading, most_cells, is_all_text=True)
+    notes += table.notes
+    names = [name.lower() for name in table.names]
     likely = [name for name in _TEXT_COLUMNS if name in names]
-    if rows and likely and (len(likely) == 1 or likely[0] == "text"):
-        return [row[names.index(likely[0])] for row in rows]
-    if len(names) == 1 and " " in names[0]:
-        return [row[0] for row in (header, *rows)]
+    if likely and (len(likely) == 1 or likely[0] == "text"):
+        return [row[names.index(likely[0])] for row in table.rows]
+    first = table.names if table.has_names else table.rows[0]
+    if not table.has_names and len(first) == 1 and " " in first[0]:
+        return [row[0] for row in table.rows]
     raise InputError(
-        f"{part.title} starts with {text.quoted(header)}. "
+        f"{part.title} starts with {text.quoted(first)}. "
         'Give it a header, with the sentences in a column "text".'
     )

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sigserve.codecs.files.uploads import Part, csv_rows
+from sigserve.codecs.csv.options import Unannounced
 from sigserve.errors import InputError
 from sigserve.model import dtypes
 from sigserve.model.signature import TensorSpec
 from sigserve.page.forms import forms, input_values
 from sigserve.page.forms.input_values import InputValue
-from sigserve.recipes import raw_values
+from sigserve.recipes import csv_tables, raw_values
 from sigserve.recipes.steps.images import ReadImage
 from sigserve.recipes.steps.tables import ROW, cell_text
 from sigserve.recipes.summary import summarise
@@ -72,8 +72,9 @@ def _rows(recipe: ServedRecipe, entry: dict[str, Any]) -> dict[str, InputValue]:
     if "cells" in entry:
         rows = [[str(cell).strip() for cell in forms.part(entry, "cells", list)]]
     else:
-        typed = Part(forms.part(entry, "text", str).encode(errors="replace"), field=ROW)
-        rows = csv_rows(typed, _MOST_CELLS)
+        typed = forms.part(entry, "text", str).encode(errors="replace").decode()
+        table = csv_tables.read("The table", typed, recipe.signature, Unannounced(header=0), _MOST_CELLS, [])
+        rows = table.cells.tolist()
     names = [cell.name for cell in examples.example_row(recipe)]
     if len(rows[0]) != len(names):
         raise InputError(f"Input {quoted([ROW])}: Give {count(len(names), 'value')}, and not {len(rows[0])}.")

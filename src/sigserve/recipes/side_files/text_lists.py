@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import csv
 import re
 from typing import Any
 
+from sigserve.codecs.csv import records
 from sigserve.recipes.side_file_names import Kind
 from sigserve.recipes.step import RecipeError
 
@@ -108,7 +108,8 @@ def _words_with_numbers(lines: list[str]) -> dict[str, int] | None:
 
 def _from_csv(lines: list[str]) -> dict[int, str] | None:
     """A table with a heading, whose first column counts the classes."""
-    heading, *rows = csv.reader(lines)
+    delimiter = max(records.DELIMITERS, key=lines[0].count)
+    heading, *rows = (record.cells for record in records.split("\n".join([*lines, ""]), delimiter))
     heading = [name.strip().lower() for name in heading]
     column = next((heading.index(name, 1) for name in _NAME_HEADINGS if name in heading[1:]), None)
     if column is None or not all(len(row) > column and re.fullmatch("[0-9]{1,9}", row[0]) for row in rows):

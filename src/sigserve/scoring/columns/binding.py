@@ -9,19 +9,20 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from sigserve.codecs.csv.names import NUMBERED, fold, named, numbered_after
+from sigserve.codecs.csv.numerals import is_number
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
 from sigserve.model import dtypes, shapes
 from sigserve.model.dtypes import DType
 from sigserve.model.features import Content
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import PREPROCESSED_KEY, Layout, Signature
-from sigserve.scoring.chunks import Chunk, Note, ReadOptions, as_list, fold, named
+from sigserve.scoring.chunks import Chunk, as_list
 from sigserve.scoring.columns import fitting
-from sigserve.scoring.columns.numerals import is_number
 from sigserve.scoring.readers.records import RECORD
 from sigserve.text import count, did_you_mean, quoted
 
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})", re.DOTALL)
 _SAMPLE_ROWS = 50
 
 
@@ -59,7 +60,7 @@ def continuations(slots: Sequence[Slot], first: Chunk) -> list[str]:
     """For each slot that takes `name_0` to `name_N`, the name that would come next, if the chunk lacks it."""
     following = []
     for slot in slots:
-        last = _NUMBERED.fullmatch(slot.columns[-1])
+        last = NUMBERED.fullmatch(slot.columns[-1])
         if last and fold(last[1]) == fold(slot.name):
             following.append(f"{last[1]}{int(last[2]) + 1:0{len(last[2])}}")
     return [name for name in following if fold(name) not in map(fold, first.columns)]
@@ -188,16 +189,7 @@ def _by_name(slot: Slot, chunk: Chunk, mapping: Mapping[str, Sequence[str]]) -> 
         return slot.columns
     if found := find_column(slot.name, chunk.columns, chunk.file):
         return (found,)
-    stem = fold(slot.name)
-    family = []
-    for name in chunk.columns:
-        numbered = _NUMBERED.fullmatch(name.strip().rstrip("])"))  # also x[0] and x(0)
-        if numbered and fold(numbered[1]) == stem:
-            family.append((int(numbered[2]), name))
-    family.sort()
-    numbers = [number for number, _ in family]
-    is_complete = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
-    return tuple(name for _, name in family) if is_complete else ()
+    return numbered_after(slot.name, chunk.columns)
 
 
 def sample(chunk: Chunk, name: str) -> list[Any]:

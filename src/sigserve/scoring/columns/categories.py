@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError
 
 from sigserve.analysis.lookups import Field
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.options import Note
 from sigserve.protos.core import Example
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns.binding import Slot
 from sigserve.scoring.columns.vocabularies import Vocabularies, Vocabulary
 from sigserve.text import count, quoted, shorten

@@ -18,14 +18,15 @@ import pyarrow.compute as pc
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv import numerals
+from sigserve.codecs.csv.numerals import Marks
 from sigserve.codecs.json import json_bytes
 from sigserve.errors import InputError
 from sigserve.model import dtypes
 from sigserve.model.dtypes import DType
 from sigserve.recipes.steps.tables import EMPTY_WORDS
 from sigserve.scoring.arrow_kinds import is_list, is_numeric, is_text
-from sigserve.scoring.chunks import Column, Marks, as_list
-from sigserve.scoring.columns import numerals
+from sigserve.scoring.chunks import Column, as_list
 from sigserve.text import one_line, shorten
 
 T = TypeVar("T")

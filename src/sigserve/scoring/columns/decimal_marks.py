@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sigserve.codecs.csv import numerals
+from sigserve.codecs.csv.numerals import Marks
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.scoring.arrow_kinds import is_text
-from sigserve.scoring.chunks import Chunk, Column, Marks, Note, ReadOptions
-from sigserve.scoring.columns import numerals
-from sigserve.text import quoted
-
-_MOST_CELLS = 5000
-_LIKE_THOUSANDS = {
-    "comma": r"^\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$",
-    "point": r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$",
-}
+from sigserve.scoring.chunks import Chunk, Column
 
 
 def decide(chunk: Chunk, names: Sequence[str], reading: ReadOptions) -> tuple[Marks, Mapping[str, Marks]]:
     """The file's mark, and those of columns that have their own. `names` are the columns of numbers."""
     if reading.decimal:
         return "comma" if reading.decimal == "," else "point", {}
-    most = max(_MOST_CELLS // max(len(names), 1), 20)
+    most = numerals.cells_to_judge(len(names))
     cells = {name: _matching(chunk.columns[name], r"^[^\[]*[.,]", most) for name in names}
-    shown = {name: numerals.shown_marks(texts) for name, texts in cells.items()}
-    own = {name: marks for name, marks in shown.items() if marks}
-    if len(set(own.values())) > 1:
-        return "unknown", own
-    return numerals.shown_marks(itertools.chain(*cells.values())) or chunk.marks, {}
+    return numerals.decide(cells, chunk.marks)
 
 
 def thousands_note(chunk: Chunk, names: Sequence[str], reading: ReadOptions) -> Note | None:
@@ -39,13 +29,9 @@ def thousands_note(chunk: Chunk, names: Sequence[str], reading: ReadOptions) -> 
         return None
     for name in names:
         marks = chunk.marks_of(name)
-        if marks in _LIKE_THOUSANDS and (found := _matching(chunk.columns[name], _LIKE_THOUSANDS[marks], 1)):
-            sentence = (
-                f"{chunk.file}, column {quoted([name])}: {quoted(found)} is read as "
-                f"{numerals.parse(found[0], marks)}, since other numbers have a decimal {marks}. "
-                "That is a guess. Choose with --decimal."
-            )
-            return Note("thousands", reading.guess(sentence))
+        pattern = numerals.LIKE_THOUSANDS.get(marks)
+        if pattern and (found := _matching(chunk.columns[name], pattern, 1)):
+            return numerals.thousands_note(chunk.file, name, found[0], marks, reading)
     return None
 
 

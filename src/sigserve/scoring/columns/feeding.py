@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.options import Note
 from sigserve.codecs.files import images
 from sigserve.codecs.json import json_bytes
 from sigserve.errors import InputError
@@ -24,7 +25,7 @@ from sigserve.model.features import Content
 from sigserve.model.signature import Signature
 from sigserve.protos.core import Example
 from sigserve.scoring.arrow_kinds import is_binary, is_list, is_text
-from sigserve.scoring.chunks import Chunk, Column, Note, as_list
+from sigserve.scoring.chunks import Chunk, Column, as_list
 from sigserve.scoring.columns import fitting
 from sigserve.scoring.columns.binding import Slot
 from sigserve.scoring.columns.categories import Speller

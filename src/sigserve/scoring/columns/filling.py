@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow.compute as pc
 
+from sigserve.codecs.csv.options import Note
 from sigserve.errors import InputError
 from sigserve.scoring import idle_flags
 from sigserve.scoring.arrow_kinds import is_text
-from sigserve.scoring.chunks import Chunk, Column, Note
+from sigserve.scoring.chunks import Chunk, Column
 from sigserve.scoring.columns import binding
 from sigserve.scoring.columns.binding import Slot
 from sigserve.scoring.routes.route import Route

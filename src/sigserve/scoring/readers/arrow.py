@@ -9,7 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from sigserve.scoring.chunks import Chunk, Column, ReadOptions, distinct, numbered, rows_per_chunk
+from sigserve.codecs.csv.names import distinct
+from sigserve.codecs.csv.options import ReadOptions
+from sigserve.scoring.chunks import Chunk, Column, numbered, rows_per_chunk
 from sigserve.scoring.readers.stream import Stream
 from sigserve.scoring.writers.cell_text import JSON_TEXT
 

@@ -6,9 +6,6 @@ and the rest are split record by record.
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,47 +14,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sigserve.scoring.chunks import Chunk, Marks, Note, ReadOptions, fold
-from sigserve.scoring.columns.numerals import is_number
-from sigserve.scoring.readers import csv_records, header, number_rows, text_blocks
-from sigserve.scoring.readers.header import Row
+from sigserve.codecs.csv import header, layout, records
+from sigserve.codecs.csv.layout import Layout
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.options import Note, ReadOptions
+from sigserve.scoring.chunks import Chunk
+from sigserve.scoring.readers import number_rows, text_blocks
 from sigserve.scoring.readers.stream import Stream
-from sigserve.text import count
 
-_DELIMITERS = (",", "\t", ";", "|")
-_ONE_COLUMN = "\x1f"  # stands in for the delimiter of a file that has none
-# Excel's way to name the delimiter on the first line.
-_HINT = re.compile(r'"?sep=([^\r\n"])"?(?=[\r\n])', re.IGNORECASE)
 _THREADS = 8
-_SAMPLE_CHARACTERS = 1 << 17
 
 
 def read(stream: Stream, reading: ReadOptions) -> Iterator[Chunk]:
     notes: list[Note] = []
     blocks = text_blocks.blocks(stream, reading, notes)
     text = _decoded(next(blocks, b""))
-    delimiter = reading.delimiter
-    if hint := _HINT.match(text):
-        text = text[hint.end() :]
-        delimiter = delimiter or hint[1]
-    delimiter = delimiter or _find_delimiter(text, reading)
-    records = _sample(text, delimiter)
-    rows = [Row(record.line, record.cells) for record in records]
-    found = header.find(stream.name, rows, reading)
-    notes += found.notes
-    before = records[found.first - 1] if found.first else csv_records.Record(0, [], 0, 1)
-    top = rows[max(found.first - 1, 0)].cells[1:]
-    parser = _Parser(
-        stream,
-        reading,
-        delimiter,
-        found.names,
-        is_padded=bool(top) and all(cell.startswith(" ") for cell in top if cell) and any(top),
-        marks="unknown" if delimiter == ";" else header.likely_marks(rows),
-        line=before.next_line,
-        notes=notes,
-    )
-    block: bytes | None = text[before.end :].encode(errors="surrogateescape")
+    found = layout.find(stream.name, text, reading)
+    notes += found.header.notes
+    parser = _Parser(stream, reading, found, found.line, notes)
+    block: bytes | None = text[found.start :].encode(errors="surrogateescape")
     del text
     while block is not None:
         following = next(blocks, None)
@@ -69,55 +44,20 @@ def _decoded(block: bytes) -> str:
     return block.decode(errors="surrogateescape")
 
 
-def _sample(text: str, delimiter: str) -> list[csv_records.Record]:
-    records = []
-    for record in itertools.islice(csv_records.split(text, delimiter), 5 * header.SAMPLE_ROWS):
-        if any(cell.strip() for cell in record.cells):
-            records.append(record)
-        if len(records) == header.SAMPLE_ROWS or (record.end > _SAMPLE_CHARACTERS and len(records) > 20):
-            break
-    return records
-
-
-def _find_delimiter(text: str, reading: ReadOptions) -> str:
-    def rank(delimiter: str) -> tuple[int, int, float]:
-        """The expected names that it finds, then the rows of equal width, then the share of numbers."""
-        rows = [Row(record.line, record.cells) for record in _sample(text, delimiter)]
-        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-        regular = max(widths.values(), default=0)
-        wide = [row for row in rows if len(row.cells) > 1]
-        cells = [cell for row in wide[-5:] for cell in row.filled]
-        matches = header.best_match(wide, reading)
-        if not matches and 2 * regular < len(rows):
-            return 0, 0, 0
-        return matches, regular, sum(map(is_number, cells)) / max(len(cells), 1)
-
-    ranks = {delimiter: rank(delimiter) for delimiter in _DELIMITERS if delimiter in text}
-    best = max(ranks, key=ranks.__getitem__, default=None)
-    if best is None or not any(ranks[best]):
-        return _ONE_COLUMN
-    first = _sample(text, best)[0]
-    is_lone_name = len(first.cells) == 1 and header.matches(Row(1, first.cells), reading) > ranks[best][0]
-    return _ONE_COLUMN if is_lone_name else best
-
-
 @dataclass
 class _Parser:
     """Turns the blocks of one file into chunks, and keeps count of the lines."""
 
     stream: Stream
     reading: ReadOptions
-    delimiter: str
-    names: list[str]
-    is_padded: bool
-    """A space follows each delimiter."""
-    marks: Marks
+    layout: Layout
     line: int
     notes: list[Note]
     unfinished: bytes = b""
     """A record whose quote was still open at the end of the last block."""
 
     def __post_init__(self) -> None:
+        self.delimiter, self.names = self.layout.delimiter, self.layout.header.names
         self._wanted = [place for place, name in enumerate(self.names) if self.reading.needs(name)]
         self._floats: list[int] | None = None
         """The columns that Arrow may read as floats, once the first rows have shown no decimal commas."""
@@ -136,7 +76,7 @@ class _Parser:
             chunk = self._by_record(block, is_last or len(block) > text_blocks.LONGEST_ROW)
         if self._floats is None and len(chunk):
             self._floats = self._plain_floats(chunk)
-            if not self.is_padded:
+            if not self.layout.is_padded:
                 self._number_rows = number_rows.reader_for(self.delimiter, len(self.names), self._floats)
         if is_last and self.line > first_line and len(chunk):
             last = _decoded(block[-4096:]).rstrip(f"\r\n {self.delimiter}").splitlines()[-1:] or [""]
@@ -152,7 +92,9 @@ class _Parser:
             for name, column in chunk.columns.items()
             if fold(name) in self.reading.floats
         )
-        if self.reading.decimal != "." and (self.reading.decimal or has_commas or self.marks == "unknown"):
+        if self.reading.decimal != "." and (
+            self.reading.decimal or has_commas or self.layout.marks == "unknown"
+        ):
             return []
         return [place for place in self._wanted if fold(self.names[place]) in self.reading.floats]
 
@@ -163,7 +105,7 @@ class _Parser:
             np.asarray(lines, np.int64),
             self.stream.share(),
             faults,
-            marks=self.marks,
+            marks=self.layout.marks,
             is_typed_in=True,
         )
 
@@ -177,7 +119,7 @@ class _Parser:
     def _with_arrow(self, block: bytes, floats: list[int]) -> Chunk | None:
         """The block as Arrow parses it, or None if it must be split record by record."""
         has_byte_order_mark = block.startswith(b"\xef\xbb\xbf")
-        if self.is_padded or not self._wanted or not block or has_byte_order_mark:
+        if self.layout.is_padded or not self._wanted or not block or has_byte_order_mark:
             return None
         if not self._is_regular(block):
             return None
@@ -217,25 +159,22 @@ class _Parser:
         rows: list[list[str] | list[None]] = []
         lines, faults = [], {}
         end = blank = 0
-        for record in csv_records.split(text, self.delimiter, self.line, width, is_last):
+        for record in records.split(text, self.delimiter, self.line, width, is_last):
             end, self.line = record.end, record.next_line
             if record.is_blank:
                 blank = blank or record.line
                 continue
-            cells = record.cells
-            if len(cells) == 1 and cells[0].strip() == "```":  # the fence of a pasted Markdown block
+            if record.is_fence:
                 continue
+            cells = record.cells
             if blank and not self.notes:
                 self.notes.append(header.blank_note(self.stream.name, blank))
-            fault = record.fault
-            if not fault and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
-                found = count(len(cells), "cell")
-                fault = f"The line has {found}, and the table has {count(width, 'column')}."
+            fault = record.fault_in(width)
             if has_bad_bytes and text_blocks.UNDECODED.search("".join(cells)):
                 fault = text_blocks.BAD_BYTES
             if fault:
                 faults[len(rows)] = fault
-            elif self.is_padded:
+            elif self.layout.is_padded:
                 cells = [cells[0], *(cell.removeprefix(" ") for cell in cells[1:])]
             rows.append([None] * width if fault else cells)
             lines.append(record.line)

@@ -15,9 +15,10 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from sigserve.codecs.csv.options import ReadOptions
 from sigserve.codecs.files import checksum, images
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Chunk, ReadOptions
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.readers import (
     arrow,
     delimited,

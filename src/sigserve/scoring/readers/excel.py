@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sigserve.codecs.csv import header
+from sigserve.codecs.csv.header import Row
+from sigserve.codecs.csv.names import fold, named
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Chunk, Note, ReadOptions, fold, named, rows_per_chunk
-from sigserve.scoring.readers import header
-from sigserve.scoring.readers.header import Row
+from sigserve.scoring.chunks import Chunk, rows_per_chunk
 from sigserve.scoring.readers.stream import Stream
 from sigserve.text import quoted
 

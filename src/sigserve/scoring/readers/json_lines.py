@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import orjson
 
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.codecs.json import json_bytes
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import MOST_CHUNK_ROWS, Chunk, Note, ReadOptions, numbered
+from sigserve.scoring.chunks import MOST_CHUNK_ROWS, Chunk, numbered
 from sigserve.scoring.readers import text_blocks
 from sigserve.scoring.readers.stream import Stream
 

@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.options import ReadOptions
 from sigserve.codecs.files import numpy_files
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Chunk, Column, ReadOptions, numbered, rows_per_chunk
+from sigserve.scoring.chunks import Chunk, Column, numbered, rows_per_chunk
 from sigserve.scoring.readers.stream import Stream
 from sigserve.scoring.writers.arrow_types import nest
 from sigserve.text import quoted

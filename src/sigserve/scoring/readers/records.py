@@ -8,10 +8,12 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.options import ReadOptions
 from sigserve.codecs.files import tfrecord
 from sigserve.errors import Code, InputError
 from sigserve.protos.core import Example
-from sigserve.scoring.chunks import CHUNK_BYTES, MOST_CHUNK_ROWS, Chunk, ReadOptions, fold, numbered
+from sigserve.scoring.chunks import CHUNK_BYTES, MOST_CHUNK_ROWS, Chunk, numbered
 from sigserve.scoring.readers.stream import Stream
 
 RECORD = "tfrecord"

@@ -10,9 +10,10 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from sigserve.codecs.csv import encodings
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import CHUNK_BYTES, Note, ReadOptions
-from sigserve.scoring.readers import encodings
+from sigserve.scoring.chunks import CHUNK_BYTES
 from sigserve.scoring.readers.stream import Stream
 from sigserve.text import marked_encoding
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Chunk, Note, ReadOptions
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.readers import text_blocks
 from sigserve.scoring.readers.stream import Stream
 

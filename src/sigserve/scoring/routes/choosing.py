@@ -6,15 +6,15 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from sigserve.codecs.csv.numerals import is_number
+from sigserve.codecs.csv.options import Note
 from sigserve.engines.remote.profile import RecipeProfile
 from sigserve.recipes.conventions import PIXEL_RANGES
 from sigserve.recipes.discovery import Discovery
 from sigserve.recipes.pipeline import Pipeline
 from sigserve.recipes.step import RecipeError
 from sigserve.recipes.steps.images import ReadImage
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns import binding
-from sigserve.scoring.columns.numerals import is_number
 from sigserve.scoring.plan import PLAIN_PIXEL_RANGES, Plan, is_file_content, takes_pixels
 from sigserve.scoring.routes import tables
 from sigserve.scoring.routes.route import Recipes, Route

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from sigserve.codecs.csv.options import Note
 from sigserve.engines.remote.profile import RecipeProfile
 from sigserve.model import dtypes
 from sigserve.model.signature import Signature, TensorSpec
@@ -17,7 +18,6 @@ from sigserve.recipes.recipe_file import recipe_files
 from sigserve.recipes.step import Step, rows_of
 from sigserve.recipes.steps.labels import Classify
 from sigserve.recipes.steps.tables import Columns
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns.binding import Slot
 
 SCALING = "scaling"

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from sigserve.codecs.csv.names import named
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
 from sigserve.model.features import Content, string_contents
 from sigserve.model.model import Model
 from sigserve.model.signature import Signature
 from sigserve.recipes.pipeline import Pipeline
-from sigserve.scoring.chunks import Chunk, Note, ReadOptions, named
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.columns import binding
 from sigserve.scoring.routes.route import Route, raw_signature
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.options import Note
 from sigserve.model.features import Content
 from sigserve.recipes.pipeline import raw_inputs, specs_after
 from sigserve.recipes.step import RecipeError
 from sigserve.recipes.steps.images import ReadImage
 from sigserve.recipes.steps.labels import Classify, Detect
 from sigserve.scoring.calling import Answer
-from sigserve.scoring.chunks import Chunk, Note
+from sigserve.scoring.chunks import Chunk
 from sigserve.scoring.columns import filling
 from sigserve.scoring.columns.categories import Speller
 from sigserve.scoring.columns.feeding import Feeder

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.numerals import is_number
+from sigserve.codecs.csv.options import Note
 from sigserve.errors import InputError
 from sigserve.recipes import given_columns
 from sigserve.recipes.pipeline import Pipeline
@@ -16,11 +19,9 @@ from sigserve.recipes.raw_or_scaled import FLAGS, Reading, raw_or_scaled, scalin
 from sigserve.recipes.step import Step
 from sigserve.recipes.steps.tables import ROW, Columns
 from sigserve.recipes.steps.windows import SlidingWindows, windows_in
-from sigserve.scoring.chunks import Note, fold
 from sigserve.scoring.columns import binding, decimal_marks
 from sigserve.scoring.columns.feeding import Feeder
 from sigserve.scoring.columns.group import Group
-from sigserve.scoring.columns.numerals import is_number
 from sigserve.scoring.plan import Plan
 from sigserve.scoring.routes.halving import without_bad_rows
 from sigserve.scoring.routes.route import SCALING, Recipes, Route, fitted, raw_signature

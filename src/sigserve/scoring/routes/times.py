@@ -5,11 +5,12 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
+from sigserve.codecs.csv.names import fold
+from sigserve.codecs.csv.numerals import is_number
+from sigserve.codecs.csv.options import Note
 from sigserve.errors import InputError
 from sigserve.recipes.steps.windows import NO_TIME, SlidingWindows
-from sigserve.scoring.chunks import Note, fold
 from sigserve.scoring.columns import binding
-from sigserve.scoring.columns.numerals import is_number
 from sigserve.scoring.routes.sample import Sample
 from sigserve.text import quoted
 

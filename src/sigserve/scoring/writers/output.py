@@ -15,9 +15,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from sigserve.codecs.csv.options import Note
 from sigserve.errors import Code, InputError
 from sigserve.scoring import urls
-from sigserve.scoring.chunks import Note
 from sigserve.scoring.columns import categories
 from sigserve.scoring.columns.categories import Categories
 from sigserve.scoring.pieces import Counts, Part

@@ -10,12 +10,14 @@ import numpy as np
 
 from sigserve.codecs import arrays
 from sigserve.codecs.arrays import Array
+from sigserve.codecs.csv.options import Unannounced
 from sigserve.codecs.files import raw_bodies, uploads
 from sigserve.codecs.files.numpy_files import NPY_MAGIC
 from sigserve.codecs.files.uploads import Part
 from sigserve.errors import InputError
 from sigserve.model import dtypes
 from sigserve.model.signature import Signature, TensorSpec
+from sigserve.recipes import csv_tables
 from sigserve.recipes.conventions import ASSUMED_RESIZE, PIXEL_RANGES, RESIZE_QUESTION
 from sigserve.recipes.pipeline import Pipeline
 from sigserve.recipes.step import Step
@@ -109,10 +111,12 @@ def _raw(recipe: ServedRecipe, parts: Sequence[Part], limits: Limits) -> dict[st
         return {key: arrays.strings([part.data for part in parts], [len(parts)])}
     if recipe.takes == "text":
         most = limits.strings // len(parts)
-        return {key: np.array([each for part in parts for each in uploads.sentences_of(part, most)], object)}
+        texts = [each for part in parts for each in uploads.sentences_of(part, most, Unannounced(), [])]
+        return {key: np.array(texts, object)}
     if len(parts) == 1 and parts[0].data.startswith(NPY_MAGIC):
         return {ROW: raw_bodies.to_array(parts[0].data, None, None, limits.tensor_elements)}
-    return tables.for_recipe(tables.table_of(parts, signature, limits.strings), signature)
+    table = tables.table_of(parts, signature, limits.strings, recipe.pipeline.model_signature.inputs)
+    return tables.for_recipe(table, signature)
 
 
 def _own_inputs(
@@ -144,7 +148,7 @@ def _by_input(
     """For a signature that takes tensors. If it has several inputs, the fields of a form name them."""
     needed = _needed_keys(signature)
     if all(part.is_csv for part in parts):
-        return tables.for_model(tables.table_of(parts, signature, limits.strings), signature)
+        return csv_tables.for_model(tables.table_of(parts, signature, limits.strings), signature)
     are_named = all(part.field in signature.inputs for part in parts)
     if len(needed) != 1 and not are_named:
         raise InputError(

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
-from sigserve.scoring.chunks import Marks
+from sigserve.codecs.csv.options import Note, ReadOptions
+from sigserve.text import quoted
+
+Marks = Literal["point", "comma", "no commas", "unknown"]
+"""The decimal mark. "no commas" is a point that nothing has confirmed, so that 1,234 stays ambiguous."""
 
 # Full-width ASCII, the minus sign, the typographic apostrophe, and no-break and thin spaces.
 _LOOKALIKES = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {
@@ -14,6 +20,14 @@ _LOOKALIKES = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {
     0x2019: ord("'"),
     **dict.fromkeys((0xA0, 0x2009, 0x202F), ord(" ")),
 }
+PLAIN = re.compile(r"-?[0-9]++(\.[0-9]++)?([eE][-+]?[0-9]++)?")
+"""A number as programs write it, with a decimal point."""
+LIKE_THOUSANDS = {
+    "comma": r"^\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$",
+    "point": r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$",
+}
+"""By a column's decimal mark, the cells that would be other numbers with the other mark."""
+_MOST_CELLS = 5000
 _DOUBTS_FOR_EACH_PROOF = 3
 _WORDS = {"true": 1, "false": 0}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
@@ -49,7 +63,7 @@ def _value(plain: str) -> int | float:
 
 
 def is_number(text: str) -> bool:
-    return _readings(text) != (None, None)
+    return bool(PLAIN.fullmatch(text)) or _readings(text) != (None, None)
 
 
 def parse(text: str, marks: Marks) -> int | float:
@@ -85,3 +99,26 @@ def shown_marks(texts: Iterable[str]) -> Marks | None:
     if lead < 0 and _DOUBTS_FOR_EACH_PROOF * -lead >= doubtful["."]:
         return "comma"
     return None
+
+
+def cells_to_judge(columns: int) -> int:
+    """How many cells with a point or a comma `decide` is given of each column."""
+    return max(_MOST_CELLS // max(columns, 1), 20)
+
+
+def decide(cells: Mapping[str, Sequence[str]], likely: Marks) -> tuple[Marks, Mapping[str, Marks]]:
+    """A file's mark, and those of columns that have their own. `cells` are from the columns of numbers."""
+    shown = {name: shown_marks(texts) for name, texts in cells.items()}
+    own = {name: marks for name, marks in shown.items() if marks}
+    if len(set(own.values())) > 1:
+        return "unknown", own
+    return shown_marks(itertools.chain(*cells.values())) or likely, {}
+
+
+def thousands_note(file: str, column: str, cell: str, marks: Marks, reading: ReadOptions) -> Note:
+    """For a cell that is `LIKE_THOUSANDS`."""
+    sentence = (
+        f"{file}, column {quoted([column])}: {quoted([cell])} is read as {parse(cell, marks)}, since other "
+        f"numbers have a decimal {marks}. That is a guess. {reading.REMEDIES['thousands']}"
+    )
+    return Note("thousands", reading.guess(sentence))

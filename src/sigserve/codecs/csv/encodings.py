@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Note, ReadOptions
 from sigserve.text import one_line
 
 _CODE_PAGES = (*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "gbk", "cp949", "cp950")
@@ -39,9 +39,10 @@ def guess(name: str, block: bytes, options: ReadOptions, notes: list[Note]) -> s
     sample = b" ".join(words[:3])
     previews = {page: one_line(sample.decode(page, "replace")[:40]) for page in _likely_code_pages(words)}
     listed = ", ".join(f'{page} ("{preview}")' for page, preview in previews.items())
+    remedy = options.REMEDIES["encoding"]
     if len(previews) > 1:
-        raise InputError(f"{name} is not UTF-8, and could be {listed}. Choose with --encoding.")
-    sentence = f"{name} is not UTF-8. It is read as {listed}, which is a guess. Choose with --encoding."
+        raise InputError(f"{name} is not UTF-8, and could be {listed}. {remedy}")
+    sentence = f"{name} is not UTF-8. It is read as {listed}, which is a guess. {remedy}"
     notes.append(Note("encoding", options.guess(sentence)))
     return next(iter(previews))
 

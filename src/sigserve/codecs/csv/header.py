@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sigserve.codecs.csv.names import distinct, fold
+from sigserve.codecs.csv.numerals import Marks, is_number, shown_marks
+from sigserve.codecs.csv.options import Note, ReadOptions
 from sigserve.errors import InputError
-from sigserve.scoring.chunks import Marks, Note, ReadOptions, distinct, fold
-from sigserve.scoring.columns.numerals import is_number, shown_marks
 from sigserve.text import quoted, shorten
 
 SAMPLE_ROWS = 200
@@ -27,11 +28,11 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
+        return list(filter(None, map(str.strip, self.cells)))
 
     @property
     def extent(self) -> int:
-        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
+        return next(place for place in range(len(self.cells), 0, -1) if self.cells[place - 1].strip())
 
 
 class Header(NamedTuple):
@@ -41,6 +42,8 @@ class Header(NamedTuple):
     first: int
     """The index of the first row of data."""
     notes: list[Note]
+    has_names: bool
+    """Otherwise the columns are numbered from 1."""
 
 
 def matches(row: Row, reading: ReadOptions) -> int:
@@ -68,16 +71,16 @@ def find(file: str, rows: Sequence[Row], reading: ReadOptions) -> Header:
     if top and reading.header is None:
         text = (
             f"{file}: the table starts on line {rows[top].line}. What stands above it is skipped, such as "
-            f"{quoted([shorten(rows[0].filled[0], 40)])}. Choose with --header."
+            f"{quoted([shorten(rows[0].filled[0], 40)])}. {reading.REMEDIES['titles']}"
         )
         notes.append(Note("titles", text))
     if not has_names:
         width = _usual([len(row.cells) for row in rows[top:]])
         width = max(row.extent for row in rows[top:] if len(row.cells) == width)
-        return Header([str(place) for place in range(1, width + 1)], top, notes)
+        return Header([str(place) for place in range(1, width + 1)], top, notes, has_names)
     cells = rows[top].cells
     width = max(row.extent for row in rows[top:] if len(row.cells) == len(cells))
-    return Header(distinct([cell.strip() for cell in cells[:width]]), top + 1, notes)
+    return Header(distinct([cell.strip() for cell in cells[:width]]), top + 1, notes, has_names)
 
 
 def _usual(widths: Sequence[int]) -> int:
@@ -112,9 +115,9 @@ def _guess(file: str, rows: Sequence[Row], reading: ReadOptions, notes: list[Not
 
 def _is_header(file: str, row: Row, below: Sequence[Row], reading: ReadOptions, notes: list[Note]) -> bool:
     """Whether a row in which no expected name stands is a header. A doubtful one is announced as a guess."""
-    numeric = [place for place in range(len(row.cells)) if _is_mostly_numbers(below[:20], place)]
     numbers = [cell for cell in row.filled if is_number(cell)]
-    has_label = any(row.cells[place].strip() and not is_number(row.cells[place]) for place in numeric)
+    worded = (place for place, cell in enumerate(row.cells) if cell.strip() and not is_number(cell))
+    has_label = any(_is_mostly_numbers(below[:20], place) for place in worded)
     if not numbers and (has_label or not below):
         return True
     # Numbers can be names too: 0, 1, 2 as pandas writes them, years, or whole numbers beside a label.
@@ -124,7 +127,7 @@ def _is_header(file: str, row: Row, below: Sequence[Row], reading: ReadOptions, 
     if numbers and not (is_counting or is_by_year or is_numbered):
         return False
     shown = quoted([shorten(cell, 30) for cell in row.filled], 4)
-    advice = f"Pass --header {row.line} if it is the header, or --header 0 if there is none."
+    advice = reading.REMEDIES["header"].format(line=row.line)
     is_like_data = all(cell.isdigit() for other in below for cell in other.filled if is_number(cell))
     if is_counting and not has_label and is_like_data:
         raise InputError(f"{file}, line {row.line}: {shown} could be names or values. {advice}")

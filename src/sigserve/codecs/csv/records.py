@@ -7,6 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sigserve.text import count
+
+DELIMITERS = (",", "\t", ";", "|")
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\r|\n)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _STILL_OPEN = re.compile(r' *"(?:[^"]++|"")*+')
@@ -28,6 +31,18 @@ class Record(NamedTuple):
     def is_blank(self) -> bool:
         is_empty_cell = self.is_quoted and len(self.cells) == 1  # how a table of one column writes one
         return not is_empty_cell and not any(cell.strip() for cell in self.cells)
+
+    @property
+    def is_fence(self) -> bool:
+        """That of a pasted Markdown block."""
+        return len(self.cells) == 1 and self.cells[0].strip() == "```"
+
+    def fault_in(self, width: int) -> str:
+        """Why it is no row of a table with so many columns. Empty if it is one."""
+        cells = self.cells
+        if not self.fault and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
+            return f"The line has {count(len(cells), 'cell')}, and the table has {count(width, 'column')}."
+        return self.fault
 
 
 @functools.cache
