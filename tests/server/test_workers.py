@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 from google.protobuf import text_format
 from support.builders import publish, save_v1, v1_session, weights
 from support.common import cli, copy_of, model_path
@@ -105,6 +106,7 @@ def is_running(process):
         return False
 
 
+@pytest.mark.usefixtures("cold_start")  # or the change may come before the first look
 def test_the_engine_changes_under_load_and_optimize_reports_it(tmp_path):
     with v1_session() as (v1, session):
         x, kernel = v1.placeholder("float32", [None, 3], "x"), weights(v1, 3, 2)

@@ -157,6 +157,8 @@ def test_a_stalled_or_idle_client_is_let_go(sent, seconds, answer):
     async def scenario():
         async with bare_server(None) as (server, reader, writer):
             writer.write(sent)
+            while not server.connections:
+                await asyncio.sleep(0.01)
             await asyncio.sleep(0.1)
             server.tick(seconds - 10)
             assert not reader.at_eof() and server.connections
