@@ -209,6 +209,18 @@ def test_any_batch_lifts_masked_steps_of_any_number(tmp_path):
     assert_close(found["steps"], x @ np.ones((3, 2)))
 
 
+def test_any_batch_lifts_an_output_that_is_flattened_row_after_row(tf, tmp_path):
+    model = save_fixed(tf, tmp_path / "model", lambda x: tf.tanh(tf.reshape(x, [6, 4])), 2)
+    x = np.random.default_rng(0).normal(size=(5, 3, 4))
+    found = run_stock(sigserve.fix(model, tmp_path / "out", any_batch=True).output, {"x": x})
+    assert_close(found["y"], np.tanh(x).reshape(15, 4))
+    by_step = save_fixed(
+        tf, tmp_path / "by_step", lambda x: tf.reshape(tf.transpose(x, [1, 0, 2]), [6, 4]), 2
+    )
+    with pytest.raises(ModelError, match="rows do not stay apart"):
+        sigserve.fix(by_step, tmp_path / "refused", any_batch=True)
+
+
 def test_any_batch_names_the_op_that_is_in_the_way(tf, tmp_path):
     by_place = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     for op, function in {"Mean": lambda x: x - tf.reduce_mean(x, 0), "AddV2": lambda x: x + by_place}.items():

@@ -32,13 +32,23 @@ def row_by_row(
         alone = {key: value[[row] * size] if value.ndim else value for key, value in inputs.items()}
         answers.append(reference(signature, alone))
         for key, value in answers[-1].outputs.items():
-            if value.shape[:1] != (size,) or not agreement.difference(value, value[[0] * size]).same:
+            if not _has_equal_shares(value, size):
                 raise ModelError(
                     f"in its output {quoted([key])}, a row's answer depends on the row's place in the batch."
                 )
     first = answers[0]
-    outputs = {key: np.concatenate([each.outputs[key][:1] for each in answers]) for key in first.outputs}
+    outputs = {
+        key: np.concatenate([np.split(each.outputs[key], size)[0] for each in answers])
+        for key in first.outputs
+    }
     return dataclasses.replace(first, outputs=outputs, description=f"{first.description}, row by row")
+
+
+def _has_equal_shares(value: Array, rows: int) -> bool:
+    """A row's share is one entry of the first axis, or several if that was flattened with the next."""
+    if not value.ndim or len(value) % rows:
+        return False
+    return agreement.difference(value, np.concatenate([value[: len(value) // rows]] * rows)).same
 
 
 def batches(written: Runner, model: Model, signature: Signature) -> Iterator[dict[str, Array]]:

@@ -70,9 +70,11 @@ def lift(model: Model, key: str, size: int, ranks: Mapping[str, int]) -> RowFlow
     for _ in range(_MOST_EDITS):
         model.changed()
         with contextlib.suppress(_Edited):
-            return row_flow(model, model.signatures[key], ranks, before_each=lifter.visit)
+            return row_flow(
+                model, model.signatures[key], ranks, before_each=lifter.visit, allows_flat_outputs=True
+            )
     model.changed()
-    return row_flow(model, model.signatures[key], ranks)
+    return row_flow(model, model.signatures[key], ranks, allows_flat_outputs=True)
 
 
 def _input_type(graph: Graph, node: NodeDef, slot: int) -> DType:

@@ -78,10 +78,12 @@ def row_flow(
     ranks: Mapping[str, int],
     graph: Graph | None = None,
     before_each: Callable[[Frame, Step], None] | None = None,
+    allows_flat_outputs: bool = False,
 ) -> RowFlow:
     """`ranks` has the rank of each fed tensor. `graph` is a rewritten one to follow, as far as it reaches.
 
-    `before_each` is shown each node that runs, with what flows into it.
+    `before_each` is shown each node that runs, with what flows into it. A flat output has several entries for
+    each row, one row's after the other's, as (rows * steps, classes) has.
     """
     declared = {spec.tensor: spec.shape for spec in signature.dense_inputs.values()}
     has_free_sizes = any(-1 in shape[1:] for shape in declared.values() if shape)
@@ -100,7 +102,7 @@ def row_flow(
     tracer.trace(frame, names - fed.keys())
     if graph is model.graph:
         for key, spec in signature.dense_outputs.items():
-            tracer.note_output(key, frame.flow_of(spec.tensor))
+            tracer.note_output(key, frame.flow_of(spec.tensor), allows_flat_outputs)
     return tracer.found
 
 
@@ -155,10 +157,15 @@ class _Tracer:
         self._has_free_sizes, self._steps = has_free_sizes, 0
         self.found = RowFlow()
 
-    def note_output(self, key: str, flow: Flow) -> None:
+    def note_output(self, key: str, flow: Flow, may_be_flat: bool) -> None:
         first = flow.shape[0] if flow.kind is Kind.ROWS and flow.shape else None
         # Whether an unknown share is one element, the trial shows, and so does each joined call.
-        if first is None or not first.counts_rows or first.rounds or first.factor != 1:
+        if (
+            first is None
+            or not first.is_axis_of_rows
+            or first.rounds
+            or (first.factor != 1 and not may_be_flat)
+        ):
             own = f"Output {quoted([key])} does not have one row for each row of the input."
             self.found.mixing = self.found.mixing or flow.cause or own
         self.found.loops_on_values |= flow.kind is Kind.DEAD

@@ -52,7 +52,7 @@ def _fixed_size(model: Model, signature: Signature) -> int | None:
 
 def _size_within(model: Model, signature: Signature) -> int | None:
     """The inputs are free, as after a pipeline was cut off, and yet the graph may have a size built in."""
-    if not row_flow(model, signature, _ranks(signature)).mixing:
+    if not row_flow(model, signature, _ranks(signature), allows_flat_outputs=True).mixing:
         return None
     for spec in signature.inputs.values():
         for body, use in model.graph.follow(Tensor.parse(spec.tensor), PASS_THROUGH_OPS | {"Cast"}):
