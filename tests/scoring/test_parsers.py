@@ -4,7 +4,9 @@ import csv
 import gzip
 import io
 import json
+import re
 import tempfile
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +15,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sigserve.codecs.csv import numerals
@@ -115,9 +117,19 @@ def _workbook(buffer):
     book = openpyxl.Workbook()
     book.active.append(["a", "b"])
     book.active.append([1, 2.5])
-    book.save(buffer)
+    # Without the time of saving, since each run has to damage the same bytes.
+    with zipfile.ZipFile(io.BytesIO(_saved(book.save))) as saved, zipfile.ZipFile(buffer, "w") as undated:
+        for name in saved.namelist():
+            content = re.sub(rb"\d{4}-\d\d-\d\dT[\d:]{8}Z", b"2020-01-01T00:00:00Z", saved.read(name))
+            undated.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
 
+def _in_directory(offset):
+    """Where a field of the first entry in the directory of NPZ is, as a share of its length."""
+    return (NPZ.index(b"PK\x01\x02") + offset + 0.5) / len(NPZ)
+
+
+NPZ = _saved(lambda buffer: np.savez_compressed(buffer, a=np.ones((2, 3)), b=["x", "y"]))
 SAMPLES = [
     b'a,b\n1,"x"\n2,y\n',
     "a;b\n1,5;é\n".encode("utf-16"),
@@ -126,7 +138,7 @@ SAMPLES = [
     gzip.compress(b"a,b\n1,2\n", mtime=0),
     tfrecord.frame(b"\n\x0e\n\x0c\n\x01a\x12\x07\x1a\x05\n\x03\x01\x02\x03") * 2,
     _saved(lambda buffer: np.save(buffer, np.ones((2, 3)))),
-    _saved(lambda buffer: np.savez_compressed(buffer, a=np.ones((2, 3)), b=["x", "y"])),
+    NPZ,
     _saved(lambda buffer: pq.write_table(pa.table({"a": [[1.0], [2.0]], "b": ["x", "y"]}), buffer)),
     _saved(_workbook),
 ]
@@ -134,6 +146,9 @@ SAMPLES = [
 
 @settings(max_examples=600)
 @given(st.sampled_from(SAMPLES), st.floats(0, 1), st.binary(max_size=3), st.sampled_from([0, 1, 3, 10_000]))
+@example(NPZ, _in_directory(6), b"\xff", 1)  # a later version of zip
+@example(NPZ, _in_directory(8), b"\x01", 1)  # a password
+@example(NPZ, _in_directory(10), b"\x09", 1)  # Deflate64, which Windows uses for large files
 def test_a_damaged_file_is_read_or_refused_in_our_words(sample, where, patch, dropped):
     place = int(where * len(sample))
     try:

@@ -121,8 +121,11 @@ def _reader(stream: Stream, takes_text: bool) -> Reader:
     if head.startswith(b"\x93NUMPY"):
         return numpy_arrays.read_npy
     if head.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(stream.data) as archive:
-            is_numpy = all(name.endswith(".npy") for name in archive.namelist())
+        try:
+            with zipfile.ZipFile(stream.data) as archive:
+                is_numpy = all(name.endswith(".npy") for name in archive.namelist())
+        except (NotImplementedError, UnicodeError) as error:  # no such version, or a name that is no text
+            raise zipfile.BadZipFile(error) from error
         stream.data.seek(0)
         return numpy_arrays.read_npz if is_numpy else excel.read
     if head.startswith(_OLD_EXCEL):

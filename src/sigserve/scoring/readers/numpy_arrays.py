@@ -64,10 +64,16 @@ def read_npy(stream: Stream, reading: ReadOptions) -> Iterator[Chunk]:
 
 def read_npz(stream: Stream, reading: ReadOptions) -> Iterator[Chunk]:
     with zipfile.ZipFile(stream.data) as archive:
-        arrays = {
-            member.removesuffix(".npy"): _Rows(f"{stream.name}!{member}", archive.open(member))
-            for member in archive.namelist()
-        }
+        arrays = {}
+        for member in archive.namelist():
+            place = f"{stream.name}!{member}"
+            try:
+                data = archive.open(member)
+            except (RuntimeError, UnicodeError) as error:  # encrypted, or compressed by an unknown method
+                raise InputError(
+                    f"{place} cannot be unpacked ({error}). Save it again with numpy.savez."
+                ) from error
+            arrays[member.removesuffix(".npy")] = _Rows(place, data)
         yield from _chunks(stream.name, arrays)
 
 
