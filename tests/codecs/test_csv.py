@@ -124,6 +124,12 @@ def test_categories_stay_as_they_are_written(tmp_path):
     assert table_of([Part(b"4,5;True;007\n")], mixed, 100).cells.tolist() == [["4.5", "True", "007"]]
 
 
+def test_run_takes_a_column_for_each_input(model, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("id;city;age\n1;Oslo;4,5\n")
+    given = InputReader(model, PEOPLE, None, strict=True).read([str(path)])
+    assert {key: value.tolist() for key, value in given.items()} == {"age": [4.5], "city": [b"Oslo"]}
+
+
 def test_labels_may_have_semicolons():
     assert text_lists.parse('id;name\n0;"cat; small"\n1;dog\n', "labels") == {0: "cat; small", 1: "dog"}
 
