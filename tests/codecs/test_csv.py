@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ from sigserve.formats.finding.locate import locate
 from sigserve.model import dtypes
 from sigserve.model.signature import Signature, TensorSpec
 from sigserve.recipes import csv_tables, raw_values
+from sigserve.recipes.from_script.tables import data
 from sigserve.recipes.side_files import text_lists
 from sigserve.serving.raw_input.tables import table_of
 
@@ -128,6 +130,15 @@ def test_run_takes_a_column_for_each_input(model, tmp_path):
     (path := tmp_path / "rows.csv").write_text("id;city;age\n1;Oslo;4,5\n")
     given = InputReader(model, PEOPLE, None, strict=True).read([str(path)])
     assert {key: value.tolist() for key, value in given.items()} == {"age": [4.5], "city": [b"Oslo"]}
+
+
+def test_training_data_has_the_numbers_that_the_script_read(tmp_path):
+    (path := tmp_path / "train.csv").write_text("pay;age;note\n1.234;4,5;a.b\n2.000;;1,5\n")
+    options = {"sep": ";", "decimal": ",", "thousands": "."}
+    found, frame = data._read(path, options, 1000).columns, pd.read_csv(path, **options)
+    for name in ("pay", "age"):
+        np.testing.assert_array_equal([float(cell or "nan") for cell in found[name]], frame[name])
+    assert found["note"] == list(frame["note"])
 
 
 def test_labels_may_have_semicolons():

@@ -76,7 +76,8 @@ def _options(call: Call) -> dict[str, Value]:
 
 def _read(path: Path, options: dict[str, Value], most: int) -> Data:
     is_whole = path.stat().st_size <= most
-    if path.suffix.lower() in (*_EXCEL, ".parquet"):
+    is_text = path.suffix.lower() not in (*_EXCEL, ".parquet")
+    if not is_text:
         if not is_whole:
             raise ValueError("it is too large")
         rows = _binary_rows(path, options.get("sheet_name", 0))
@@ -105,7 +106,16 @@ def _read(path: Path, options: dict[str, Value], most: int) -> Data:
         for at, key in enumerate(keys)
         if _is_used(at, key, options)
     }
+    if is_text and ("decimal" in options or "thousands" in options):
+        columns = {key: _with_decimal_points(cells, options) for key, cells in columns.items()}
     return Data(path, columns, len(rows), is_whole)
+
+
+def _with_decimal_points(cells: list[str], options: dict[str, Value]) -> list[str]:
+    """pandas leaves a column as it is unless all its cells are numbers."""
+    thousands, decimal = options.get("thousands") or "", options.get("decimal") or "."
+    plain = [cell.replace(thousands, "").replace(decimal, ".") for cell in cells]
+    return plain if all(map(reads_as_float, filter(None, plain))) else cells
 
 
 def _is_used(position: int, key: Key, options: dict[str, Value]) -> bool:
