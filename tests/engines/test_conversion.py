@@ -95,6 +95,12 @@ def sparse(x):
     return tf.nn.safe_embedding_lookup_sparse(ROWS, ids), product
 
 
+def suppressed(boxes):
+    """The first number is the limit, too."""
+    given = boxes, boxes[:, 1], tf.cast(boxes[0, 0], tf.int32), 0.5, 0.0
+    return tf.image.non_max_suppression(*given), tf.image.non_max_suppression_with_scores(*given)
+
+
 # Each is a function of one input, and values for it. TensorFlow refuses some of the later ones.
 BOTH_FORMATS = {
     "checks in a branch in a loop": (checked_rows, [ROWS, ROWS[:1], -1000 * ROWS]),
@@ -104,6 +110,10 @@ BOTH_FORMATS = {
     "functions": (lambda x: [tf.nn.softplus(x), tf.math.erf(x), tf.math.log1p(abs(x))], [EDGES]),
     "new axes": (lambda x: (x[:, :1] > x[:, 0])[None, None, 1:, ..., None], [ROWS, ROWS[:2]]),
     "bins": (lambda x: [x // 0.1, x // (x * 0 + 0.1), x // 0.3], [np.arange(-40, 40, dtype=np.float32) / 10]),
+    "suppression": (
+        suppressed,
+        [np.float32([[limit, 1, 0, 0], [3, 2, 4, 4], [0, -1, 1, 1]]) for limit in (1, 5, 0, -1)],
+    ),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
 }
 ONNX_ONLY = {

@@ -16,6 +16,7 @@ from sigserve.engines.conversion.rewrites import (
     recurrent,
     resources,
     shapes,
+    suppression,
     switches,
     windows,
 )
@@ -29,6 +30,7 @@ def common(target: Target) -> Rewrites:
         **images.REWRITES,
         **indices.REWRITES,
         **shapes.REWRITES,
+        **suppression.REWRITES,
         **windows.REWRITES,
         **lists.REWRITES,
         **switches.REWRITES,

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from sigserve.engines.conversion.call import Call, Rewrites, of_inputs
+from sigserve.engines.conversion.rewrites import suppression
 from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
 from sigserve.engines.conversion.values import Symbol, known, sizes_of, tf
 
@@ -100,6 +101,7 @@ def _with_new_axes(call: Call) -> Symbol | None:
 
 
 REWRITES: Rewrites = {
+    **dict.fromkeys(suppression.OPS, suppression.without_padding),
     "Mul": _product,
     "FloorDiv": _floor_divide,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
