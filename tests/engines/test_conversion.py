@@ -114,6 +114,10 @@ BOTH_FORMATS = {
         suppressed,
         [np.float32([[limit, 1, 0, 0], [3, 2, 4, 4], [0, -1, 1, 1]]) for limit in (1, 5, 0, -1)],
     ),
+    "angles": (
+        lambda x: [tf.atan2(x[:, None], x), tf.atan2(x, x[:1])],
+        [EDGES, -EDGES, np.float32([0, -0.0])],
+    ),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
 }
 ONNX_ONLY = {

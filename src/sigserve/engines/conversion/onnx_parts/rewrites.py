@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from sigserve.engines.conversion.call import Call, Rewrite, Rewrites
+from sigserve.engines.conversion.call import Call, Rewrite, Rewrites, of_inputs
 from sigserve.engines.conversion.onnx_parts import sorting, spectra
 from sigserve.engines.conversion.onnx_parts.native import Natives
 from sigserve.engines.conversion.outcome import original_name
@@ -63,6 +64,13 @@ def _truncate_divide(call: Call) -> Symbol | None:
 def _power(call: Call) -> None:
     if call.attr("T").is_integer:
         call.notes.require(call.inputs[1] >= 0, "negative_power")
+
+
+def _angle(y: Symbol, x: Symbol) -> Symbol:
+    """tf2onnx overlooks the sign of a zero, which decides between 0, pi and -pi."""
+    y_sign, x_sign = (tf.where((each < 0) | (1 / each < 0), -tf.ones_like(each), 1) for each in (y, x))
+    slope = tf.where(tf.equal(tf.abs(y), tf.abs(x)), tf.sign(tf.abs(y)), tf.abs(y / x))
+    return y_sign * (x_sign * tf.atan(slope) + (1 - x_sign) * (math.pi / 2))
 
 
 def _sum(call: Call) -> Symbol | None:
@@ -185,6 +193,7 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         **dict.fromkeys(("Equal", "NotEqual"), functools.partial(_compare_strings, positions)),
         "FloorDiv": functools.partial(_floor_divide, natives),
         "TruncateDiv": _truncate_divide,
+        "Atan2": of_inputs(_angle),
         "Pow": _power,
         "Sum": _sum,
         "Prod": _product,

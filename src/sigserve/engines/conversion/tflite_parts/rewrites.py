@@ -31,6 +31,12 @@ def _floor_divide(call: Call) -> Symbol | None:
     return tf.floor(x / tf.where(tf.equal(x, x), y, x))
 
 
+def _angle(y: Symbol, x: Symbol) -> Symbol:
+    """TF Lite's does not broadcast, and reads past the end of the smaller input."""
+    shape = tf.shape(y + x)
+    return tf.atan2(tf.broadcast_to(y, shape), tf.broadcast_to(x, shape))
+
+
 def _reverse_sequence(call: Call) -> None:
     x, lengths = call.inputs
     longest = tf.shape(x, lengths.dtype)[call.attr("seq_dim")]
@@ -103,6 +109,7 @@ def _with_new_axes(call: Call) -> Symbol | None:
 REWRITES: Rewrites = {
     **dict.fromkeys(suppression.OPS, suppression.without_padding),
     "Mul": _product,
+    "Atan2": of_inputs(_angle),
     "FloorDiv": _floor_divide,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
     "ReverseSequence": _reverse_sequence,
