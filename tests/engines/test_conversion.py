@@ -118,6 +118,7 @@ BOTH_FORMATS = {
         lambda x: [tf.atan2(x[:, None], x), tf.atan2(x, x[:1])],
         [EDGES, -EDGES, np.float32([0, -0.0])],
     ),
+    "one hot of large ids": (lambda i: tf.one_hot(i, 3), [np.array([1, 2**32 + 1, -(2**32)])]),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
 }
 ONNX_ONLY = {
@@ -157,6 +158,7 @@ ONNX_ONLY = {
         lambda x: tf.nn.conv2d_transpose(x, KERNEL[:1, :1].transpose(0, 1, 3, 2), [2, 14, 12, 2], 2),
         [IMAGES],
     ),
+    "division of the least number": (lambda i: i // 3, [ints(-(2**31), 2**31 - 1)]),
     "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
 }

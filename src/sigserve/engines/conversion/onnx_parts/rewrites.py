@@ -51,7 +51,10 @@ def _remainder(natives: Natives, call: Call) -> Symbol:
 def _floor_divide(natives: Natives, call: Call) -> Symbol | None:
     """ONNX rounds the quotient of whole numbers towards zero."""
     x, y = call.inputs
-    return tf.raw_ops.TruncateDiv(x=x - _remainder(natives, call), y=y) if x.dtype.is_integer else None
+    if not x.dtype.is_integer:
+        return None
+    was_rounded_up = tf.not_equal(_remainder(natives, call), 0) & tf.math.logical_xor(x < 0, y < 0)
+    return tf.raw_ops.TruncateDiv(x=x, y=y) - tf.cast(was_rounded_up, x.dtype)
 
 
 def _truncate_divide(call: Call) -> Symbol | None:

@@ -16,7 +16,9 @@ def _one_hot(call: Call) -> Symbol:
     """An index out of range gives a row that is all off."""
     indices, depth, on, off = call.inputs
     axis = call.attr("axis")
-    indices = indices if indices.dtype == tf.int64 else tf.cast(indices, tf.int32)
+    if indices.dtype == tf.int64:  # TF Lite would look only at the lower 32 bits
+        indices = tf.minimum(tf.maximum(indices, -1), tf.int32.max)
+    indices = tf.cast(indices, tf.int32)
     fixed = known(depth)
     classes = tf.range(tf.cast(depth, indices.dtype) if fixed is None else fixed, dtype=indices.dtype)
     if axis != -1:
