@@ -119,6 +119,7 @@ BOTH_FORMATS = {
         [EDGES, -EDGES, np.float32([0, -0.0])],
     ),
     "one hot of large ids": (lambda i: tf.one_hot(i, 3), [np.array([1, 2**32 + 1, -(2**32)])]),
+    "updates": (lambda i: tf.tensor_scatter_nd_update(ROWS, i[:, None], -ROWS[:2]), [*INDICES, ints(1, 1)]),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
 }
 ONNX_ONLY = {

@@ -29,15 +29,15 @@ def _one_hot(call: Call) -> Symbol:
 def _scatter(call: Call) -> Symbol:
     """Updates at the same index add up."""
     indices, updates, shape = call.inputs
-    _require_inside(call, indices, shape)
+    require_inside(call, indices, shape)
     return tf.tensor_scatter_nd_add(tf.zeros(shape, updates.dtype), indices, updates)
 
 
 def _scatter_into(call: Call) -> None:
-    _require_inside(call, call.inputs[1], tf.shape(call.inputs[0]))
+    require_inside(call, call.inputs[1], tf.shape(call.inputs[0]))
 
 
-def _require_inside(call: Call, indices: Symbol, shape: Symbol) -> None:
+def require_inside(call: Call, indices: Symbol, shape: Symbol) -> None:
     require_below(call, indices, shape[: sizes_of(indices)[-1]])
 
 

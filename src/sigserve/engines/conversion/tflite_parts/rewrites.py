@@ -9,7 +9,8 @@ import numpy as np
 from sigserve.engines.conversion.call import Call, Rewrites, of_inputs
 from sigserve.engines.conversion.rewrites import suppression
 from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
-from sigserve.engines.conversion.values import Symbol, known, sizes_of, tf
+from sigserve.engines.conversion.rewrites.indices import require_inside
+from sigserve.engines.conversion.values import Blocked, Symbol, known, sizes_of, tf
 
 # Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
 _ERFC_STRETCH = 0.3275911
@@ -35,6 +36,25 @@ def _angle(y: Symbol, x: Symbol) -> Symbol:
     """TF Lite's does not broadcast, and reads past the end of the smaller input."""
     shape = tf.shape(y + x)
     return tf.atan2(tf.broadcast_to(y, shape), tf.broadcast_to(x, shape))
+
+
+def _scatter_update(call: Call) -> Symbol:
+    """The converter adds up the updates at one index, of which TensorFlow keeps the last."""
+    x, indices, updates = call.inputs
+    require_inside(call, indices, tf.shape(x))
+    depth, sizes = sizes_of(indices)[-1], sizes_of(x)
+    if not isinstance(depth, int):
+        raise Blocked("the length of its indices is unknown")
+    indices = tf.reshape(tf.cast(indices, tf.int32), [-1, depth])
+    places = indices[:, 0]
+    for axis in range(1, depth):
+        places = places * sizes[axis] + indices[:, axis]
+    count = math.prod(sizes[:depth])
+    # The items of `x` come first, as updates of their own places.
+    places = tf.concat([tf.range(count), places], 0)
+    items = tf.concat([tf.reshape(each, [-1, *sizes[depth:]]) for each in (x, updates)], 0)
+    last = tf.math.unsorted_segment_max(tf.range(tf.size(places)), places, count)
+    return tf.reshape(tf.gather(items, last), sizes)
 
 
 def _reverse_sequence(call: Call) -> None:
@@ -112,6 +132,7 @@ REWRITES: Rewrites = {
     "Atan2": of_inputs(_angle),
     "FloorDiv": _floor_divide,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
+    "TensorScatterUpdate": _scatter_update,
     "ReverseSequence": _reverse_sequence,
     # The converter's own formula overflows.
     "Softplus": of_inputs(lambda x: tf.nn.relu(x) + log1p(tf.exp(-tf.abs(x)))),
