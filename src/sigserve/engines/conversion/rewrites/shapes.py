@@ -90,6 +90,11 @@ def _reduction(call: Call) -> Value:
     return call.values[0] if axes is not None and not axes.size else None
 
 
+def _pad(call: Call) -> None:
+    """ONNX would cut off what is longer than the length that it is padded to."""
+    call.notes.require(call.inputs[1] >= 0, "negative_padding")
+
+
 def _diagonal_mask(size: Symbol) -> Symbol:
     return tf.equal(tf.expand_dims(tf.range(size), 1), tf.range(size))
 
@@ -111,6 +116,8 @@ REWRITES: Rewrites = {
     "BroadcastArgs": of_inputs(_broadcast_shape),
     "Slice": _slice,
     "StridedSlice": _strided_slice,
+    "Pad": _pad,
+    "PadV2": _pad,
     "Diag": of_inputs(_diag),
     "DiagPart": of_inputs(_diag_part),
     **dict.fromkeys(("Sum", "Mean", "Prod", "Max", "Min", "All", "Any"), _reduction),
