@@ -95,6 +95,16 @@ def _pad(call: Call) -> None:
     call.notes.require(call.inputs[1] >= 0, "negative_padding")
 
 
+def _split(call: Call) -> list[Symbol] | None:
+    """tf2onnx works out a size of -1 only from an axis of fixed size."""
+    x, sizes, axis = call.inputs[0], known(call.values[1]), known(call.values[2])
+    if sizes is None or axis is None or -1 not in sizes or x.shape.rank is None or x.shape[int(axis)]:
+        return None
+    rest = tf.shape(x)[int(axis)] - int(sizes.sum() + 1)
+    call.notes.require(rest >= 0, "split_out_of_range")
+    return list(tf.split(x, tf.stack([rest if size < 0 else size for size in sizes.tolist()]), int(axis)))
+
+
 def _diagonal_mask(size: Symbol) -> Symbol:
     return tf.equal(tf.expand_dims(tf.range(size), 1), tf.range(size))
 
@@ -118,6 +128,7 @@ REWRITES: Rewrites = {
     "StridedSlice": _strided_slice,
     "Pad": _pad,
     "PadV2": _pad,
+    "SplitV": _split,
     "Diag": of_inputs(_diag),
     "DiagPart": of_inputs(_diag_part),
     **dict.fromkeys(("Sum", "Mean", "Prod", "Max", "Min", "All", "Any"), _reduction),
