@@ -162,6 +162,7 @@ ONNX_ONLY = {
     "division of the least number": (lambda i: i // 3, [ints(-(2**31), 2**31 - 1)]),
     "padding": (lambda i: tf.pad(i, [[0, 3 - tf.size(i)]]), [ints(1, 2), ints(1, 2, 3, 4)]),
     "split": (lambda i: tf.split(i, [2, -1]), [ints(1, 2, 3, 4), ints(1, 2), ints(1)]),
+    "rows of strings": (lambda i: tf.gather([["a", "b"], ["c", "d"], ["e", "f"]], i), [*INDICES, ints()]),
     "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
 }

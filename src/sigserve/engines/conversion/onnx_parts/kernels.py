@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from sigserve.engines.conversion.onnx_parts.native import graphs_in
+from sigserve.engines.conversion.onnx_parts.strings import gather_singly
 from sigserve.engines.conversion.outcome import Blocker
 
 # Types that hold every value of the first, the cheapest first.
@@ -34,6 +35,9 @@ def fit_types(model: Any, opset: int) -> list[Blocker]:
     for graph in graphs_in(model.graph)[::-1]:
         nodes = []
         for node in graph.node:
+            if node.op_type == "Gather" and types.get(node.input[0]) == "string":
+                nodes += gather_singly(node, opset)
+                continue
             before, after = [], []
             for name, supported, inputs, outputs in _constraints(node, opset):
                 present = [node.input[slot] for slot in inputs] + [node.output[slot] for slot in outputs]
