@@ -297,6 +297,18 @@ def test_a_table_of_numbers_and_weights_beyond_one_graph(tmp_path, monkeypatch):
     assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
 
 
+def test_a_branch_that_returns_a_variable_is_frozen(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, mean = v1.placeholder(tf.float32, [None, 4]), v1.Variable(ROWS[0], use_resource=True)
+        is_training = v1.placeholder_with_default(False, [])
+        y = x - tf.cond(is_training, lambda: tf.reduce_mean(x, 0), lambda: mean)
+        session.run(mean.initializer)
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
+    frozen, calls = frozen_model(tmp_path / "model")
+    assert_same(in_onnx(frozen)[0], calls)
+
+
 def test_checks_that_no_output_reads_outlive_freezing_and_are_reported(tmp_path):
     @tf.function(autograph=False)
     def check(x):

@@ -98,10 +98,20 @@ def freeze(
     frozen = tf.compat.v1.graph_util.convert_variables_to_constants(
         weights, flat, kept, variable_names_blacklist=set(large)
     )
+    _mend_returns(frozen)
     frozen.versions.CopyFrom(flat.versions)
     fill_tables(frozen, reference.session)
     folded = Graph(optimized(frozen, kept, ["constfold", "loop", "function", "dependency", "constfold"]))
     return Frozen(subgraph(folded, folded.upstream(kept)), inputs, outputs, large)
+
+
+def _mend_returns(frozen: GraphDef) -> None:
+    """The freezer makes a read an Identity, but a branch that returns it still asks for the read's output."""
+    for function in frozen.library.function:
+        copies = {node.name for node in function.node_def if node.op == "Identity"}
+        for key, tensor in list(function.ret.items()):
+            if (name := tensor.removesuffix(":value:0")) in copies:
+                function.ret[key] = f"{name}:output:0"
 
 
 def _size_in_bytes(variable: NodeDef) -> int:
