@@ -98,7 +98,7 @@ def sparse(x):
 def suppressed(boxes):
     """The first number is the limit, too."""
     given = boxes, boxes[:, 1], tf.cast(boxes[0, 0], tf.int32), 0.5, 0.0
-    return tf.image.non_max_suppression(*given), tf.image.non_max_suppression_with_scores(*given)
+    return tf.image.non_max_suppression(*given), tf.image.non_max_suppression_with_scores(*given, 0.5)
 
 
 # Each is a function of one input, and values for it. TensorFlow refuses some of the later ones.
@@ -112,7 +112,10 @@ BOTH_FORMATS = {
     "bins": (lambda x: [x // 0.1, x // (x * 0 + 0.1), x // 0.3], [np.arange(-40, 40, dtype=np.float32) / 10]),
     "suppression": (
         suppressed,
-        [np.float32([[limit, 1, 0, 0], [3, 2, 4, 4], [0, -1, 1, 1]]) for limit in (1, 5, 0, -1)],
+        [
+            np.float32([[limit, 1, 0, 0], [3, 2, 4, 4], [3, 2, 4, 5], [0, -1, 1, 1], [9, 3, 9, 9]])
+            for limit in (1, 5, 0, -1)
+        ],
     ),
     "angles": (
         lambda x: [tf.atan2(x[:, None], x), tf.atan2(x, x[:1])],

@@ -173,11 +173,6 @@ def _to_number(call: Call) -> None:
     )
 
 
-def _soft_suppression(call: Call) -> None:
-    if call.constant(5):
-        raise Blocked("ONNX has no soft suppression")
-
-
 def _for_doubles(formula: Callable[[Symbol], Symbol]) -> Rewrite:
     return lambda call: formula(call.inputs[0]) if call.attr("T") == tf.float64 else None
 
@@ -209,7 +204,6 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "Conv2DBackpropInput": functools.partial(_transposed_convolution, natives),
         "AsString": _as_string,
         "StringToNumber": _to_number,
-        "NonMaxSuppressionV5": _soft_suppression,
         "Elu": _for_doubles(lambda x: tf.where(x < 0, expm1(x), x)),
         "Selu": _for_doubles(lambda x: _SELU_SCALE * tf.where(x < 0, _SELU_ALPHA * expm1(x), x)),
         "Softplus": _for_doubles(lambda x: tf.nn.relu(x) + log1p(tf.exp(-tf.abs(x)))),

@@ -30,11 +30,11 @@ def common(target: Target) -> Rewrites:
         **images.REWRITES,
         **indices.REWRITES,
         **shapes.REWRITES,
-        **suppression.REWRITES,
         **windows.REWRITES,
         **lists.REWRITES,
         **switches.REWRITES,
         **datasets.rewrites_for(target),
         **recurrent.rewrites_for(target),
         **resources.rewrites_for(target),
+        **suppression.rewrites_for(target),
     }

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from sigserve.engines.conversion.call import Call, Rewrites, of_inputs
-from sigserve.engines.conversion.rewrites import suppression
 from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
 from sigserve.engines.conversion.rewrites.indices import require_inside
 from sigserve.engines.conversion.values import Blocked, Symbol, known, sizes_of, tf
@@ -127,7 +126,6 @@ def _with_new_axes(call: Call) -> Symbol | None:
 
 
 REWRITES: Rewrites = {
-    **dict.fromkeys(suppression.OPS, suppression.without_padding),
     "Mul": _product,
     "Atan2": of_inputs(_angle),
     "FloorDiv": _floor_divide,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from sigserve.engines.conversion.call import Notes, Rewrites
+from sigserve.engines.conversion.rewrites import suppression
 from sigserve.engines.conversion.target import Repeated, Repetition, Side
 from sigserve.engines.conversion.tflite_parts.rewrites import LAST_RESORTS, REWRITES
 from sigserve.engines.conversion.values import Blocked, Constant, Symbol, tf
@@ -18,7 +20,11 @@ class TFLiteTarget:
 
     def __init__(self, refused: Collection[str] = ()) -> None:
         """`refused` has the ops that the converter has failed on before."""
-        self.rewrites: Rewrites = {**REWRITES, **{op: LAST_RESORTS[op] for op in refused}}
+        self.rewrites: Rewrites = {
+            **REWRITES,
+            **dict.fromkeys(suppression.OPS, functools.partial(suppression.as_loop, self)),
+            **{op: LAST_RESORTS[op] for op in refused},
+        }
 
     def loop(self, repetition: Repetition) -> Repeated:
         """Each step appends the values of its items to a vector, which gets its shape after the loop."""
