@@ -101,6 +101,12 @@ def suppressed(boxes):
     return tf.image.non_max_suppression(*given), tf.image.non_max_suppression_with_scores(*given, 0.5)
 
 
+def of_open_height(rows):
+    x = tf.transpose(rows, [2, 0, 1])[..., None] * KERNEL[0, 0, :, 0]
+    convolutions = [tf.nn.conv2d(x, KERNEL, 1, "SAME", dilations=2), tf.nn.conv2d(x, KERNEL[:1], 4, "SAME")]
+    return convolutions, tf.nn.max_pool2d(x, 2, 3, "SAME"), tf.nn.avg_pool2d(x, 2, 3, "SAME")
+
+
 # Each is a function of one input, and values for it. TensorFlow refuses some of the later ones.
 BOTH_FORMATS = {
     "checks in a branch in a loop": (checked_rows, [ROWS, ROWS[:1], -1000 * ROWS]),
@@ -166,6 +172,8 @@ ONNX_ONLY = {
     "padding": (lambda i: tf.pad(i, [[0, 3 - tf.size(i)]]), [ints(1, 2), ints(1, 2, 3, 4)]),
     "split": (lambda i: tf.split(i, [2, -1]), [ints(1, 2, 3, 4), ints(1, 2), ints(1)]),
     "rows of strings": (lambda i: tf.gather([["a", "b"], ["c", "d"], ["e", "f"]], i), [*INDICES, ints()]),
+    "windows on open sizes": (of_open_height, [floats(height, 4, 2) for height in (1, 6, 7, 8)]),
+    "resize by an inexact scale": (lambda x: tf.image.resize(x, [13, 1]), [floats(1, 41, 47, 1)]),
     "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sigserve.engines.conversion.call import Call, Rewrite, Rewrites, of_inputs
-from sigserve.engines.conversion.onnx_parts import sorting, spectra
+from sigserve.engines.conversion.onnx_parts import images, sorting, spectra
 from sigserve.engines.conversion.onnx_parts.native import Natives
 from sigserve.engines.conversion.outcome import original_name
 from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
@@ -185,6 +185,7 @@ def _leaky_relu(call: Call) -> Symbol | None:
 def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
     return {
         **spectra.REWRITES,
+        **images.rewrites_for(natives),
         **sorting.rewrites_for(natives),
         **dict.fromkeys(("Gather", "GatherV2", "GatherNd"), _gather),
         **dict.fromkeys(("FloorMod", "Mod", "TruncateMod"), functools.partial(_remainder, natives)),

@@ -14,25 +14,30 @@ from sigserve.engines.conversion.call import Call, Rewrites
 from sigserve.engines.conversion.values import Blocked, Symbol, sizes_of, tf
 
 
+def padded(call: Call, x: Symbol, window: Sequence[int], rates: Sequence[int], fill: float = 0) -> Symbol:
+    """The image with the border that the op's `padding` stands for."""
+    paddings = [
+        _padding(call, axis, sizes_of(x)[axis], (size - 1) * rate + 1, call.attr("strides")[axis])
+        for axis, (size, rate) in enumerate(zip(window, rates, strict=True), 1)
+    ]
+    return tf.pad(x, [[0, 0], *map(list, paddings), [0, 0]], constant_values=tf.constant(fill, x.dtype))
+
+
 def _slices(
     call: Call, x: Symbol, window: Sequence[int], rates: Sequence[int], fill: float = 0
 ) -> list[Symbol]:
     """What each place of the window sees, row by row."""
     if call.attr("data_format") not in ("NHWC", None):
         raise Blocked("it has its channels first")
-    strides, paddings, ends = call.attr("strides")[1:3], [], []
-    for axis, (size, stride, rate) in enumerate(zip(window, strides, rates, strict=True), 1):
-        length, reach = sizes_of(x)[axis], (size - 1) * rate + 1
-        before, after = _padding(call, axis, length, reach, stride)
-        paddings.append([before, after])
-        ends.append(length + before + after - reach + 1)
-    padded = tf.pad(x, [[0, 0], *paddings, [0, 0]], constant_values=tf.constant(fill, x.dtype))
+    x, strides = padded(call, x, window, rates, fill), call.attr("strides")[1:3]
+    ends = [
+        length - (size - 1) * rate for length, size, rate in zip(sizes_of(x)[1:3], window, rates, strict=True)
+    ]
     starts = itertools.product(
         *(range(0, size * rate, rate) for size, rate in zip(window, rates, strict=True))
     )
     return [
-        padded[:, top : top + ends[0] : strides[0], left : left + ends[1] : strides[1]]
-        for top, left in starts
+        x[:, top : top + ends[0] : strides[0], left : left + ends[1] : strides[1]] for top, left in starts
     ]
 
 
