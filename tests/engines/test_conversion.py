@@ -234,6 +234,7 @@ def assert_same(run, calls):
     [
         (lambda i: tf.reduce_prod(i, 0), np.array([2**20 + 1, 3]), np.array([2**60 + 1, 3])),
         (lambda i: i[-3::-1], ints(1, 2, 3, 4), ints(1, 2)),
+        (lambda x: tf.nn.max_pool1d(x[None], 3, 2, "VALID"), ROWS, ROWS[:2]),
     ],
 )
 def test_the_file_fails_where_it_would_give_another_answer(function, fitting, unfit):

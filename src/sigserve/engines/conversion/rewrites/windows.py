@@ -69,8 +69,18 @@ def _convolution(call: Call) -> Symbol | None:
     return tf.reshape(total, [*sizes_of(total)[:3], pairs[0][1].shape.num_elements()])
 
 
+def _require_whole_window(call: Call) -> None:
+    """The formats pool what there is of an image that is smaller than the window."""
+    (x,) = call.inputs
+    if call.attr("padding") == "VALID" and x.shape.rank:
+        for length, size in zip(sizes_of(x), call.attr("ksize"), strict=True):
+            if size > 1 and not isinstance(length, int):
+                call.notes.require(length >= size, "smaller_than_the_window")
+
+
 def _average(call: Call) -> Symbol | None:
     (x,), window = call.inputs, call.attr("ksize")[1:3]
+    _require_whole_window(call)
     if x.dtype != tf.float64:
         return None
     return tf.add_n(_slices(call, x, window, (1, 1))) / tf.add_n(
@@ -91,6 +101,7 @@ def _patches(call: Call) -> Symbol:
 def _max_pool(call: Call) -> Symbol | None:
     """TensorFlow can also pool channels, which the converters overlook."""
     (x,), channels = call.inputs, call.attr("ksize")[3]
+    _require_whole_window(call)
     if call.attr("data_format") != "NHWC" or channels == 1:
         return None
     *others, depth = sizes_of(x)
