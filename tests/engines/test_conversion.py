@@ -173,7 +173,10 @@ ONNX_ONLY = {
     "split": (lambda i: tf.split(i, [2, -1]), [ints(1, 2, 3, 4), ints(1, 2), ints(1)]),
     "rows of strings": (lambda i: tf.gather([["a", "b"], ["c", "d"], ["e", "f"]], i), [*INDICES, ints()]),
     "windows on open sizes": (of_open_height, [floats(height, 4, 2) for height in (1, 6, 7, 8)]),
-    "resize by an inexact scale": (lambda x: tf.image.resize(x, [13, 1]), [floats(1, 41, 47, 1)]),
+    "resize by an inexact scale": (
+        lambda x: [tf.image.resize(x, [side, side]) for side in (1, 7, 13)],
+        [floats(1, 41, 47, 1)],
+    ),
     "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
 }

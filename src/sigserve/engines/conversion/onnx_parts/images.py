@@ -49,12 +49,12 @@ def _pool(call: Call) -> Symbol | None:
 
 
 def _bilinear(natives: Natives, call: Call) -> Symbol | None:
-    """tf2onnx gives fixed sizes as a scale, and the runtime rounds 41 * (13 / 41) down to 12."""
+    """tf2onnx gives fixed sizes as a scale, and one that is a little too small loses a pixel."""
     images, size = call.inputs[0], known(call.values[1])
     if size is None or images.shape.rank != 4 or not images.shape[1:3].is_fully_defined():
         return None
-    before = np.array(images.shape[1:3].as_list(), np.float32)
-    if ((size.astype(np.float32) / before * before).astype(int) == size).all():
+    before = np.array(images.shape[1:3].as_list(), np.float64)
+    if ((size / before).astype(np.float32) * before >= size).all():
         return None
     mode = "half_pixel" if call.attr("half_pixel_centers") else "asymmetric"
     if call.attr("align_corners"):
