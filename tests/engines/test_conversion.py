@@ -95,6 +95,14 @@ def sparse(x):
     return tf.nn.safe_embedding_lookup_sparse(ROWS, ids), product
 
 
+def reshaped_sparse(ids):
+    rows = tf.sparse.from_dense(tf.stack([ids, 2 * ids]))
+    reshaped = ops.SparseReshape(
+        input_indices=rows.indices, input_shape=rows.dense_shape, new_shape=[-1, 1, 2]
+    )
+    return list(reshaped)
+
+
 def suppressed(boxes):
     """The first number is the limit, too."""
     given = boxes, boxes[:, 1], tf.cast(boxes[0, 0], tf.int32), 0.5, 0.0
@@ -177,6 +185,7 @@ ONNX_ONLY = {
         lambda x: [tf.image.resize(x, [side, side]) for side in (1, 7, 13)],
         [floats(1, 41, 47, 1)],
     ),
+    "sparse reshape": (reshaped_sparse, [ints(1, 0, 3), ints()]),
     "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
 }

@@ -1,4 +1,4 @@
-"""ONNX Runtime's Gather copies only the first string of each item that it picks, and leaves the rest empty."""
+"""ONNX Runtime's Gather copies only the first string of each item, and leaves the rest empty."""
 
 from __future__ import annotations
 
