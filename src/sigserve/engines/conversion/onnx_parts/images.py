@@ -25,8 +25,10 @@ def _needs_own_padding(call: Call, window: list[int]) -> bool:
 
 def _convolution(call: Call) -> Symbol | None:
     x, kernel = call.inputs
-    window = kernel.shape[:2].as_list() if kernel.shape.rank else [None]
-    if None in window or not _needs_own_padding(call, window):
+    if not kernel.shape[:2].is_fully_defined():
+        return None
+    window = kernel.shape[:2].as_list()
+    if not _needs_own_padding(call, window):
         return None
     strides, rates = call.attr("strides"), call.attr("dilations")
     padded = windows.padded(call, x, window, rates[1:3])

@@ -47,6 +47,7 @@ def _reshape(call: Call) -> list[Symbol] | None:
         return None
     total, stated = math.prod(tf.unstack(old)), math.prod(tf.unstack(tf.abs(wanted)))
     shape = tf.where(wanted < 0, tf.truncatediv(total, tf.maximum(stated, 1)), wanted)
+    call.notes.require(old >= 0, "negative_size")
     call.notes.require(tf.equal(math.prod(tf.unstack(shape)), total), "sizes_differ")
     rest, columns = _flat_indices(indices, old), list[Symbol]()
     for size in reversed(tf.unstack(tf.maximum(shape, 1))):
