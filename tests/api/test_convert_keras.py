@@ -95,6 +95,22 @@ def test_keeps_what_training_needs(keras, old, tmp_path):
     assert 'Keras 3 lacks the metric "<lambda>", which it is compiled without.' in report.notes
 
 
+def test_keeps_the_losses_and_the_metrics_names_of_a_dictionary_of_outputs(keras, old, tmp_path):
+    x = old.Input((3,))
+    original = old.Model(x, {"z": old.layers.Dense(1, name="p")(x), "b": old.layers.Dense(2, name="q")(x)})
+    metrics = {"z": ["mae", old.metrics.RootMeanSquaredError("rmse")], "b": ["accuracy"]}
+    original.compile("sgd", {"z": "mae", "b": "mse"}, metrics, {"z": 3.0, "b": 0.5}, run_eagerly=True)
+    values = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
+    targets = {"z": values[:, :1], "b": values[:, 1:]}
+    wanted = original.test_on_batch(values, targets, return_dict=True)
+    original.save(tmp_path / "old.h5")
+    model, _ = converted(keras, tmp_path / "old.h5", tmp_path)
+    model.run_eagerly = True
+    # Keras 3 names an output by its key, where Keras 2 named it by its layer.
+    wanted = {name.replace("p_", "z_").replace("q_", "b_"): value for name, value in wanted.items()}
+    assert model.test_on_batch(values, targets, return_dict=True) == pytest.approx(wanted, rel=1e-5)
+
+
 def test_a_mode_that_one_call_forces_does_not_reach_the_others(keras, old, tmp_path):
     x = old.Input((None, 3))
     steps = old.layers.TimeDistributed(old.layers.Dense(4, activation=old.layers.LeakyReLU()))(x)

@@ -56,7 +56,8 @@ def convert(job: Job) -> Converted:
     assembly, model = rebuilt(layered)
     recording = assembly.recording
     reference = _reference(job, layered, recording)
-    settings = compilation(for_training.compile_settings(job.model), list(recording.outputs))
+    stored = for_training.compile_settings(job.model)
+    settings = compilation(stored, list(recording.outputs), recording.calls[0].outputs)
     with (
         output.staging_for(path) as scratch,
         contextlib.closing(SessionRunner(reference)) as tensorflow,

@@ -13,6 +13,12 @@ from sigserve.text import quoted, shorten
 
 keras = keras_3()
 _BY_LOSS = {"accuracy", "acc"}  # Keras chooses these by the shape of the output
+_SHORT_NAMES = {
+    "mae": "mean_absolute_error",
+    "mape": "mean_absolute_percentage_error",
+    "mse": "mean_squared_error",
+    "msle": "mean_squared_logarithmic_error",
+}
 _RENAMED = {
     "cosine_proximity": "cosine_similarity",
     "kullback_leibler_divergence": "kl_divergence",
@@ -35,9 +41,11 @@ class Compilation:
         model.optimizer.build(model.trainable_variables)  # loading warns of one without its variables
 
 
-def compilation(stored: Mapping[str, Any], outputs: list[str]) -> Compilation:
-    """`outputs` are the names by which the stored settings know the model's outputs, in their order."""
+def compilation(stored: Mapping[str, Any], outputs: list[str], returned: Any) -> Compilation:
+    """`outputs` are the names of the model's outputs, in their order, and `returned` is what its call gave."""
     made = Compilation()
+    if isinstance(returned, Mapping) and len(returned) == len(outputs):
+        stored = _by_output_names(stored, dict(zip(sorted(returned), outputs, strict=True)))
     losses = [
         _objective(keras.losses, each, "loss", made) for each in _by_output(stored.get("loss"), outputs)
     ]
@@ -51,13 +59,32 @@ def compilation(stored: Mapping[str, Any], outputs: list[str]) -> Compilation:
         weights = _by_output(stored["loss_weights"], outputs)
         made.arguments["loss_weights"] = [1.0 if each is None else float(each) for each in weights]
     for key in ("metrics", "weighted_metrics"):
-        metrics = [
-            [metric for each in own if (metric := _objective(keras.metrics, each, "metric", made))]
-            for own in _metrics_by_output(plain(stored.get(key)), outputs)
-        ]
+        metrics = []
+        for output, own in zip(outputs, _metrics_by_output(plain(stored.get(key)), outputs), strict=True):
+            named = [_without_prefix(each, output) for each in own] if len(outputs) > 1 else own
+            found = (_objective(keras.metrics, each, "metric", made) for each in named)
+            metrics.append(list(filter(None, found)))
         if any(metrics):
             made.arguments[key] = metrics if len(outputs) > 1 else metrics[0]
     return made
+
+
+def _by_output_names(stored: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """A model that returns a dictionary is compiled by its keys, and not by the names of its last layers."""
+    renamed = dict(stored)
+    for setting in ("loss", "loss_weights", "metrics", "weighted_metrics"):
+        value = plain(stored.get(setting))
+        if isinstance(value, Mapping) and value.keys() <= names.keys():
+            renamed[setting] = {names[key]: each for key, each in value.items()}
+    return renamed
+
+
+def _without_prefix(metric: Any, output: str) -> Any:
+    """Keras 2 stored a metric's name with that of its output in front, which Keras 3 would add again."""
+    settings = metric.get("config") if isinstance(metric, Mapping) else None
+    if not isinstance(settings, Mapping) or not isinstance(settings.get("name"), str):
+        return metric
+    return {**metric, "config": {**settings, "name": settings["name"].removeprefix(f"{output}_")}}
 
 
 def _by_output(stored: Any, outputs: list[str]) -> list[Any]:
@@ -84,13 +111,15 @@ def _objective(module: Any, stored: Any, what: str, made: Compilation) -> Any:
         if name == "function":
             name = settings
         elif name in ("MeanMetricWrapper", "LossFunctionWrapper") and isinstance(settings, Mapping):
-            is_accuracy = settings.get("name") in _BY_LOSS
-            return _objective(module, settings["name"] if is_accuracy else settings.get("fn"), what, made)
+            # Callbacks know a metric by the name that it was asked for by, as in "val_mae".
+            asked, function = settings.get("name"), settings.get("fn")
+            is_short = asked in _BY_LOSS or (asked in _SHORT_NAMES and _SHORT_NAMES[asked] == function)
+            return _objective(module, asked if is_short else function, what, made)
         elif found := library_object(module, _with_todays_reduction(stored)):
             return found
     if isinstance(name, str):
         name = _RENAMED.get(name, name)
-        if name in _BY_LOSS or name in ("mse", "mae", "mape", "msle") or callable(vars(module).get(name)):
+        if name in _BY_LOSS or name in _SHORT_NAMES or callable(vars(module).get(name)):
             return name
         if found := library_object(module, name):
             return found
