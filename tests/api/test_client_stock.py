@@ -226,7 +226,10 @@ def test_samples_take_a_call_each_and_a_seed_is_refused(stock):
     [
         ("http://me:hunter2@127.0.0.1/v1/models/m", "no user or password"),
         ("grpc://127.0.0.1/m?token=hunter2", "takes no query"),
+        ("http://127.0.0.1/v1/models/m?token=hunter2", "takes no query"),
         ("grpc://127.0.0.1:8500", "names no model"),
+        ("http://127.0.0.1:8501", "names no model"),
+        ("http://127.0.0.1:8501/v2/models/m/infer", "names no model"),
         ("http://127.0.0.1:port/v1/models/m", "no valid host and port"),
         ("https://127.0.0.1/files/model.h5", "is on a remote store"),
     ],

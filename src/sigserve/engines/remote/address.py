@@ -12,6 +12,8 @@ FORMS = "http://HOST:PORT/v1/models/NAME or grpc://HOST:PORT/NAME"
 _MODEL = r"(?P<name>[^/:?#]+)(/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:?#]+))?"
 _REST = rf"(?P<root>https?://[^/?#]+(/[^?#]*)?)/v1/models/{_MODEL}(:(predict|classify|regress)|/metadata)?/?"
 _GRPC = rf"(?P<root>grpcs?://[^/?#]+)/{_MODEL}/?"
+# Also a server's root and its other routes, so that `parse` says how to write them.
+_MEANT_AS_ADDRESS = r"grpc|https?://[^/?#]+(/?$|/ui/?$|(/[^?#]*)?/v1/models(/|$)|/v2/models/)"
 
 
 class Address(NamedTuple):
@@ -52,7 +54,7 @@ def is_url(place: object) -> bool:
 
 def is_address(place: object) -> bool:
     """Whether it is meant as a served model. Any other http:// URL is that of a file or a store."""
-    return is_url(place) and (str(place).startswith("grpc") or re.fullmatch(_REST, str(place)) is not None)
+    return is_url(place) and re.match(_MEANT_AS_ADDRESS, str(place)) is not None
 
 
 def uses_tls(url: str) -> bool:
