@@ -82,3 +82,9 @@ def test_preprocess_input_comes_from_the_application_that_the_user_names(tmp_pat
     assert "tensorflow.keras.applications." in finding(sigserve.check(path)[0], "keras-lambda").remedy
     named = sigserve.Overrides(custom_objects=("tensorflow.keras.applications.xception",))
     assert sigserve.run(path, [[0, 127.5, 255]], named)["layer_0"].tolist() == [[-1, 0, 1]]
+
+
+def test_a_lambda_may_know_keras_itself_as_k(tmp_path):
+    layer = lambda_layer("f = lambda x: K.activations.relu(K.backend.cumsum(x, axis=1))")
+    (found,) = sigserve.run(stack(tmp_path / "model.h5", layer), [[1, -3, 5]]).values()
+    assert found.tolist() == [[1, 0, 3]]

@@ -122,6 +122,8 @@ MODULES = words("keras math numpy tensorflow tf_keras")
 # Second paths to a namespace.
 _SAME = {
     "K.tf": "tf",
+    # After `import keras as K`. The backend has nothing of these names, but for its function `backend`.
+    **{f"K.{name}": f"keras.{name}" for name in ("activations", "applications", "layers", "losses")},
     "keras.backend": "K",
     "keras.ops": "ops",
     "ops.nn": "ops",
@@ -146,6 +148,7 @@ NOT_LISTED = object()
 
 def member(space: str, name: str) -> Any:
     """What `space.name` stands for: a Listed, a constant or NOT_LISTED."""
+    space = "K" if space == "K.backend" else space
     path = f"{space}.{name}"
     if name in _CONSTANTS.get(space, ()):
         return _CONSTANTS[space][name]
