@@ -173,6 +173,35 @@ def test_takes_the_layers_and_the_vocabulary_of_a_saved_model(keras, old, tf, tm
     np.testing.assert_allclose(model(texts), original(texts), atol=1e-6)
 
 
+CELL = """
+import keras
+
+class Cell(keras.layers.Layer):
+    state_size = 2
+
+    def build(self, shape):
+        self.kernel = self.add_weight("kernel", (2, 2))
+
+    def call(self, x, states):
+        state = keras.backend.tanh(x + states[0] @ self.kernel)
+        return state, [state]
+"""
+
+
+def test_unrolls_a_recurrent_cell_of_the_users_own(keras, old, tmp_path):
+    (tmp_path / "cell.py").write_text(CELL)
+    defined = {}
+    exec(CELL.replace("import keras", "import tf_keras as keras"), defined)
+    original = old.Sequential([old.Input((3, 2)), old.layers.RNN(defined["Cell"]())])
+    original.save(tmp_path / "old.h5")
+    overrides = sigserve.Overrides(custom_objects=[str(tmp_path / "cell.py")])
+    report = sigserve.convert(tmp_path / "old.h5", tmp_path / "new.keras", overrides, to="keras")
+    model = keras.saving.load_model(report.output)
+    values = np.random.default_rng(0).normal(size=(4, 3, 2)).astype("float32")
+    np.testing.assert_allclose(model(values), original(values), atol=1e-6)
+    assert len(model.trainable_weights) == 1
+
+
 def test_names_the_layer_that_keras_3_cannot_express(tmp_path):
     source = stack(tmp_path / "old.h5", lambda_layer("def f(x): return tf.math.digamma(x)"))
     with pytest.raises(sigserve.ModelError, match='layer "layer_0" uses TensorFlow\'s op Digamma'):

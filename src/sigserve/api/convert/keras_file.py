@@ -105,9 +105,11 @@ def _with_layers(job: Job) -> KerasModel:
 def rebuilt(layered: KerasModel) -> tuple[Assembly, Any]:
     with explaining(layered):
         built = build(layered)
+        recording = Recording(built, layered.interpretation.era)
+    with explaining(layered, runs_user_code=False):
         is_from_config = not layered.interpretation.choices.builder
         stored = stored_settings(layered.source.config, built.keras_model) if is_from_config else {}
-        assembly = Assembly(Recording(built, layered.interpretation.era), Layers(stored))
+        assembly = Assembly(recording, Layers(stored))
         try:
             return assembly, assembly.model()
         except Inexpressible as error:
@@ -138,7 +140,7 @@ def _write(
     layered: KerasModel, model: Any, settings: Compilation, path: Path, helper: Helper, example: list[Any]
 ) -> TrainingStep:
     """A model that does not train as it was compiled is written uncompiled."""
-    with explaining(layered):
+    with explaining(layered, runs_user_code=False):
         if settings.arguments:
             settings.apply(model)
         model.save(path)
@@ -152,7 +154,7 @@ def _write(
         raise ModelError(f"Keras 3 does not keep which layers of {layered.location} are frozen.")
     if step.failure_as_compiled:
         model.compiled, model.optimizer = False, None
-        with explaining(layered):
+        with explaining(layered, runs_user_code=False):
             model.save(path)
     return step
 

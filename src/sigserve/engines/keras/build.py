@@ -71,13 +71,13 @@ class Built:
 
 
 @contextlib.contextmanager
-def explaining(model: KerasModel) -> Iterator[None]:
+def explaining(model: KerasModel, runs_user_code: bool = True) -> Iterator[None]:
     """The surroundings in which to build or call the layers. Whatever they raise becomes a ModelError."""
     with keras_lock, contextlib.ExitStack() as stack:
         if not runtime.is_verbose():
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             logging.getLogger("absl").setLevel(logging.ERROR)
-        if model.interpretation.choices.names_user_code:
+        if runs_user_code and model.interpretation.choices.names_user_code:
             stack.enter_context(user_code.keras_of_the_time(model.interpretation.era))
         try:
             yield

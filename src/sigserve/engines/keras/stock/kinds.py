@@ -10,6 +10,7 @@ from sigserve.engines.keras.eras import keras_3 as recent
 from sigserve.engines.keras.libraries import keras_3, tf
 from sigserve.engines.keras.well_known.others import DropPath, FixedDropout
 
+keras = keras_3()  # now, since `keras` means Keras 2 while the user's own layers run
 _LIBRARIES = ("keras.", "tf_keras.")
 _NO_COUNTERPART = {"Layer", "Wrapper", "Lambda", "InputLayer", "Pipeline"}
 # These change only masks, which are passed explicitly, or padding, or nothing.
@@ -38,7 +39,6 @@ def is_model(layer: Any) -> bool:
 
 def is_operation(layer: Any) -> bool:
     """Whether it is a step such as `x / 2` in a model of Keras 3."""
-    keras = keras_3()
     return isinstance(layer, keras.Operation) and not isinstance(layer, keras.Layer)
 
 
@@ -47,7 +47,7 @@ def is_stock(layer: Any, is_masked: bool = False) -> bool:
         return True
     base = library_class(layer)
     name = base.__name__
-    if name in _NO_COUNTERPART or not hasattr(keras_3().layers, name):
+    if name in _NO_COUNTERPART or not hasattr(keras.layers, name):
         return False
     if type(layer).call is not base.call and not isinstance(layer, _EXPRESSIBLE):
         return False
@@ -56,8 +56,8 @@ def is_stock(layer: Any, is_masked: bool = False) -> bool:
     if isinstance(layer, old.CornerUpSampling):
         return bool(layer.interpolation == "nearest")
     if name == "RandomCrop":  # outside training, Keras 2 resized the centre
-        return isinstance(layer, keras_3().Layer)
-    if is_masked and not isinstance(layer, keras_3().Layer) and _differs_in_masked_rows(layer, name):
+        return isinstance(layer, keras.Layer)
+    if is_masked and not isinstance(layer, keras.Layer) and _differs_in_masked_rows(layer, name):
         return False
     if name == "Activation":
         return has_stock_activation(layer)
@@ -130,7 +130,7 @@ def is_old_hard_sigmoid(function: Any) -> bool:
 
 def is_stock_function(function: Any) -> bool:
     is_of_library = getattr(function, "__module__", "").startswith((*_LIBRARIES, "tensorflow."))
-    is_known = hasattr(keras_3().activations, getattr(function, "__name__", ""))
+    is_known = hasattr(keras.activations, getattr(function, "__name__", ""))
     return is_of_library and is_known and not is_old_hard_sigmoid(function)
 
 

@@ -8,14 +8,16 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from sigserve.engines.keras.build import Built
 from sigserve.engines.keras.libraries import tf
 from sigserve.engines.keras.stock import kinds
+from sigserve.engines.keras.well_known.wrappers import Replacement, replaced
 from sigserve.formats.keras.era import Era
+
+_MOST_UNROLLED_STEPS = 100
 
 
 @dataclass(eq=False)
@@ -148,11 +150,7 @@ class Recording:
             call = self._begin(layer, args, kwargs)
             is_apart = call.is_stock and not kinds.has_stock_activation(layer) and "activation" in vars(layer)
             try:
-                with (
-                    mock.patch.dict(vars(layer), activation=tf.identity)
-                    if is_apart
-                    else contextlib.nullcontext()
-                ):
+                with replaced([(layer, "activation", tf.identity)] if is_apart else _unrolling(call)):
                     call.outputs = tf.nest.map_structure(_copy, original(*call.args, **kwargs))
             finally:
                 self._enter(call.parent)
@@ -192,6 +190,18 @@ class Recording:
             stored = [node.arguments.kwargs for node in nodes] if kinds.is_model(layer) else []
             return self._era.release >= (3, 16) and any(each.get("training") is False for each in stored)
         return any(node.call_kwargs.get("training") is False for node in nodes)
+
+
+def _unrolling(call: Call) -> list[Replacement]:
+    """Keras 3 stores no loop but those of its own layers, so any other recurrent layer runs step by step."""
+    layer = call.layer
+    if call.is_stock or not hasattr(layer, "unroll") or layer.stateful:
+        return []
+    steps = call.inputs[0].shape[0 if getattr(layer, "time_major", False) else 1]
+    if steps is None or steps > _MOST_UNROLLED_STEPS:
+        return []
+    settings = {"unroll": True, "_could_use_gpu_kernel": False}
+    return [(layer, name, value) for name, value in settings.items() if hasattr(layer, name)]
 
 
 def _is_given_mask(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
