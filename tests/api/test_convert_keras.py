@@ -52,7 +52,7 @@ def rebuilt(keras, source, folder):
 
 @pytest.mark.parametrize(
     "case",
-    ["keras1.0-theano/early/weights.h5", "tf2.8/unmasked/model.h5"],
+    ["keras1.0-theano/early/weights.h5", "tf2.8/unmasked/model.h5", "addons-tf2.4/quantized/model.h5"],
 )
 def test_gives_the_answers_of_the_keras_that_wrote_the_file(keras, tmp_path, case):
     model, recording = rebuilt(keras, FIXTURES / case, tmp_path)

@@ -29,6 +29,7 @@ _ELEMENTWISE = _pairs("""Abs Acos=arccos Acosh=arccosh Add AddV2=add Asin=arcsin
     Sinh Softmax Softplus Softsign Sqrt Square StopGradient=stop_gradient Sub=subtract Tan Tanh
     ZerosLike=zeros_like""")
 _REDUCTIONS = _pairs("All Any Max Mean Min Prod Sum")
+_LOOPS = {"StatelessWhile", "TensorListFromTensor", "TensorListReserve", "While"}
 COPIES = {"Identity", "IdentityN", "EnsureShape", "CheckNumerics", "Snapshot", "PlaceholderWithDefault"}
 
 
@@ -94,7 +95,10 @@ def _pool(op: Any, x: Any) -> Any:
 def _convolve(op: Any, x: Any, kernel: Any) -> Any:
     convolve = ops.conv if op.type == "Conv2D" else ops.depthwise_conv
     padding = op.get_attr("padding").decode().lower()
-    return convolve(x, kernel, _window(op, "strides"), padding, dilation_rate=_window(op, "dilations"))
+    # A depthwise convolution fails on the list that a pair of strides is loaded as.
+    down, across = _window(op, "strides")
+    strides = down if down == across else (down, across)
+    return convolve(x, kernel, strides, padding, dilation_rate=_window(op, "dilations"))
 
 
 def _patches(op: Any, x: Any) -> Any:
@@ -107,6 +111,16 @@ def _local_response(op: Any, x: Any) -> Any:
     near = np.abs(np.arange(depth)[:, None] - np.arange(depth)) <= radius
     sums = ops.matmul(ops.square(x), near.astype(x.dtype))
     return x / ops.power(sums * op.get_attr("alpha") + op.get_attr("bias"), op.get_attr("beta"))
+
+
+def _fake_quantize(op: Any, x: Any, lowest: Any, highest: Any) -> Any:
+    """The range is moved so that zero is one of its levels. Gradients pass the rounding, as they did."""
+    first, last = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
+    step = ops.divide(highest - lowest, last - first)
+    zero = ops.floor(ops.clip(first - ops.divide_no_nan(lowest, step), first, last) + 0.5)
+    clipped = ops.minimum(ops.maximum(x, (first - zero) * step), (last - zero) * step)
+    rounded = ops.floor(ops.divide_no_nan(clipped, step) + 0.5) * step
+    return ops.stop_gradient(rounded) + (clipped - ops.stop_gradient(clipped))
 
 
 # Each takes the op and its inputs.
@@ -149,6 +163,7 @@ _OTHERS: dict[str, Any] = {
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative"), _convolve),
     **dict.fromkeys(("Cumprod", "Cumsum"), _cumulative),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), shaping.depth_to_space),
+    **dict.fromkeys(("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"), _fake_quantize),
     **dict.fromkeys(("GatherV2", "ResourceGather"), shaping.gather),
     **dict.fromkeys(("MirrorPad", "Pad", "PadV2"), _pad),
     **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), shaping.resize),
@@ -169,6 +184,8 @@ def translate(op: Any, inputs: Sequence[Any]) -> list[Any]:
         results = _OTHERS[op.type](op, *inputs)
     elif op.type == "Placeholder":
         raise Inexpressible("looks values up in a table of its own")
+    elif op.type in _LOOPS:
+        raise Inexpressible("has a loop, which Keras 3 can store only within its own recurrent layers")
     else:
         raise Inexpressible(
             f"uses TensorFlow's op {op.type}, for which sigserve knows no operation of Keras 3"
