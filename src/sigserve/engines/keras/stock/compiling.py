@@ -42,7 +42,7 @@ class Compilation:
 
 
 def compilation(stored: Mapping[str, Any], outputs: list[str], returned: Any) -> Compilation:
-    """`outputs` are the names of the model's outputs, in their order, and `returned` is what its call gave."""
+    """`outputs` are the names of the model's outputs, in their order. `returned` is what its call gave."""
     made = Compilation()
     if isinstance(returned, Mapping) and len(returned) == len(outputs):
         stored = _by_output_names(stored, dict(zip(sorted(returned), outputs, strict=True)))
