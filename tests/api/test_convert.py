@@ -134,6 +134,17 @@ def test_a_random_output_is_proved_by_its_spread(tf, saved, tmp_path):
     assert 0.4 < stock(converted.output, x=np.zeros(1000, "float32"))["y"].mean() < 0.6
 
 
+def test_a_detector_converts_though_its_scores_tie_on_wide_inputs(tf, saved, tmp_path):
+    def detect(x):
+        boxes, scores = tf.sigmoid(x[:, :, None, :4]), tf.sigmoid(3 * x[..., 4:])
+        return {"boxes": tf.image.combined_non_max_suppression(boxes, scores, 4, 6, 0.5, 0.25).nmsed_boxes}
+
+    converted = sigserve.convert(
+        saved(detect, x=("float32", [None, 16, 7])), tmp_path / "boxes.onnx", to="onnx"
+    )
+    assert "lie on a tie" in converted.proofs[-1].detail
+
+
 def test_a_disagreement_names_its_first_op(classifier, tmp_path, monkeypatch):
     def faulty(frozen, opset, real=onnx_file.to_onnx):
         converted = real(frozen, opset)

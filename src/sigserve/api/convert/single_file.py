@@ -28,7 +28,7 @@ from sigserve.engines.tensorflow.session import SessionRunner
 from sigserve.errors import InputError, ModelError, SigserveError
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import DEFAULT_KEY
-from sigserve.proving.conversion import bad_input, parting, quantization
+from sigserve.proving.conversion import bad_input, box_ties, parting, quantization
 from sigserve.proving.conversion.bad_input import Departure
 from sigserve.proving.conversion.cases import Case, Cases
 from sigserve.proving.conversion.file_proof import Disagreement, FileProver, random_outputs
@@ -150,8 +150,16 @@ class _Conversion:
         file = self._open(path, content)
         inner = parting.InnerValues(frozen)
         random = random_outputs(cases) if purity.impurity(self.job.model, signature) else []
+
+        def in_order(inputs: Mapping[str, Array]) -> list[Array]:
+            return [inputs[key] for key in content.inputs]
+
+        def undecided(inputs: Mapping[str, Array]) -> list[str]:
+            tensors = box_ties.undecided_outputs(frozen, inner, in_order(inputs))
+            return [key for key, name in zip(content.outputs, frozen.outputs, strict=True) if name in tensors]
+
         prover = FileProver(
-            cases, file, random, lambda inputs: inner.is_degenerate([inputs[key] for key in content.inputs])
+            cases, file, random, lambda inputs: inner.is_degenerate(in_order(inputs)), undecided
         )
         zeros = [] if inner.normalises else cases.of_zeros()
         known += bad_input.from_graph(frozen)

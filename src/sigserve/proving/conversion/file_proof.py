@@ -42,9 +42,18 @@ class FileProver:
     """Goes through the requests for one file."""
 
     def __init__(
-        self, cases: Cases, file: StockFile, random: Sequence[str], is_degenerate: Callable[[Values], bool]
+        self,
+        cases: Cases,
+        file: StockFile,
+        random: Sequence[str],
+        is_degenerate: Callable[[Values], bool],
+        undecided: Callable[[Values], Sequence[str]] = lambda inputs: (),
     ) -> None:
-        """`random` has the keys of the random outputs. `is_degenerate` is that of `InnerValues`."""
+        """`random` has the keys of the random outputs. `is_degenerate` is that of `InnerValues`.
+
+        `undecided` gives the keys of the outputs that depend on a tie between boxes.
+        """
+        self._undecided = undecided
         self._cases, self._file, self._random, self._is_degenerate = cases, file, random, is_degenerate
         self.judge = Judge(cases, [key for key in cases.signature.dense_outputs if key not in random])
         self._agreed: list[Case] = []
@@ -99,12 +108,17 @@ class FileProver:
         elif judge.is_rounding(case, found):
             self._agreed += [case] * counts
             self._rounded += [self._error(case, found)] * counts
-        elif judge.is_tie(case, found):
+        elif judge.is_tie(case, found) or self._is_tie_of_boxes(case, found):
             self._ties += counts
         elif self._is_bad_input(case, has_failed=False):
             self.outside += [case] * counts
         else:
             raise Disagreement(case, f"disagrees with TensorFlow: {complaint}", judge.keys)
+
+    def _is_tie_of_boxes(self, case: Case, found: Values) -> bool:
+        """Only the outputs that depend on such a tie are excused."""
+        excused = {key: case.expected[key] for key in self._undecided(case.inputs)}
+        return bool(excused) and not self.judge.complaint(case, {**found, **excused})
 
     def _error(self, case: Case, found: Values) -> float:
         keys = self.judge.keys
