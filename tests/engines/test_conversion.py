@@ -14,6 +14,8 @@ from sigserve.engines.onnxruntime import library
 from sigserve.engines.selection import freezing
 from sigserve.engines.tensorflow import runtime
 from sigserve.engines.tensorflow.session import SessionRunner
+from sigserve.engines.tflite_runner import TFLiteRunner
+from sigserve.errors import InputError
 from sigserve.probing import probes, tolerance
 
 tf = runtime.tensorflow()
@@ -331,6 +333,15 @@ def test_a_branch_that_returns_a_variable_is_frozen(tmp_path):
         v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
     frozen, calls = frozen_model(tmp_path / "model")
     assert_same(in_onnx(frozen)[0], calls)
+
+
+def test_the_error_of_a_tflite_file_is_said_once(tmp_path):
+    frozen, _ = traced(lambda i: tf.gather(ROWS, i), INDICES)
+    (tmp_path / "model.tflite").write_bytes(to_tflite(frozen).content)
+    runner = TFLiteRunner(opened(tmp_path / "model.tflite"))
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"inputs: gather index out of bounds\. Node [^.]*\.$"):
+            runner.run({"in0:0": ints(3)}, ("out0:0",))
 
 
 def test_checks_that_no_output_reads_outlive_freezing_and_are_reported(tmp_path):

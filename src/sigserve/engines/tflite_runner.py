@@ -66,8 +66,10 @@ class TFLiteRunner:
     def run(
         self, feeds: Mapping[str, Array], fetches: tuple[str, ...], timeout: float | None = None
     ) -> list[Array]:
-        if not self._takes_empty and (empty := [name for name, value in feeds.items() if not value.size]):
-            raise InputError(f"Input {quoted(empty)} is empty, and the model's recurrent layers need values.")
+        if not self._takes_empty and not all(value.size for value in feeds.values()):
+            raise InputError(
+                "An input is empty, and LiteRT needs values for the model's loops or recurrent layers."
+            )
         try:
             with self._lock:
                 if self._programs:
@@ -75,7 +77,7 @@ class TFLiteRunner:
                 else:
                     results = self._by_signature(feeds, fetches) or self._by_tensor(feeds, fetches)
         except (ValueError, RuntimeError, KeyError) as error:
-            raise InputError(f"LiteRT cannot run the model on these inputs: {error}") from error
+            raise InputError(f"LiteRT cannot run the model on these inputs: {_readable(error)}") from error
         return [
             arrays.strings(value.ravel().tolist(), value.shape) if value.dtype.kind == "S" else value
             for value in results
@@ -108,6 +110,13 @@ class TFLiteRunner:
 
     def close(self) -> None:
         self._signatures.clear()
+
+
+def _readable(error: Exception) -> str:
+    """LiteRT runs its lines together, and may give them twice."""
+    message = re.sub(r"(?<=[^\s.])(?=Node number \d)", ". ", str(error))
+    lines = re.split(r"(?<=failed to invoke\.)", message)
+    return " ".join(dict.fromkeys(line.strip() for line in lines if line.strip()))
 
 
 def _tensor_name(details: Mapping[str, Any]) -> str:
