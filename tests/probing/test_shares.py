@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sigserve.probing.agreement import difference
 from sigserve.probing.shares import Share, Shares, Tally, of_rows
 
 SCORES = np.tile(np.arange(8, 0, -1, dtype=np.float32), (4, 1))
@@ -13,6 +14,18 @@ def test_scores_are_ranked_row_by_row() -> None:
     changed[1, 5] = 4.5  # another fifth
     changed[2, 7] = 0  # nothing that ranks
     assert of_rows(SCORES, changed) == Shares(Share(3, 4), Share(1, 4), Share(2, 4), largest=3)
+
+
+def test_a_score_that_becomes_nan_changes_the_label() -> None:
+    changed = SCORES.copy()
+    changed[0, 7] = changed[1] = np.nan
+    changed[2, 7] = -np.inf  # as for a class that is ruled out
+    assert of_rows(SCORES, changed) == Shares(Share(3, 4), Share(2, 4), Share(2, 4), largest=0, not_finite=3)
+    assert of_rows(changed, changed).top_label == Share(0, 4)
+
+
+def test_large_integers_are_told_apart() -> None:
+    assert difference(np.array([2**60, -1]), np.array([2**60 + 3, 1])).largest == 3
 
 
 def test_a_tie_within_rounding_is_no_change() -> None:

@@ -57,6 +57,9 @@ def elements(
         gaps = np.abs(first.astype(wide) - second.astype(wide))
         if kinds <= {"int", "bool"}:
             close = np.asarray(first == second)
+            if first.dtype == second.dtype and not close.all():  # a float64 cannot tell large ids apart
+                larger, smaller = np.maximum(first, second), np.minimum(first, second)
+                gaps = larger.astype(np.uint64) - smaller.astype(np.uint64)
         else:
             close = tolerance.close(first.astype(wide), second.astype(wide), rtol, atol, scale)
     return close, float(np.max(gaps, initial=0, where=np.isfinite(gaps)))

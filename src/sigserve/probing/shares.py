@@ -50,6 +50,8 @@ class Shares:
     """The best `TOP_K` scores, in their order, or a whole list of labels."""
     largest: float | None = None
     """The largest finite difference between floats."""
+    not_finite: int = 0
+    """In how many of those that differ a value is NaN or infinite, which `largest` cannot show."""
 
     def __add__(self, other: Shares) -> Shares:
         gaps = [gap for gap in (self.largest, other.largest) if gap is not None]
@@ -58,6 +60,7 @@ class Shares:
             self.top_label + other.top_label,
             self.top_k + other.top_k,
             max(gaps, default=None),
+            self.not_finite + other.not_finite,
         )
 
 
@@ -85,7 +88,8 @@ class Tally:
         for key, shares in found.items():
             self.rows[key] = self.rows.get(key, Shares()) + shares
         whole = sum(found.values(), Shares())
-        self.requests += Shares(_any(whole.differ), _any(whole.top_label), _any(whole.top_k), whole.largest)
+        changes = _any(whole.differ), _any(whole.top_label), _any(whole.top_k)
+        self.requests += Shares(*changes, whole.largest, min(whole.not_finite, 1))
         return found
 
 
@@ -110,7 +114,9 @@ def of_rows(
 ) -> Shares:
     """One output of one request."""
     marks = marks_of([first], [second], rtol, atol, is_probability)
-    return Shares(_share(marks.differ), _share(marks.top_label), _share(marks.top_k), marks.largest)
+    not_finite = 0 if marks.gaps is None else int(np.isinf(marks.gaps).sum())
+    changes = _share(marks.differ), _share(marks.top_label), _share(marks.top_k)
+    return Shares(*changes, marks.largest, not_finite)
 
 
 def marks_of(
@@ -138,6 +144,8 @@ def marks_of(
         if kinds == {"float"} and width > 1:
             changed = np.zeros((requests, rows, min(width, TOP_K)), bool)
             changed[differ] = _best(one[differ]) != _best(other[differ])  # no other row is worth sorting
+            # A NaN has no rank, and callers' argmax takes it for the best.
+            changed[(np.isnan(one) != np.isnan(other)).any(axis=2)] = True
         elif kinds == {"float"} and width == 1 and is_probability:
             changed = ~close & (((one > 0.5) != (other > 0.5)) | np.isinf(gaps))
     if changed is None:

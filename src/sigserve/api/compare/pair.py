@@ -144,7 +144,7 @@ class Pair:
         # An output that agrees by a wider tolerance than the plain one has not changed.
         second = {**found.first, **{key: found.second[key] for key in differing}}
         for key, rows in self.tally.add(found.first, second, *self._tolerances, self._probabilities).items():
-            size = rows.largest or 0
+            size = np.inf if rows.not_finite else rows.largest or 0
             is_largest = key not in self._examples or size > self._examples[key][0]
             if key in differing and is_largest and found.first[key].shape == second[key].shape:
                 self._examples[key] = size, self._example(number, inputs, found.first[key], second[key])

@@ -82,6 +82,8 @@ def _of_rows(rows: Shares) -> str:
         return ""
     changes = {"top label": rows.top_label, f"top {TOP_K}": rows.top_k}
     ranked = [f"{name} changed in {share.count:,}" for name, share in changes.items() if share.total]
+    if rows.not_finite:
+        ranked.append(f"NaN or infinity on one side in {rows.not_finite:,}")
     return ", ".join([f"{rows.differ.count:,} of {count(rows.differ.total, 'row')} differ", *ranked])
 
 
@@ -99,7 +101,7 @@ def _print_shares(found: Comparison) -> None:
         lines = [[name, str(share)] for name, share in named.items() if share.total]
     failures = {"Only one answers": found.failed, "Both refuse": found.rejected}
     lines += [[name, count(number, "request")] for name, number in failures.items() if number]
-    largest = sorted(found.outputs, key=lambda each: -(each.largest_difference or 0))
+    largest = sorted(found.outputs, key=lambda each: (-each.rows.not_finite, -(each.largest_difference or 0)))
     for each in [each for each in largest if each.example][:_EXAMPLES]:
         assert each.example
         first, second, inputs = map(
