@@ -1,8 +1,12 @@
 """Which worker takes the next connection."""
 
 import array
+import asyncio
+import socket
 
-from sigserve.transports.accepting import ConnectionCounts, Turns
+import pytest
+
+from sigserve.transports.accepting import Connection, ConnectionCounts, Turns, accept
 
 
 def two_workers():
@@ -37,3 +41,28 @@ def test_a_worker_that_has_died_or_not_begun_is_not_waited_for():
     assert not ours.is_ours(1)
     counts.leave(1)
     assert ours.is_ours(1)
+
+
+class Echo(Connection):
+    def connection_made(self, transport):
+        self.transport, self.is_lost = transport, asyncio.Event()
+
+    def data_received(self, data):
+        self.transport.write(data)
+        self.transport.close()
+
+    def connection_lost(self, error):
+        self.is_lost.set()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_request_that_waits_at_the_port_is_answered_when_it_closes(workers):
+    async def answer():
+        listener = socket.create_server(("127.0.0.1", 0))
+        acceptor = await accept(listener, ConnectionCounts(workers).join(0), Echo, None, 1)
+        with socket.create_connection(listener.getsockname(), timeout=10) as client:
+            client.sendall(b"sent")
+            acceptor.close()
+            return await asyncio.to_thread(client.recv, 4)
+
+    assert asyncio.run(answer()) == b"sent"

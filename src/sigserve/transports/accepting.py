@@ -75,6 +75,8 @@ class SharedAcceptor:
 
     def close(self) -> None:
         self._is_closed = True
+        for connection in _waiting_at(self._listener):
+            self._take(connection)
         self._loop.remove_reader(self._listener.fileno())
         self._listener.close()
 
@@ -98,11 +100,14 @@ class SharedAcceptor:
             except OSError:
                 self._pause(_OUT_OF_FILES_SECONDS)
                 return
-            self._turns.count(1)
-            task = self._loop.create_task(self._hold(connection))
-            self._serving.add(task)
-            task.add_done_callback(self._serving.discard)
+            self._take(connection)
         self._pause(_PAUSE_SECONDS)
+
+    def _take(self, connection: socket.socket) -> None:
+        self._turns.count(1)
+        task = self._loop.create_task(self._hold(connection))
+        self._serving.add(task)
+        task.add_done_callback(self._serving.discard)
 
     async def _hold(self, connection: socket.socket) -> None:
         try:
@@ -114,13 +119,39 @@ class SharedAcceptor:
                 self._watch()
 
 
+class SoleAcceptor:
+    """The event loop's own server, for a listener that no other worker has."""
+
+    def __init__(
+        self,
+        server: asyncio.Server,
+        listener: socket.socket,
+        serve: Callable[[socket.socket], Awaitable[object]],
+    ) -> None:
+        self._server, self._listener, self._serve = server, listener, serve
+        self._last: asyncio.Future[list[object]] | None = None
+
+    def close(self) -> None:
+        self._last = asyncio.gather(*map(self._serve, _waiting_at(self._listener)), return_exceptions=True)
+        self._server.close()
+
+
+def _waiting_at(listener: socket.socket) -> list[socket.socket]:
+    """Take these before closing, which would reset them: their clients may have sent a request already."""
+    waiting: list[socket.socket] = []
+    with contextlib.suppress(OSError):
+        while len(waiting) < BACKLOG:
+            waiting.append(listener.accept()[0])
+    return waiting
+
+
 class Connection(asyncio.Protocol):
     """A protocol that tells when its connection has ended."""
 
     is_lost: asyncio.Event
 
 
-Acceptor = asyncio.Server | SharedAcceptor
+Acceptor = asyncio.Server | SharedAcceptor | SoleAcceptor
 
 
 async def accept(
@@ -142,9 +173,10 @@ async def accept(
 
     if turns and is_shared(listener):
         return SharedAcceptor(listener, turns, serve)
-    return await loop.create_server(
+    server = await loop.create_server(
         new_connection, sock=listener, backlog=BACKLOG, ssl=tls, ssl_handshake_timeout=timeout
     )
+    return SoleAcceptor(server, listener, serve)
 
 
 def is_shared(listener: socket.socket) -> bool:
