@@ -173,6 +173,17 @@ def test_takes_the_layers_and_the_vocabulary_of_a_saved_model(keras, old, tf, tm
     np.testing.assert_allclose(model(texts), original(texts), atol=1e-6)
 
 
+@pytest.mark.parametrize("release", [2, 3])
+def test_bins_are_those_that_predict_gave(keras, old, tf, tmp_path, release):
+    library = old if release == 2 else keras
+    bins = library.layers.Discretization([-0.5, 0.5], dtype="int64")
+    original = library.Sequential([library.Input((3,)), bins])
+    original.save(tmp_path / "old.keras")
+    model, _ = converted(keras, tmp_path / "old.keras", tmp_path)
+    values = tf.constant([[0.7, -0.7, 1.2]])
+    np.testing.assert_array_equal(tf.function(model)(values), tf.function(original)(values))
+
+
 CELL = """
 import keras
 

@@ -76,6 +76,13 @@ class CornerCrop(Mixin):
         return keras_3().ops.image.resize(part, (self.height, self.width), data_format=self.data_format)
 
 
+class CastBins(Mixin):
+    """`fit` and `predict` cast the input to the layer's type, once int64. An eager call must do the same."""
+
+    def call(self, inputs: Any) -> Any:
+        return super().call(keras_3().ops.cast(inputs, self.compute_dtype))
+
+
 class StepsAsRows(Mixin):
     """With an open number of steps Keras uses `tf.vectorized_map`, which can mix up the axes."""
 

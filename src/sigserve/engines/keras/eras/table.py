@@ -72,6 +72,7 @@ TABLE = (
     Row("LSTM|GRU", _FIRST, (3,), keras_2.QuicklyBuilt),
     Row("SpectralNormalization", _FIRST, (3,), keras_2.WithoutInputSpec),
     Row("Discretization", _FIRST, (3,), keras_2.SizedBins),
+    Row("Discretization", (3,), _FUTURE, keras_3.CastBins),
     Row("TimeDistributed", (3,), _FUTURE, keras_3.StepsAsRows),
 )
 

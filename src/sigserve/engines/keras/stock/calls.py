@@ -66,6 +66,8 @@ def call_again(call: Call, made: Any, value_of: Callable[[Any], Any], training: 
     if isinstance(call.layer, DropPath):
         made.noise_shape = (None, *[1] * (len(args[0].shape) - 1))
     outputs = made(*args, **kwargs)
+    if isinstance(made, keras.layers.Discretization) and outputs.dtype != call.outputs.dtype.name:
+        return keras.ops.cast(outputs, call.outputs.dtype.name)  # Keras 3 gives only int32
     return cropped(call, outputs) if isinstance(call.layer, old.SizedTranspose) else outputs
 
 

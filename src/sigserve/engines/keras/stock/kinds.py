@@ -22,6 +22,7 @@ _EXPRESSIBLE = (
     old.TheanoPadded,
     old.SizedTranspose,
     old.CornerUpSampling,
+    recent.CastBins,
     recent.MaskBlindMerge,
     recent.StepsAsRows,
 )

@@ -162,7 +162,9 @@ def _changed_settings(layer: Any, kind: str, settings: Settings) -> Settings:
         numbers = ("max_value", "negative_slope", "threshold")
         return {key: float(settings[key]) for key in numbers if settings.get(key) is not None}
     if kind == "Discretization":
-        return {"bin_boundaries": [float(each) for each in layer.bin_boundaries], "num_bins": None}
+        bins: Settings = {"bin_boundaries": [float(each) for each in layer.bin_boundaries], "num_bins": None}
+        # In Keras 2 the type was that of the output. Keras 3 would cut the input down to it.
+        return bins if isinstance(layer, keras_3().Layer) else {**bins, "dtype": "float32"}
     if isinstance(layer, old.TheanoPadded) and layer.pads:
         return {"padding": "valid" if kinds.pads_itself(layer) else "same"}
     if isinstance(layer, old.SizedTranspose):
