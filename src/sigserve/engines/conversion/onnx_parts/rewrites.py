@@ -96,6 +96,19 @@ def _product(call: Call) -> None:
         call.notes.require(tf.abs(rounded) < 2.0**53, "product_too_large")
 
 
+def _mean(call: Call) -> Symbol | None:
+    """ONNX Runtime gives 0 for the mean of no floats, and rounds that of int64 as float64."""
+    x, axes = call.inputs[0], known(call.values[1])
+    if axes is None or not axes.size or x.shape.rank is None:
+        return None
+    count = math.prod(sizes_of(x)[axis] for axis in axes.ravel().tolist())
+    if x.dtype == tf.int64:
+        return tf.truncatediv(_sum(call), tf.cast(tf.maximum(count, 1), tf.int64))
+    if isinstance(count, int) or not x.dtype.is_floating:
+        return None
+    return call.copy()[0] + tf.where(count > 0, tf.zeros([], x.dtype), tf.constant(math.nan, x.dtype))
+
+
 def _range(call: Call) -> Symbol | None:
     """ONNX Runtime counts the steps in float64, and so may find one more."""
     start, limit, step = call.inputs
@@ -196,6 +209,7 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "Pow": _power,
         "Sum": _sum,
         "Prod": _product,
+        "Mean": _mean,
         "Range": _range,
         "Log": _logarithm,
         "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
