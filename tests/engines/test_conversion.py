@@ -140,6 +140,11 @@ BOTH_FORMATS = {
     "one hot of large ids": (lambda i: tf.one_hot(i, 3), [np.array([1, 2**32 + 1, -(2**32)])]),
     "updates": (lambda i: tf.tensor_scatter_nd_update(ROWS, i[:, None], -ROWS[:2]), [*INDICES, ints(1, 1)]),
     "half precision": (lambda x: tf.cast(tf.cast(x, tf.float16) * 3 + 0.1, tf.float32), [ROWS]),
+    "roots": (
+        lambda x: [tf.math.rsqrt(x), 2 / tf.sqrt(x), x**-0.5, tf.floor(tf.sqrt(x))],
+        [np.arange(1000, dtype=np.float32)],
+    ),
+    "epsilon of a norm": (lambda x: tf.math.l2_normalize(x, -1, 1e-7), [ROWS, ROWS / 1e5]),
 }
 ONNX_ONLY = {
     "growing list": (growing, [ROWS]),

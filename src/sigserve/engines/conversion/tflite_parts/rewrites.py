@@ -14,6 +14,7 @@ from sigserve.engines.conversion.values import Blocked, Symbol, known, sizes_of,
 # Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
 _ERFC_STRETCH = 0.3275911
 _ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_L2_EPSILON = np.float32(1e-12)
 
 
 def _product(call: Call) -> Symbol | None:
@@ -35,6 +36,36 @@ def _angle(y: Symbol, x: Symbol) -> Symbol:
     """TF Lite's does not broadcast, and reads past the end of the smaller input."""
     shape = tf.shape(y + x)
     return tf.atan2(tf.broadcast_to(y, shape), tf.broadcast_to(x, shape))
+
+
+def _has_safe_floor(x: Symbol) -> bool:
+    """As under the root of a layer normalization, or of an L2 normalization with TF Lite's own epsilon."""
+    constants = [each for each in map(known, x.op.inputs) if each is not None]
+    if x.op.type == "Maximum":
+        return any(np.all(each == _L2_EPSILON) for each in constants)
+    return x.op.type in ("Add", "AddV2") and any(np.all(each > 0) for each in constants)
+
+
+def _root(call: Call) -> Symbol | None:
+    """LiteRT's root of 441 is below 21, and its reciprocal root of 0 is NaN.
+
+    Written so, it is not fused into a reciprocal root or into an L2 normalization with another epsilon.
+    """
+    (x,) = call.inputs
+    if _has_safe_floor(x):
+        return None
+    root = tf.sqrt(x)
+    whole = tf.round(root)
+    root = tf.where(tf.equal(whole * whole, x), whole, root)
+    return root if call.op == "Sqrt" else 1 / root
+
+
+def _real_power(call: Call) -> Symbol | None:
+    """The converter makes a reciprocal root of this exponent."""
+    x, exponent = call.inputs[0], known(call.values[1])
+    if exponent is None or not np.all(exponent == -0.5) or _has_safe_floor(x):
+        return None
+    return tf.where(tf.equal(x, 0), tf.constant(math.inf, x.dtype), call.copy()[0])
 
 
 def _scatter_update(call: Call) -> Symbol:
@@ -128,6 +159,9 @@ def _with_new_axes(call: Call) -> Symbol | None:
 REWRITES: Rewrites = {
     "Mul": _product,
     "Atan2": of_inputs(_angle),
+    "Sqrt": _root,
+    "Rsqrt": _root,
+    "Pow": _real_power,
     "FloorDiv": _floor_divide,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
     "TensorScatterUpdate": _scatter_update,
