@@ -145,6 +145,11 @@ BOTH_FORMATS = {
         [np.arange(1000, dtype=np.float32)],
     ),
     "epsilon of a norm": (lambda x: tf.math.l2_normalize(x, -1, 1e-7), [ROWS, ROWS / 1e5]),
+    "two casts": (
+        lambda x: [tf.cast(tf.cast(x, tf.int32), tf.bool), tf.saturate_cast(x * 3, tf.uint8)],
+        [EDGES],
+    ),
+    "ids as floats": (lambda i: tf.cast(tf.cast(i, tf.float32), tf.int32), [ints(1, 2**24 + 1)]),
 }
 ONNX_ONLY = {
     "growing list": (growing, [ROWS]),

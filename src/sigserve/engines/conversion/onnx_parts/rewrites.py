@@ -109,6 +109,18 @@ def _mean(call: Call) -> Symbol | None:
     return call.copy()[0] + tf.where(count > 0, tf.zeros([], x.dtype), tf.constant(math.nan, x.dtype))
 
 
+def _cast(call: Call) -> Symbol | None:
+    """The optimizers merge two casts, though the first one rounds."""
+    (x,), wanted = call.inputs, call.attr("DstT")
+    if not tf.is_tensor(x) or x.op.type != "Cast":
+        return None
+    if x.dtype.is_integer and wanted == tf.bool:
+        return tf.not_equal(x, 0)
+    if x.dtype == tf.float32 and x.op.inputs[0].dtype.is_integer and wanted.is_integer:
+        return tf.cast(tf.floor(x), wanted)
+    return None
+
+
 def _range(call: Call) -> Symbol | None:
     """ONNX Runtime counts the steps in float64, and so may find one more."""
     start, limit, step = call.inputs
@@ -210,6 +222,7 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "Sum": _sum,
         "Prod": _product,
         "Mean": _mean,
+        "Cast": _cast,
         "Range": _range,
         "Log": _logarithm,
         "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
