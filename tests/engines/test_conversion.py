@@ -150,6 +150,10 @@ BOTH_FORMATS = {
         [EDGES],
     ),
     "ids as floats": (lambda i: tf.cast(tf.cast(i, tf.float32), tf.int32), [ints(1, 2**24 + 1)]),
+    "rounded quotients": (
+        lambda x: [tf.floor(x / 0.1), tf.round(x / 0.2), tf.cast(x / 0.1, tf.int32)],
+        [np.arange(-400, 400, dtype=np.float32) / 10],
+    ),
 }
 ONNX_ONLY = {
     "growing list": (growing, [ROWS]),

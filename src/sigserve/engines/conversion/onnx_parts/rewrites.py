@@ -13,7 +13,7 @@ from sigserve.engines.conversion.onnx_parts import images, sorting, spectra
 from sigserve.engines.conversion.onnx_parts.native import Natives
 from sigserve.engines.conversion.outcome import original_name
 from sigserve.engines.conversion.rewrites.arithmetic import expm1, log1p
-from sigserve.engines.conversion.values import Blocked, Constant, Symbol, known, sizes_of, symbol, tf
+from sigserve.engines.conversion.values import Blocked, Constant, Symbol, Value, known, sizes_of, symbol, tf
 
 Positions = Callable[[Constant, Symbol], Symbol]
 _HALF_OF_INT64 = 2**32
@@ -109,10 +109,27 @@ def _mean(call: Call) -> Symbol | None:
     return call.copy()[0] + tf.where(count > 0, tf.zeros([], x.dtype), tf.constant(math.nan, x.dtype))
 
 
-def _cast(call: Call) -> Symbol | None:
+def _rounded_quotient(call: Call) -> list[Symbol] | None:
+    """TensorFlow multiplies by the reciprocal of a constant, which makes `floor(1.3 / 0.1)` 13 and not 12."""
+    (x,) = call.inputs
+    if not x.dtype.is_floating or x.op.type not in ("Div", "RealDiv") or known(x.op.inputs[1]) is None:
+        return None
+    dividend, divisor = x.op.inputs
+    return call.copy([dividend * (1 / divisor)])
+
+
+def _round(call: Call) -> Value:
+    return call.values[0] if call.attr("T").is_integer else _rounded_quotient(call)
+
+
+def _cast(call: Call) -> Value:
     """The optimizers merge two casts, though the first one rounds."""
     (x,), wanted = call.inputs, call.attr("DstT")
-    if not tf.is_tensor(x) or x.op.type != "Cast":
+    if not tf.is_tensor(x):
+        return None
+    if wanted.is_integer and (rounded := _rounded_quotient(call)):
+        return rounded
+    if x.op.type != "Cast":
         return None
     if x.dtype.is_integer and wanted == tf.bool:
         return tf.not_equal(x, 0)
@@ -227,7 +244,8 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "Log": _logarithm,
         "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
         "RandomStandardNormal": functools.partial(_normal_draws, natives),
-        "Round": lambda call: call.values[0] if call.attr("T").is_integer else None,
+        "Round": _round,
+        **dict.fromkeys(("Floor", "Ceil", "Rint"), _rounded_quotient),
         "Relu": lambda call: tf.maximum(call.inputs[0], 0) if call.attr("T").is_integer else None,
         "Conv2DBackpropInput": functools.partial(_transposed_convolution, natives),
         "AsString": _as_string,
