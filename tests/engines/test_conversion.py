@@ -154,6 +154,7 @@ BOTH_FORMATS = {
         lambda x: [tf.floor(x / 0.1), tf.round(x / 0.2), tf.cast(x / 0.1, tf.int32)],
         [np.arange(-400, 400, dtype=np.float32) / 10],
     ),
+    "wrapping": (lambda i: [i**5, tf.add_n([i, i, i])], [ints(2, -3, 50000, 2**31 - 1)]),
 }
 ONNX_ONLY = {
     "growing list": (growing, [ROWS]),
@@ -263,6 +264,9 @@ def assert_same(run, calls):
     ("function", "fitting", "unfit"),
     [
         (lambda i: tf.reduce_prod(i, 0), np.array([2**20 + 1, 3]), np.array([2**60 + 1, 3])),
+        (tf.reduce_prod, ints(2**20, 3), ints(2**20, 2**20 + 1)),
+        (lambda i: 3**i, np.array([0, 30]), np.array([39])),
+        (lambda i: tf.math.segment_sum(i, [0, 0]), np.array([2**40, 1]), np.array([2**53, 1])),
         (lambda i: i[-3::-1], ints(1, 2, 3, 4), ints(1, 2)),
         (lambda x: tf.nn.max_pool1d(x[None], 3, 2, "VALID"), ROWS, ROWS[:2]),
     ],

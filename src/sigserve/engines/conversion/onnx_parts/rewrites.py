@@ -64,11 +64,6 @@ def _truncate_divide(call: Call) -> Symbol | None:
     return tf.where(x / y < 0, tf.math.ceil(x / y), tf.floor(x / y))
 
 
-def _power(call: Call) -> None:
-    if call.attr("T").is_integer:
-        call.notes.require(call.inputs[1] >= 0, "negative_power")
-
-
 def _angle(y: Symbol, x: Symbol) -> Symbol:
     """tf2onnx overlooks the sign of a zero, which decides between 0, pi and -pi."""
     y_sign, x_sign = (tf.where((each < 0) | (1 / each < 0), -tf.ones_like(each), 1) for each in (y, x))
@@ -91,9 +86,10 @@ def _sum(call: Call) -> Symbol | None:
 def _product(call: Call) -> None:
     """It multiplies them as float64 too."""
     x, axes = call.inputs
-    if x.dtype == tf.int64 and x.op.type != "Shape" and axes.shape.num_elements():
+    may_be_sizes = x.op.type == "Shape" or (x.dtype == tf.int32 and x.shape.is_fully_defined())
+    if x.dtype.is_integer and not may_be_sizes and axes.shape.num_elements():
         rounded = tf.reduce_prod(tf.cast(x, tf.float64), axes)
-        call.notes.require(tf.abs(rounded) < 2.0**53, "product_too_large")
+        call.notes.require(tf.abs(rounded) < float(min(x.dtype.max, 2**53)), "product_too_large")
 
 
 def _mean(call: Call) -> Symbol | None:
@@ -235,7 +231,6 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "FloorDiv": functools.partial(_floor_divide, natives),
         "TruncateDiv": _truncate_divide,
         "Atan2": of_inputs(_angle),
-        "Pow": _power,
         "Sum": _sum,
         "Prod": _product,
         "Mean": _mean,

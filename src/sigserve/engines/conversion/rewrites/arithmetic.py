@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 from sigserve.engines.conversion.call import Call, Rewrites, of_inputs
-from sigserve.engines.conversion.values import Symbol, tf
+from sigserve.engines.conversion.values import Symbol, known, tf
+
+_MOST_FACTORS = 8
 
 
 def log1p(x: Symbol) -> Symbol:
@@ -26,6 +30,24 @@ def expm1(x: Symbol) -> Symbol:
 
 def _unless_zero(factor: Symbol, value: Symbol) -> Symbol:
     return tf.where(tf.equal(factor, 0), tf.zeros([], value.dtype), value)
+
+
+def _power(call: Call) -> Symbol | None:
+    """The formats raise whole numbers as float64, which neither holds every int64 nor wraps around."""
+    (x, y), fixed = call.inputs, known(call.values[1])
+    if not x.dtype.is_integer:
+        return None
+    if fixed is not None and not fixed.ndim and 1 <= fixed <= _MOST_FACTORS:
+        return functools.reduce(tf.multiply, [x] * int(fixed))
+    rounded = tf.pow(tf.cast(x, tf.float32), tf.cast(y, tf.float32))
+    call.notes.require(y >= 0, "negative_power")
+    call.notes.require(tf.abs(rounded) < float(min(x.dtype.max, 2**52)), "power_too_large")
+    return None
+
+
+def _total(call: Call) -> Symbol | None:
+    """ONNX would add whole numbers as float64 too."""
+    return functools.reduce(tf.add, call.inputs) if call.attr("T").is_integer else None
 
 
 def _euclidean_norm(call: Call) -> Symbol:
@@ -90,6 +112,8 @@ def _batch_norm(call: Call) -> Symbol:
 
 REWRITES: Rewrites = {
     "ClipByValue": of_inputs(lambda x, least, most: tf.maximum(tf.minimum(x, most), least)),
+    "Pow": _power,
+    "AddN": _total,
     "Expm1": of_inputs(expm1),
     "Log1p": of_inputs(log1p),
     "Inv": of_inputs(lambda x: 1 / x),

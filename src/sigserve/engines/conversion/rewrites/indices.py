@@ -68,6 +68,8 @@ def _segments(call: Call, kind: str, data: Symbol, ids: Symbol, count: Symbol) -
         data = tf.reshape(data, [-1, *sizes_of(data)[len(sizes_of(ids)) :]])
         ids = tf.reshape(ids, [-1])
     call.notes.require(ids < tf.cast(count, ids.dtype), "segment_out_of_range")
+    if data.dtype == tf.int64 and kind == "Sum":  # ONNX Runtime adds them as float64
+        call.notes.require(tf.reduce_sum(tf.abs(tf.cast(data, tf.float64))) < 2.0**53, "sum_too_large")
     ids, count = tf.cast(ids, tf.int32), tf.cast(count, tf.int32)
     # The row for that segment also spares the converted ops an input without any rows.
     ids = tf.concat([tf.where((ids < 0) | (ids > count), count, ids), [count]], 0)
