@@ -207,6 +207,13 @@ ONNX_ONLY = {
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
     "mean of nothing": (lambda x: [tf.reduce_mean(x[x > 0]), tf.reduce_mean(x, 0)], [ROWS, 0 * ROWS, ROWS[:0]]),
     "large mean": (tf.reduce_mean, [np.array([2**53, 2**53 + 1, 3]), np.array([-7, 2])]),
+    "crops": (
+        lambda boxes: [
+            tf.image.crop_and_resize(IMAGES, boxes, tf.range(tf.shape(boxes)[0]), size, method, 2.0)
+            for size, method in (([7, 4], "bilinear"), ([1, 5], "nearest"))
+        ],
+        [np.float32([[0.1, 0.2, 0.7, 1.2], [1, 1, 0, 0]]), np.float32([[0, 0, 1, 1]]), ROWS[:0], abs(ROWS)],
+    ),
 }
 CASES = BOTH_FORMATS | ONNX_ONLY
 

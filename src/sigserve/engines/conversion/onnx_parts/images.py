@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from sigserve.engines.conversion.call import Call, Rewrites
 from sigserve.engines.conversion.onnx_parts.native import Natives
 from sigserve.engines.conversion.rewrites import windows
+from sigserve.engines.conversion.rewrites.indices import require_below
 from sigserve.engines.conversion.values import Symbol, known, sizes_of, tf
 
 
@@ -69,9 +71,48 @@ def _bilinear(natives: Natives, call: Call) -> Symbol | None:
     return tf.transpose(resized, [0, 2, 3, 1])
 
 
+def _places(start: Symbol, end: Symbol, length: Symbol, count: Symbol) -> tuple[Symbol, Symbol]:
+    """Where each box samples one axis, and whether that is inside the image. The steps are TensorFlow's."""
+    last, steps = tf.cast(length - 1, tf.float32), tf.cast(count - 1, tf.float32)
+    spaced = start * last + tf.cast(tf.range(count), tf.float32) * ((end - start) * last / tf.maximum(steps, 1))
+    places = tf.where(count > 1, spaced, 0.5 * (start + end) * last)
+    is_inside = (places >= 0) & (places <= last)
+    return tf.where(is_inside, places, 0.0), is_inside
+
+
+def _crop_and_resize(call: Call) -> Symbol:
+    """ONNX Runtime overlooks a box where the crop is as large as the image, and picks other neighbours."""
+    images, boxes, owners, size = call.inputs
+    batch, height, width, depth = sizes_of(images)
+    require_below(call, owners, batch)
+    top, left, bottom, right = tf.split(boxes, 4, 1)
+    rows, rows_inside = _places(top, bottom, height, size[0])
+    columns, columns_inside = _places(left, right, width, size[1])
+    rows, columns = rows[:, :, None], columns[:, None, :]
+    pixels = tf.reshape(tf.cast(images, tf.float32), [-1, depth])
+
+    def at(row: Symbol, column: Symbol) -> Symbol:
+        line = owners[:, None, None] * height + tf.cast(row, tf.int32)
+        return tf.gather(pixels, line * width + tf.cast(column, tf.int32))
+
+    def between(value_at: Callable[[Symbol], Symbol], places: Symbol) -> Symbol:
+        before, share = tf.floor(places), places - tf.floor(places)
+        if call.attr("method") == "nearest":
+            return value_at(before + tf.cast(share >= 0.5, tf.float32))
+        first = value_at(before)
+        return first + (value_at(tf.math.ceil(places)) - first) * share[..., None]
+
+    crops = between(lambda row: between(functools.partial(at, row), columns), rows)
+    is_inside = rows_inside[:, :, None] & columns_inside[:, None, :]
+    crops = tf.where(is_inside[..., None], crops, call.attr("extrapolation_value"))
+    crops.set_shape(call.copy()[0].shape)
+    return crops
+
+
 def rewrites_for(natives: Natives) -> Rewrites:
     return {
         **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative"), _convolution),
         **dict.fromkeys(("MaxPool", "AvgPool"), _pool),
+        "CropAndResize": _crop_and_resize,
         "ResizeBilinear": functools.partial(_bilinear, natives),
     }
