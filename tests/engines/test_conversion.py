@@ -214,6 +214,7 @@ ONNX_ONLY = {
         ],
         [np.float32([[0.1, 0.2, 0.7, 1.2], [1, 1, 0, 0]]), np.float32([[0, 0, 1, 1]]), ROWS[:0], abs(ROWS)],
     ),
+    "close doubles": (tf.argsort, [np.array([1 + 1e-12, 1, 2, 1 - 1e-12])]),
 }
 CASES = BOTH_FORMATS | ONNX_ONLY
 
@@ -399,7 +400,11 @@ def test_an_op_that_is_lacking_is_named_with_its_node_even_within_a_loop(convert
     assert [blocker.op for blocker in caught.value.blockers] == ["Digamma"]
 
 
-def test_a_type_without_a_kernel_is_not_computed_with_fewer_digits():
-    frozen, _ = traced(tf.math.erf, [ROWS.astype(np.float64)])
-    with pytest.raises(Unconvertible, match="ONNX Runtime has no Erf of float64"):
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [(tf.math.erf, "ONNX Runtime has no Erf of float64"), (tf.unique, "Unique.*compared as float32")],
+)
+def test_a_type_without_a_kernel_is_not_computed_with_fewer_digits(function, reason):
+    frozen, _ = traced(function, [EDGES.astype(np.float64)])
+    with pytest.raises(Unconvertible, match=reason):
         to_onnx(frozen)

@@ -1,4 +1,4 @@
-"""Sorting whole numbers, and the entries of sparse tensors."""
+"""Sorting numbers that float32 does not hold, and the entries of sparse tensors."""
 
 from __future__ import annotations
 
@@ -11,17 +11,22 @@ from sigserve.engines.conversion.values import Blocked, Symbol, tf
 
 
 def _top_k(natives: Natives, x: Symbol, k: Symbol) -> list[Symbol]:
-    """Of whole numbers, which tf2onnx would sort as float32."""
+    """Of whole numbers and float64, which tf2onnx would sort as float32."""
     shape = tf.math.top_k(x, tf.cast(k, tf.int32)).values.shape
     specs = [tf.TensorSpec(shape, x.dtype), tf.TensorSpec(shape, tf.int64)]
     return natives.add("TopK", [x, tf.reshape(tf.cast(k, tf.int64), [1])], specs)
 
 
 def _top_numbers(natives: Natives, call: Call) -> list[Symbol] | None:
-    if not call.attr("T").is_integer:
+    if call.attr("T") == tf.float32:
         return None
     values, places = _top_k(natives, *call.inputs)
     return [values, tf.cast(places, call.attr("index_type"))]
+
+
+def _unique(call: Call) -> None:
+    if call.attr("T") == tf.float64:
+        raise Blocked("its values would be compared as float32")
 
 
 def _flat_indices(indices: Symbol, shape: Symbol) -> Symbol:
@@ -69,5 +74,6 @@ def rewrites_for(natives: Natives) -> Rewrites:
         "SparseFillEmptyRows": functools.partial(_fill_empty_rows, natives),
         "SparseReorder": functools.partial(_reorder, natives),
         "SparseReshape": _reshape,
+        **dict.fromkeys(("Unique", "UniqueWithCounts"), _unique),
         "TopKV2": functools.partial(_top_numbers, natives),
     }
