@@ -155,6 +155,7 @@ BOTH_FORMATS = {
         [np.arange(-400, 400, dtype=np.float32) / 10],
     ),
     "wrapping": (lambda i: [i**5, tf.add_n([i, i, i])], [ints(2, -3, 50000, 2**31 - 1)]),
+    "band": (lambda x: [tf.linalg.band_part(1 / x, *band) for band in ((0, -1), (1, 0))], [ROWS, 0 * ROWS]),
 }
 ONNX_ONLY = {
     "growing list": (growing, [ROWS]),
@@ -275,6 +276,7 @@ def assert_same(run, calls):
         (tf.reduce_prod, ints(2**20, 3), ints(2**20, 2**20 + 1)),
         (lambda i: 3**i, np.array([0, 30]), np.array([39])),
         (lambda i: tf.math.segment_sum(i, [0, 0]), np.array([2**40, 1]), np.array([2**53, 1])),
+        (lambda i: tf.dynamic_stitch([i[:1], i[1:]], [ROWS[:1], ROWS[1:]]), ints(2, 0, 1), ints(1, 0, 1)),
         (lambda i: i[-3::-1], ints(1, 2, 3, 4), ints(1, 2)),
         (lambda x: tf.nn.max_pool1d(x[None], 3, 2, "VALID"), ROWS, ROWS[:2]),
     ],

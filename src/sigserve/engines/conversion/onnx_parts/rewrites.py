@@ -134,6 +134,20 @@ def _cast(call: Call) -> Value:
     return None
 
 
+def _band(x: Symbol, below: Symbol, above: Symbol) -> Symbol:
+    """tf2onnx multiplies by a mask, which makes NaN of an infinity outside the band."""
+    rows, columns = (tf.cast(tf.range(tf.shape(x)[axis]), below.dtype) for axis in (-2, -1))
+    offsets = tf.expand_dims(rows, 1) - columns
+    is_kept = ((below < 0) | (offsets <= below)) & ((above < 0) | (-offsets <= above))
+    return tf.where(is_kept, x, tf.zeros([], x.dtype))
+
+
+def _stitch(call: Call) -> None:
+    """tf2onnx gives a row for each index, also for one that comes twice."""
+    indices = tf.concat([tf.reshape(each, [-1]) for each in call.inputs[: call.attr("N")]], 0)
+    call.notes.require(tf.reduce_max(tf.concat([[-1], indices], 0)) + 1 >= tf.size(indices), "repeated_index")
+
+
 def _range(call: Call) -> Symbol | None:
     """ONNX Runtime counts the steps in float64, and so may find one more."""
     start, limit, step = call.inputs
@@ -235,6 +249,8 @@ def rewrites_for(natives: Natives, positions: Positions) -> Rewrites:
         "Prod": _product,
         "Mean": _mean,
         "Cast": _cast,
+        "MatrixBandPart": of_inputs(_band),
+        "DynamicStitch": _stitch,
         "Range": _range,
         "Log": _logarithm,
         "Erfc": lambda call: 1 - tf.math.erf(call.inputs[0]),
