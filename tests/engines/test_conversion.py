@@ -286,6 +286,15 @@ def test_the_file_fails_where_it_would_give_another_answer(function, fitting, un
     assert_same(in_onnx(frozen)[0], [answered, (values, None)])
 
 
+@pytest.mark.parametrize(
+    ("function", "unfit"),
+    [(tf.sin, ROWS * 1e12), (lambda x: tf.reverse_sequence(x, tf.argmax(x, 1), 1), ROWS[:0])],
+)
+def test_a_tflite_file_fails_where_it_would_give_another_answer_or_crash(function, unfit):
+    frozen, (answered, (values, _)) = traced(function, [ROWS, unfit])
+    assert_same(LiteRTBackend(to_tflite(frozen).content, 1), [answered, (values, None)])
+
+
 def test_small_logarithms_keep_their_digits():
     def logarithms(x):
         return [tf.nn.softplus(x), tf.math.log1p(tf.exp(x)), tf.math.log1p(-tf.sigmoid(x) / 2)]

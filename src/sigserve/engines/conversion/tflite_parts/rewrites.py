@@ -14,6 +14,7 @@ from sigserve.engines.conversion.values import Blocked, Symbol, known, sizes_of,
 # Formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
 _ERFC_STRETCH = 0.3275911
 _ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_LARGEST_ANGLE = 2.0**24
 _L2_EPSILON = np.float32(1e-12)
 
 
@@ -87,10 +88,18 @@ def _scatter_update(call: Call) -> Symbol:
     return tf.reshape(tf.gather(items, last), sizes)
 
 
-def _reverse_sequence(call: Call) -> None:
+def _reverse_sequence(call: Call) -> list[Symbol]:
+    """LiteRT crashes on an input without values, so the checks come first."""
     x, lengths = call.inputs
     longest = tf.shape(x, lengths.dtype)[call.attr("seq_dim")]
     call.notes.require((lengths >= 0) & (lengths <= longest), "length_out_of_range")
+    call.notes.require(tf.size(x) > 0, "no_rows")
+    return call.copy([x, call.notes.after_checks(lengths)])
+
+
+def _wave(call: Call) -> None:
+    """LiteRT's sine loses digits as the angle grows, and that of 1e12 is far outside -1 to 1."""
+    call.notes.require(tf.abs(call.inputs[0]) <= _LARGEST_ANGLE, "angle_too_large")
 
 
 def _erfc(x: Symbol) -> Symbol:
@@ -162,6 +171,8 @@ REWRITES: Rewrites = {
     "Sqrt": _root,
     "Rsqrt": _root,
     "Pow": _real_power,
+    "Sin": _wave,
+    "Cos": _wave,
     "FloorDiv": _floor_divide,
     "IsInf": of_inputs(lambda x: tf.abs(x) > x.dtype.max),
     "TensorScatterUpdate": _scatter_update,
