@@ -206,7 +206,10 @@ ONNX_ONLY = {
     "sparse reshape": (reshaped_sparse, [ints(1, 0, 3), ints()]),
     "spectrum": (lambda x: tf.abs(tf.signal.stft(x, 8, 4)), [floats(2, 32)]),
     "strings": (lambda text: tf.equal(text, "é"), [np.array([b"a", "é".encode()], object)]),
-    "mean of nothing": (lambda x: [tf.reduce_mean(x[x > 0]), tf.reduce_mean(x, 0)], [ROWS, 0 * ROWS, ROWS[:0]]),
+    "mean of nothing": (
+        lambda x: [tf.reduce_mean(x[x > 0]), tf.reduce_mean(x, 0)],
+        [ROWS, 0 * ROWS, ROWS[:0]],
+    ),
     "large mean": (tf.reduce_mean, [np.array([2**53, 2**53 + 1, 3]), np.array([-7, 2])]),
     "crops": (
         lambda boxes: [

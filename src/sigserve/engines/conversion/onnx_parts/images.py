@@ -74,7 +74,9 @@ def _bilinear(natives: Natives, call: Call) -> Symbol | None:
 def _places(start: Symbol, end: Symbol, length: Symbol, count: Symbol) -> tuple[Symbol, Symbol]:
     """Where each box samples one axis, and whether that is inside the image. The steps are TensorFlow's."""
     last, steps = tf.cast(length - 1, tf.float32), tf.cast(count - 1, tf.float32)
-    spaced = start * last + tf.cast(tf.range(count), tf.float32) * ((end - start) * last / tf.maximum(steps, 1))
+    spaced = start * last + tf.cast(tf.range(count), tf.float32) * (
+        (end - start) * last / tf.maximum(steps, 1)
+    )
     places = tf.where(count > 1, spaced, 0.5 * (start + end) * last)
     is_inside = (places >= 0) & (places <= last)
     return tf.where(is_inside, places, 0.0), is_inside

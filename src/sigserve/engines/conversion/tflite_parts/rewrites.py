@@ -48,25 +48,34 @@ def _has_safe_floor(x: Symbol) -> bool:
 
 
 def _root(call: Call) -> Symbol | None:
-    """LiteRT's root of 441 is below 21, and its reciprocal root of 0 is NaN.
+    """LiteRT's reciprocal root of 0 is NaN.
 
-    Written so, it is not fused into a reciprocal root or into an L2 normalization with another epsilon.
+    Behind an `abs`, a root is not fused into that, or into an L2 normalization with another epsilon.
     """
-    (x,) = call.inputs
+    x = call.inputs[0]
     if _has_safe_floor(x):
         return None
-    root = tf.sqrt(x)
-    whole = tf.round(root)
-    root = tf.where(tf.equal(whole * whole, x), whole, root)
+    root = tf.abs(tf.sqrt(x))
     return root if call.op == "Sqrt" else 1 / root
+
+
+def _rounded_root(call: Call) -> list[Symbol] | None:
+    """LiteRT's root of 441 is a little below 21."""
+    (root,) = call.inputs
+    if not tf.is_tensor(root):
+        return None
+    source = root.op.inputs[0].op if root.op.type == "Abs" else root.op  # as `_root` writes it
+    if source.type != "Sqrt" or (call.op == "Cast" and not call.attr("DstT").is_integer):
+        return None
+    whole = tf.round(root)
+    is_exact = tf.equal(whole * whole, source.inputs[0]) & (tf.abs(whole - root) < 0.01)
+    return call.copy([tf.where(is_exact, whole, root)])
 
 
 def _real_power(call: Call) -> Symbol | None:
     """The converter makes a reciprocal root of this exponent."""
-    x, exponent = call.inputs[0], known(call.values[1])
-    if exponent is None or not np.all(exponent == -0.5) or _has_safe_floor(x):
-        return None
-    return tf.where(tf.equal(x, 0), tf.constant(math.inf, x.dtype), call.copy()[0])
+    exponent = known(call.values[1])
+    return _root(call) if exponent is not None and exponent.tolist() == -0.5 else None
 
 
 def _scatter_update(call: Call) -> Symbol:
@@ -170,6 +179,7 @@ REWRITES: Rewrites = {
     "Atan2": of_inputs(_angle),
     "Sqrt": _root,
     "Rsqrt": _root,
+    **dict.fromkeys(("Floor", "Ceil", "Cast"), _rounded_root),
     "Pow": _real_power,
     "Sin": _wave,
     "Cos": _wave,
