@@ -24,11 +24,13 @@ from sigserve.engines.engine import Frozen
 from sigserve.engines.selection.freezing import freeze
 from sigserve.engines.selection.planner import converting_helper
 from sigserve.engines.tensorflow import runtime
+from sigserve.engines.tensorflow.inner_values import InnerValues
 from sigserve.engines.tensorflow.session import SessionRunner
+from sigserve.engines.ties import boxes
 from sigserve.errors import InputError, ModelError, SigserveError
 from sigserve.model.shapes import Shape
 from sigserve.model.signature import DEFAULT_KEY
-from sigserve.proving.conversion import bad_input, box_ties, parting, quantization
+from sigserve.proving.conversion import bad_input, parting, quantization
 from sigserve.proving.conversion.bad_input import Departure
 from sigserve.proving.conversion.cases import Case, Cases
 from sigserve.proving.conversion.file_proof import Disagreement, FileProver, random_outputs
@@ -148,15 +150,15 @@ class _Conversion:
         with self._converter():
             known = bad_input.from_converter(self.file_format.write(content, path))
         file = self._open(path, content)
-        inner = parting.InnerValues(frozen)
+        inner = InnerValues(frozen)
         random = random_outputs(cases) if purity.impurity(self.job.model, signature) else []
 
         def in_order(inputs: Mapping[str, Array]) -> list[Array]:
             return [inputs[key] for key in content.inputs]
 
         def undecided(inputs: Mapping[str, Array]) -> list[str]:
-            tensors = box_ties.undecided_outputs(frozen, inner, in_order(inputs))
-            return [key for key, name in zip(content.outputs, frozen.outputs, strict=True) if name in tensors]
+            places = boxes.undecided_outputs(frozen, inner, in_order(inputs))
+            return [key for place, key in enumerate(content.outputs) if place in places]
 
         prover = FileProver(
             cases, file, random, lambda inputs: inner.is_degenerate(in_order(inputs)), undecided

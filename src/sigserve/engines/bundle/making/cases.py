@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -58,6 +58,8 @@ class CaseMaker:
         self._random = np.random.default_rng(0)
         self.seconds = CALL_SECONDS
         """How long a call may take, where its values can prolong a loop."""
+        self.undecided: Callable[[Sequence[Array]], Collection[int]] = lambda inputs: ()
+        """The places of the outputs that depend on a tie between boxes. Freezing sets it."""
         # The parts of a sparse or ragged value have to fit each other, so only its values are varied.
         inputs = signature.dense_inputs
         has_values = any(key.endswith("values") for key in inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -58,7 +58,10 @@ def admit(build: Build, loaded: Loaded, cases: Sequence[Case], maker: CaseMaker)
         if case.kind == "ordinary" and case.expected is not None:
             found = answer_of(build, loaded, case)
             if isinstance(found, list) and not (build.has_ties and found[-1].all()):
-                pairs.append((case.expected, without_ties(build, case.expected, found)))
+                outputs = without_ties(build, case.expected, found)
+                # A tie between boxes may have been excused, and is no evidence either way.
+                if not _excused(case, case.expected, outputs, maker):
+                    pairs.append((case.expected, outputs))
     if not pairs or not isinstance(answer_of(build, loaded, cases[0]), list):
         raise Refused("It agreed with TensorFlow on too few ordinary inputs.")
     for index in range(len(pairs[0][0])):
@@ -80,10 +83,20 @@ def complaint_of(build: Build, loaded: Loaded, case: Case, maker: CaseMaker) -> 
     if case.expected is None:
         return f"gave numbers where TensorFlow says: {one_line(shorten(case.error))}"
     outputs = without_ties(build, case.expected, found)
+    excused = _excused(case, case.expected, outputs, maker)
+    outputs = [case.expected[place] if place in excused else each for place, each in enumerate(outputs)]
     complaint = tolerance.disagreement_on(maker.run, case.feeds, case.expected, outputs)
     if complaint and _is_rounding(case, case.expected, outputs, maker):
         return ""
     return complaint and f"gave {complaint}"
+
+
+def _excused(case: Case, expected: list[Array], found: list[Array], maker: CaseMaker) -> Collection[int]:
+    """Of an answer that differs, the outputs that depend on a tie between boxes."""
+    # A NaN or an infinity among the scores is no tie.
+    if case.kind == "non-finite" or not tolerance.disagreement(expected, found):
+        return ()
+    return maker.undecided(list(case.feeds.values()))
 
 
 def _is_rounding(case: Case, expected: list[Array], found: list[Array], maker: CaseMaker) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from sigserve.analysis import cost, nan_order, purity
@@ -19,7 +21,9 @@ from sigserve.engines.engine import Frozen
 from sigserve.engines.selection.freezing import freeze
 from sigserve.engines.selection.portable import Portable
 from sigserve.engines.selection.verification import Refused, reason_for
+from sigserve.engines.tensorflow.inner_values import InnerValues
 from sigserve.engines.tensorflow.session import SessionRunner
+from sigserve.engines.ties import boxes
 from sigserve.engines.ties.inlining import NoMargin
 from sigserve.engines.ties.watching import Watch, watch
 from sigserve.errors import SigserveError
@@ -33,6 +37,7 @@ from sigserve.probing.variations import Shapes
 from sigserve.system.subprocess_calls import announce_stage
 
 _MOST_BYTES_FOR_MORE_FORMS = 2**22  # each form is another copy of the weights
+_MOST_ROWS_OF_BOXES = 256  # in ONNX, combined suppression takes memory by the square of the rows
 
 
 @dataclass
@@ -88,6 +93,7 @@ class ProgramMaker:
         self._refused: dict[str, str] = {}
         self._errors: dict[str, float] = {}
         self._may_never_finish = False
+        self._most_rows = math.inf
 
     def close(self) -> None:
         self._reference.close()
@@ -120,7 +126,9 @@ class ProgramMaker:
                 " ".join(f"{registry.engine_named(name).title}: {why}" for name, why in self._refused.items())
             )
         announce_stage(names.TENSORFLOW)
-        kept, chosen, speed_up = tiers.choose_tiers(self._folder, admitted, maker, taken[0], shapes)
+        kept, chosen, speed_up = tiers.choose_tiers(
+            self._folder, admitted, maker, taken[0], shapes, self._most_rows
+        )
         fetches = probes.fetches_of(whole)
         program = Program(
             signatures=[whole.key],
@@ -174,6 +182,9 @@ class ProgramMaker:
         ties: Watch | None,
     ) -> list[Build]:
         frozen = freeze(self._model, self._signature, shapes, self._reference, ties)
+        if any(node.op == boxes.COMBINED for node in frozen.graph.node):
+            self._most_rows = _MOST_ROWS_OF_BOXES
+        self._maker.undecided = partial(boxes.undecided_outputs, frozen, InnerValues(frozen))
         specs = (*self._signature.dense_inputs.values(), *self._signature.dense_outputs.values())
         is_plain = not self._may_never_finish and all(spec.dtype.kind != "string" for spec in specs)
         own_outputs = frozen.outputs[:-1] if ties else frozen.outputs

@@ -26,7 +26,12 @@ _WORTH_THREADS = 0.002  # seconds, for a machine that has only one processor to 
 
 
 def choose_tiers(
-    folder: Path, admitted: list[Build], maker: CaseMaker, example: probes.Feeds, shapes: Shapes
+    folder: Path,
+    admitted: list[Build],
+    maker: CaseMaker,
+    example: probes.Feeds,
+    shapes: Shapes,
+    most_rows: float,
 ) -> tuple[list[Build], list[Tier], float]:
     """The builds that also agree on large batches, their tiers, and how many times as fast as TensorFlow."""
     own = Candidate(names.TENSORFLOW)
@@ -40,6 +45,8 @@ def choose_tiers(
         for threads in sorted({1, machine.cpus()})
     ]
     for rows in _TIMED_ROWS if probes.takes_rows(shapes) and not maker.structure else _TIMED_ROWS[:1]:
+        if rows > most_rows:
+            break
         case = maker.case(
             "ordinary", maker.varied(with_rows(example, shapes, rows)) if own.seconds else example
         )
