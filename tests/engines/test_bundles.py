@@ -19,8 +19,11 @@ import sigserve
 from sigserve.doctor.diagnosis import open_model
 from sigserve.engines import joining
 from sigserve.engines.bundle.examples import ExampleParser
+from sigserve.engines.bundle.making.cases import CaseMaker
+from sigserve.engines.bundle.making.maker import make_program
 from sigserve.engines.open import open_runner
 from sigserve.engines.runner import call
+from sigserve.engines.selection.portable import Portable
 from sigserve.errors import InputError, ModelError, UnreadableModel
 from sigserve.formats.bundle import CHECKSUMS, MANIFEST
 from sigserve.formats.bundle.checksums import write_checksums
@@ -218,6 +221,33 @@ def test_nothing_is_written_of_a_model_with_state(tf, tmp_path, monkeypatch):
             STORED.parents[2] / "corpus/counter_ref_variable/model", tmp_path / "out", to="bundle"
         )
     assert not (tmp_path / "out").exists()
+
+
+def program_of(tf, folder, function, *spec):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(*spec)
+        tf.compat.v1.saved_model.simple_save(session, str(folder / "m"), {"x": x}, {"y": function(x)})
+    for name in ("models", "samples"):
+        (folder / name).mkdir()
+    return make_program(Portable(opened(folder / "m")), "serving_default", [], folder, "0", {"litert": ""})
+
+
+def test_a_detector_is_bundled_though_its_scores_tie(tf, tmp_path):
+    def detect(x):
+        boxes, scores = tf.sigmoid(x[:, :, None, :4]), tf.sigmoid(3 * x[..., 4:])
+        return tf.image.combined_non_max_suppression(boxes, scores, 4, 6, 0.5, 0.25).nmsed_boxes
+
+    assert program_of(tf, tmp_path, detect, "float32", [None, 16, 7]).largest_error < 1e-5
+
+
+def test_no_request_is_made_up_whose_answer_takes_gigabytes(tf, tmp_path, monkeypatch):
+    def run(self, feeds, real=CaseMaker.run):
+        assert all(value.max(initial=0) <= 2**24 for value in feeds.values())
+        return real(self, feeds)
+
+    monkeypatch.setattr(CaseMaker, "run", run)
+    monkeypatch.setattr("sigserve.engines.bundle.making.tiers._TIMED_ROWS", (1,))
+    assert program_of(tf, tmp_path, tf.math.bincount, "int32", [None]).largest_error == 0
 
 
 LISTS = st.one_of(

@@ -29,6 +29,7 @@ CALL_SECONDS = 20.0
 _LEAST_SECONDS = 1.0
 _MOST_VARIED_INPUTS = 24
 _FEW_VALUES = 100
+_MOST_GROWTH = 500_000
 _ODD_STRINGS = (b"", b" ", "Ünïcode ✓ 語".encode(), b"Two  WORDS, and: more!", b"-1", b"7", b"x" * 300)
 _STRUCTURE = re.compile(r"(.*[/_])?(indices|dense_shape|row_splits_\d+)")
 
@@ -43,6 +44,10 @@ class Case:
     """The magnitude or the length that it tries."""
     expected: list[Array] | None = None
     error: str = ""
+
+
+def _size_of(case: Case) -> int:
+    return sum(output.size for output in case.expected or ())
 
 
 class CaseMaker:
@@ -129,6 +134,7 @@ class CaseMaker:
         elif value.dtype.kind in "fiu":
             kind: Kind = "float" if value.dtype.kind == "f" else "integer"
             yield self.case(kind, filled(base, np.zeros), 0)
+            plain = self.case("ordinary", base)
             yield self.case(kind, spiked(-1), 8)
             for draw, magnitude, needs_many_rows in variations.everyday_fillings(random):
                 yield self.case(kind, filled(many if needs_many_rows else base, draw), magnitude)
@@ -137,8 +143,12 @@ class CaseMaker:
                 yield (large := self.case(kind, spiked(magnitude * 0.99), magnitude))
                 if large.expected is None and not large.error:  # larger values would take longer still
                     return
+                # A count of each id is as long as the largest id, and would soon take gigabytes.
+                if _size_of(large) - _size_of(plain) > _MOST_GROWTH:
+                    break
                 yield self.case(kind, filled(many, partial(random.uniform, -magnitude, magnitude)), magnitude)
-            yield self.case(kind, spiked(2**32 + 1), 1e12)  # it is 1 where a converter has narrowed it
+            else:
+                yield self.case(kind, spiked(2**32 + 1), 1e12)  # it is 1 where a converter has narrowed it
             for _, feeds in variations.non_finite(base, name, random) if kind == "float" else ():
                 yield self.case("non-finite", feeds)
 
