@@ -365,6 +365,18 @@ def test_a_table_of_numbers_and_weights_beyond_one_graph(tmp_path, monkeypatch):
     assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
 
 
+def test_a_quotient_by_a_weight_rounds_to_the_bins_of_tensorflow(tmp_path):
+    width, edges = tf.Variable(0.1), np.arange(-400, 400, dtype=np.float32) / 10
+
+    def bins(x):
+        return [tf.floor(x / width), tf.cast(x / (2 * width), tf.int32)]
+
+    frozen, _ = frozen_model(saved(tmp_path, bins, tf.TensorSpec([None]), width=width))
+    calls = [([edges], [each.numpy() for each in bins(tf.constant(edges))])]
+    assert_same(in_onnx(frozen)[0], calls)
+    assert_same(LiteRTBackend(to_tflite(frozen).content, 1), calls)
+
+
 def test_a_branch_that_returns_a_variable_is_frozen(tmp_path):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:

@@ -15,7 +15,8 @@ from sigserve.engines.tensorflow import runtime
 from sigserve.engines.tensorflow.session import SessionRunner
 from sigserve.engines.ties.flags import NEAR_TIES
 from sigserve.engines.ties.watching import Watch
-from sigserve.model.editing import subgraph
+from sigserve.model import dtypes
+from sigserve.model.editing import add_node, subgraph
 from sigserve.model.graph import VARIABLE_OPS, Graph, node_name
 from sigserve.model.model import Model
 from sigserve.model.shapes import Shape
@@ -23,6 +24,7 @@ from sigserve.model.signature import Signature
 from sigserve.protos.core import GraphDef, NodeDef
 
 _READ_SUFFIX = "/Read/ReadVariableOp:0"
+_ROUNDING_OPS = {"Floor", "Ceil", "Round", "Rint"}
 # A graph is one protobuf message of at most 2 GB, and folding its constants may copy them.
 _ROOM_FOR_WEIGHTS = 2**30
 
@@ -93,6 +95,7 @@ def freeze(
     kept = [node_name(name) for name in (*inputs, *outputs)]
     # The freezer finds only the variables that the top-level graph reads, so calls are inlined first.
     flat = optimized(graph.as_graph_def(), kept, ["function", "dependency"])
+    _keep_divisions_by_weights(Graph(flat))
     weights = _Weights(reference.session)
     large = weights.beyond_room(flat)
     frozen = tf.compat.v1.graph_util.convert_variables_to_constants(
@@ -103,6 +106,25 @@ def freeze(
     fill_tables(frozen, reference.session)
     folded = Graph(optimized(frozen, kept, ["constfold", "loop", "function", "dependency", "constfold"]))
     return Frozen(subgraph(folded, folded.upstream(kept)), inputs, outputs, large)
+
+
+def _keep_divisions_by_weights(graph: Graph) -> None:
+    """TensorFlow multiplies by the reciprocal of a constant, but divides by a variable, and the two can round
+    to different bins. So where a quotient is rounded, a frozen divisor is made to look like no constant.
+    """
+    truncations = [node for node in graph.with_op({"Cast"}) if not _is_float(node, "DstT")]
+    rounded = {graph.origin(node.input[0]).node for node in graph.with_op(_ROUNDING_OPS) + truncations}
+    for division in graph.with_op({"Div", "RealDiv"}, rounded):
+        dividend, divisor = division.input[:2]
+        if _is_float(division, "T") and graph.with_op(VARIABLE_OPS, graph.upstream([divisor])):
+            dtype = division.attr["T"]
+            is_number = add_node(graph, f"{division.name}/is_number", "Equal", [dividend, dividend], T=dtype)
+            choice = [is_number.name, divisor, dividend]
+            division.input[1] = add_node(graph, f"{division.name}/divisor", "SelectV2", choice, T=dtype).name
+
+
+def _is_float(node: NodeDef, attribute: str) -> bool:
+    return dtypes.from_number(node.attr[attribute].type).kind == "float"
 
 
 def _mend_returns(frozen: GraphDef) -> None:
