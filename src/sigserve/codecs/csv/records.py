@@ -11,7 +11,7 @@ from sigserve.text import count
 
 DELIMITERS = (",", "\t", ";", "|")
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\r|\n)")
-_LINE_END = re.compile(r"\r\n|\r|\n")
+LINE_END = re.compile(r"\r\n|\r|\n")
 _STILL_OPEN = re.compile(r' *"(?:[^"]++|"")*+')
 _UNCLOSED = 'A quote (") opens a cell, and nothing closes it.'
 
@@ -88,6 +88,6 @@ def _quoted(text: str, start: int, delimiter: str, line: int, is_last: bool) -> 
         cells.append(plain if quoted is None else quoted.replace('""', '"'))
         position = found.end()
         if after != delimiter:
-            lines = len(_LINE_END.findall(text, start, position))
+            lines = len(LINE_END.findall(text, start, position))
             return Record(line, cells, position, line + lines, is_quoted=True)
     return Record(line, [], start, line, _UNCLOSED)

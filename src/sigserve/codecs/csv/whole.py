@@ -18,7 +18,6 @@ _START = re.compile(r"(?s).{0,1000000}+[^\r\n]*+[\r\n]*")  # whole lines, from w
 _ALL_PLAIN = re.compile(r"(?:-?[0-9]*+\.?[0-9]*+(?:[eE][-+]?[0-9]++)?+(?:\0|\Z))++")
 _LINES_WITH_NAMES = 10
 _CELL_END = re.compile(r"[,;|\t\r\n]")
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _NOT_A_LIST_WITH_A_MARK = re.compile(r"[^\[.,]*+[.,]")
 # One line of numbers, or several of whole numbers.
 _NO_NAMES = re.compile(r'\s*+[\d \t,;|".]*+\s*+|[\d\s,;|"]*+')
@@ -116,7 +115,7 @@ def _knowing_header(start: str, reading: ReadOptions, is_all_text: bool) -> Read
     """Where nothing shows that the first row is a header, `score` asks or guesses. Here it is a row."""
     is_headerless = bool(_NO_NAMES.fullmatch(start))
     if is_all_text and not is_headerless:
-        lines = _LINE_END.split(start.lstrip(), _LINES_WITH_NAMES)[:_LINES_WITH_NAMES]
+        lines = records.LINE_END.split(start.lstrip(), _LINES_WITH_NAMES)[:_LINES_WITH_NAMES]
         cells = [[cell.strip('" ') for cell in _CELL_END.split(line)] for line in lines]
         has_name = any(fold(cell) in reading.expected for line in cells for cell in line)
         is_headerless = not has_name and not any(is_number(cell) for line in cells[:2] for cell in line)
@@ -150,5 +149,5 @@ def spaced(text: str, reading: ReadOptions) -> tuple[str, ReadOptions]:
     """If the text has no delimiter but spaces, such as NumPy writes: the same with one between cells."""
     if any(delimiter in text for delimiter in records.DELIMITERS):
         return text, reading
-    lines = (" ".join(line.split()) for line in _LINE_END.split(text))
+    lines = (" ".join(line.split()) for line in records.LINE_END.split(text))
     return "\n".join(lines), replace(reading, delimiter=" ")
