@@ -204,6 +204,9 @@ def test_a_version_is_kept_for_a_request_in_flight_and_sigterm_drains(tmp_path, 
         "--model_name=m", f"--model_base_path={tmp_path}", "--rest_api_timeout_in_ms=0"
     ) as server:
         server.predict("m", {"n": np.array([1])})  # once it is connected, calls arrive in their order
+        # The version ends below only if a call that passes its deadline is stopped too.
+        expiring = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}), 1)
+        assert expiring.exception().code().name == "DEADLINE_EXCEEDED"
         endless = server.prediction.Predict.future(predict_request("m", {"n": np.array([2**62])}))
         server.predict("m", {"n": np.array([1])})
         shutil.copytree(looping / "1", tmp_path / "staging").rename(tmp_path / "2")
